@@ -1,0 +1,140 @@
+// Package wire is the vocabulary between a front (the Jupyter kernel, the terminal, kiln run) and a session.
+//
+// A [Session] answers requests, and sends what cells produce to its [Front] as [Output] values. Everything is plain
+// data, so the two can live in different processes: package worker carries it between them. Tensors never cross.
+//
+// Offsets into code are in bytes. Text holds no colour codes unless a cell printed them; fronts add their own.
+package wire
+
+import "context"
+
+// A Session runs cells and keeps what they declare.
+//
+// Calls of Execute never overlap, nor do calls of Comm. Any other two calls may.
+type Session interface {
+	// Banner says in a line or two which device the session uses. It may wait for the device to open.
+	// An error means that the device which the user asked for is not there.
+	Banner() (string, error)
+
+	// Execute runs a cell, and sends all its output before it returns.
+	// The context is cancelled by an interrupt and by nothing else.
+	Execute(ctx context.Context, cell Cell) Outcome
+
+	// Comm delivers a message from a widget's view, and returns once its callbacks have run.
+	// The context is cancelled by an interrupt and by nothing else.
+	Comm(ctx context.Context, message Comm)
+
+	// Complete lists what could be typed at the cursor.
+	Complete(code string, cursor int) Completion
+
+	// Inspect gives help for the name at the cursor, or nil if there is none.
+	Inspect(code string, cursor int) Bundle
+
+	// IsComplete says whether code can run as it stands, or needs more lines.
+	IsComplete(code string) Completeness
+}
+
+// A Front shows a session to its user. Its methods may be called from any goroutine.
+type Front interface {
+	// Medium says what the front can show. It never changes.
+	Medium() Medium
+
+	// Send shows output, in the order of the calls, and blocks while the user's end is too far behind.
+	// Output sent while no cell runs appears under the latest cell.
+	Send(output Output)
+
+	// Input asks the user for a line, which it returns without its newline. It returns io.EOF at the end
+	// of input or when the cell has no standard input, and the context's error once that is cancelled.
+	Input(ctx context.Context, prompt Prompt) (string, error)
+}
+
+// Medium is the kind of place where output appears. It lets a display skip the forms that nobody will see.
+type Medium int
+
+// The media, from poorest to richest.
+const (
+	PlainText Medium = iota // a pipe or a log: text/plain alone, and only the last update of a display
+	Terminal                // image/png where a display has it, otherwise text/plain
+	Document                // a saved notebook: every type, but no comms
+	Jupyter                 // a live client: every type, and comms
+)
+
+// A Cell is a request to run code.
+type Cell struct {
+	Code        string
+	Count       int               // the n of In[n], by which errors name the cell; 0 if it is kept out of history
+	Silent      bool              // do not display the last expression
+	Stdin       bool              // the front can answer Input; otherwise standard input is empty
+	Expressions map[string]string // evaluated after the cell succeeds, under names of the client's choice
+}
+
+// An Outcome is how a cell ended.
+type Outcome struct {
+	Error       *Error                // nil on success; the front shows it, so it is not also sent as output
+	Expressions map[string]Evaluation // the values of Cell.Expressions
+	NextInput   string                // code offered as the user's next cell
+	Declared    []string              // names that the cell declared, so that a crash can say what was lost
+	Reset       bool                  // the cell dropped every earlier name
+	Fatal       string                // why the process is beyond use, such as a lost CUDA context; it is restarted
+}
+
+// An Evaluation is the value of an expression, or why it has none.
+type Evaluation struct {
+	Data  Bundle
+	Error *Error
+}
+
+// An Error is the failure of a cell.
+type Error struct {
+	Name    string   // the kind, in one word: CompileError, Panic, Interrupted
+	Message string   // the cause, in one line
+	Trace   []string // the whole report as users read it, the message included; if empty, "Name: Message"
+}
+
+// Interrupted is the Name of the Error of a cell that an interrupt stopped.
+const Interrupted = "Interrupted"
+
+func (e *Error) Error() string { return e.Name + ": " + e.Message }
+
+// Report returns the lines to show for the error.
+func (e *Error) Report() []string {
+	if len(e.Trace) == 0 {
+		return []string{e.Error()}
+	}
+	return e.Trace
+}
+
+// A Prompt asks for a line of standard input.
+type Prompt struct {
+	Text     string
+	Password bool // do not echo what is typed
+}
+
+// A Completion offers matches to replace code[Start:End].
+type Completion struct {
+	Start, End int
+	Matches    []Match
+}
+
+// A Match is one completion.
+type Match struct {
+	Text      string
+	Kind      string // function, method, field, variable, constant, type, module, keyword, magic or path
+	Signature string // its type, such as "func(shape ...int) *ops.Tensor"
+}
+
+// Completeness says whether code is ready to run.
+type Completeness struct {
+	Status Status
+	Indent string // what the next line should begin with, if the code is Incomplete
+}
+
+// Status is a verdict on code that is being typed. The values are Jupyter's.
+type Status string
+
+// The verdicts.
+const (
+	Complete   Status = "complete"
+	Incomplete Status = "incomplete" // more lines could make it whole
+	Invalid    Status = "invalid"    // no further line can; running it reports why
+)
