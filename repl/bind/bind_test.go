@@ -1,0 +1,75 @@
+package bind
+
+import (
+	"go/constant"
+	"go/types"
+	"os"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func TestTypesSymbolsAndDocsAgree(t *testing.T) {
+	l := New()
+	for _, p := range l.Packages() {
+		pkg, err := l.Import(p.Path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if again, _ := l.Import(p.Path); again != pkg || pkg.Name() != p.Name {
+			t.Errorf("%s: imported as %v, then as %v", p.Path, pkg, again)
+		}
+		if path, _ := l.Implicit(p.Name); p.Implicit && path != p.Path {
+			t.Errorf("%s means both %s and %s", p.Name, path, p.Path)
+		}
+		docs := l.Docs(p.Path)
+		for name, value := range l.Symbols(p.Path) {
+			o := pkg.Scope().Lookup(name)
+			if _, isVar := o.(*types.Var); o == nil || isVar != value.CanAddr() {
+				t.Errorf("%s.%s: the type %v does not fit the value %v", p.Path, name, o, value.Type())
+			}
+			if docs[name].Decl == "" {
+				t.Errorf("%s.%s has no help", p.Path, name)
+			}
+		}
+	}
+}
+
+func TestConstantsAreThisPlatforms(t *testing.T) {
+	l := New()
+	for _, c := range []struct {
+		path, name string
+		want       constant.Value
+	}{
+		{"os", "O_CREATE", constant.MakeInt64(int64(os.O_CREATE))},
+		{"syscall", "SIGUSR1", constant.MakeInt64(int64(syscall.SIGUSR1))},
+		{"runtime", "GOARCH", constant.MakeString(runtime.GOARCH)},
+	} {
+		pkg, _ := l.Import(c.path)
+		if got := pkg.Scope().Lookup(c.name).(*types.Const).Val(); got.String() != c.want.String() {
+			t.Errorf("%s.%s = %v, want %v", c.path, c.name, got, c.want)
+		}
+	}
+}
+
+func TestDocsAndSource(t *testing.T) {
+	l := New()
+	if d := l.Docs("strings")["Builder.Len"]; d.Decl != "func (b *Builder) Len() int" || !strings.HasPrefix(d.Text, "Len returns") {
+		t.Errorf("help for strings.Builder.Len: %q", d)
+	}
+	if !strings.Contains(l.Source("slices")["sort.go"], "func SortFunc[") {
+		t.Error("slices.SortFunc has no source")
+	}
+	if _, err := l.Import("plugin"); err == nil || l.Symbols("plugin") != nil || l.Docs("plugin") != nil || l.Source("fmt") != nil {
+		t.Error("found what is not bound")
+	}
+}
+
+func BenchmarkFirstImport(b *testing.B) {
+	for b.Loop() {
+		if _, err := New().Import("fmt"); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
