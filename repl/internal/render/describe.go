@@ -1,0 +1,156 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// Limits on the text of a value.
+const (
+	maxText     = 100_000 // bytes
+	maxBrief    = 80      // bytes
+	maxDepth    = 12
+	maxElements = 1000 // a longer slice or map shows only its ends
+	endElements = 10
+)
+
+// Brief describes a value in one short line.
+func Brief(value any) string {
+	return strings.Join(strings.Fields(describe(value, maxBrief)), " ")
+}
+
+// describe is like fmt's %+v, but it follows pointers, and is bounded whatever the value's size or cycles.
+func describe(value any, limit int) string {
+	if value == "" {
+		return `""`
+	}
+	d := describer{limit: limit, open: map[uintptr]bool{}}
+	d.value(reflect.ValueOf(value), 0)
+	return shorten(d.String(), limit)
+}
+
+// shorten cuts text to about limit bytes, between characters.
+func shorten(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	for limit > 0 && !utf8.RuneStart(text[limit]) {
+		limit--
+	}
+	return text[:limit] + "…"
+}
+
+type describer struct {
+	strings.Builder
+	limit int
+	open  map[uintptr]bool // the pointers and maps being described, to notice cycles
+}
+
+func (d *describer) value(v reflect.Value, depth int) {
+	switch {
+	case d.Len() > d.limit:
+	case !v.IsValid():
+		d.WriteString("<nil>")
+	case depth > maxDepth:
+		d.WriteString("…")
+	case v.Kind() == reflect.Interface:
+		d.value(v.Elem(), depth)
+	case v.CanInterface() && d.byMethod(v.Interface(), depth):
+	default:
+		d.byKind(v, depth)
+	}
+}
+
+// byMethod lets a value describe itself, if it can.
+func (d *describer) byMethod(value any, depth int) bool {
+	switch value.(type) {
+	case fmt.Formatter, error, fmt.Stringer:
+		fmt.Fprint(d, value)
+		return true
+	}
+	return false
+}
+
+func (d *describer) byKind(v reflect.Value, depth int) {
+	if kind := v.Kind(); (kind == reflect.Pointer || kind == reflect.Map) && !v.IsNil() {
+		if d.open[v.Pointer()] {
+			d.WriteString("<cycle>")
+			return
+		}
+		d.open[v.Pointer()] = true
+		defer delete(d.open, v.Pointer())
+	}
+	switch v.Kind() {
+	case reflect.Pointer:
+		if !v.IsNil() {
+			d.WriteString("&")
+		}
+		d.value(v.Elem(), depth+1)
+	case reflect.Struct:
+		d.list("{", "}", v.NumField(), func(i int) {
+			d.WriteString(v.Type().Field(i).Name + ":")
+			d.value(v.Field(i), depth+1)
+		})
+	case reflect.Slice, reflect.Array:
+		d.list("[", "]", v.Len(), func(i int) { d.value(v.Index(i), depth+1) })
+	case reflect.Map:
+		entries := sortedEntries(v)
+		d.list("map[", "]", len(entries), func(i int) {
+			d.value(entries[i].key, depth+1)
+			d.WriteString(":")
+			d.value(entries[i].value, depth+1)
+		})
+	case reflect.Func, reflect.Chan:
+		if v.IsNil() {
+			d.WriteString("<nil>")
+		} else {
+			d.WriteString(v.Type().String())
+		}
+	case reflect.String:
+		d.WriteString(shorten(v.String(), d.limit))
+	default:
+		fmt.Fprint(d, v)
+	}
+}
+
+func (d *describer) list(opening, closing string, n int, element func(i int)) {
+	d.WriteString(opening)
+	for i := 0; i < n && d.Len() <= d.limit; i++ {
+		if i > 0 {
+			d.WriteString(" ")
+		}
+		if n > maxElements && i == endElements {
+			fmt.Fprintf(d, "… %s more … ", Count(int64(n-2*endElements)))
+			i = n - endElements
+		}
+		element(i)
+	}
+	d.WriteString(closing)
+}
+
+type entry struct{ key, value reflect.Value }
+
+func sortedEntries(m reflect.Value) []entry {
+	entries := make([]entry, 0, m.Len())
+	for key, value := range m.Seq2() {
+		entries = append(entries, entry{key, value})
+	}
+	slices.SortFunc(entries, func(a, b entry) int {
+		switch {
+		case a.key.CanInt():
+			return cmp.Compare(a.key.Int(), b.key.Int())
+		case a.key.CanUint():
+			return cmp.Compare(a.key.Uint(), b.key.Uint())
+		case a.key.CanFloat():
+			return cmp.Compare(a.key.Float(), b.key.Float())
+		case a.key.Kind() == reflect.String:
+			return cmp.Compare(a.key.String(), b.key.String())
+		}
+		return cmp.Compare(fmt.Sprint(a.key), fmt.Sprint(b.key))
+	})
+	return entries
+}

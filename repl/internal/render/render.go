@@ -1,0 +1,118 @@
+// Package render turns Go values into what fronts show.
+//
+// It works in two stages. [FormOf] looks at a value: it may call the user's methods and run tensor
+// ops, so it needs the turn. The [Form] that it returns holds only copies, and can be drawn later,
+// on any goroutine. To give a type a display of its own, add a case to FormOf.
+package render
+
+import (
+	"encoding/json"
+	"image"
+	"reflect"
+
+	"kiln/repl/wire"
+)
+
+// MaxBytes bounds a display of a tensor, a model or a plot, as it is sent to a client.
+const MaxBytes = 280_000
+
+// MIME types beyond those that package wire names.
+const (
+	HTMLType     = "text/html"
+	MarkdownType = "text/markdown"
+	SVGType      = "image/svg+xml"
+	GIFType      = "image/gif"
+)
+
+// A Target is where a form is drawn.
+type Target struct {
+	Medium wire.Medium
+	Draft  bool // it will soon be replaced, so it needs no fallback for other viewers
+}
+
+// Rich reports whether the target shows HTML and SVG.
+func (t Target) Rich() bool { return t.Medium >= wire.Document }
+
+// An Output is a drawn form.
+type Output struct {
+	Data     wire.Bundle
+	Metadata json.RawMessage
+	Draft    bool // a fallback was left out because the target is a draft
+}
+
+// Size is about how many bytes the output takes in a message, where pictures are base64.
+func (o Output) Size() int {
+	size := 0
+	for mime, data := range o.Data {
+		size += len(data)
+		if mime == wire.PNG || mime == GIFType {
+			size += len(data) / 3
+		}
+	}
+	return size
+}
+
+// A Form is a value that is ready to be drawn. It never changes.
+type Form interface{ Draw(Target) Output }
+
+// A displayer names another value to be shown in its place.
+type displayer interface{ Display() any }
+
+// Resolve follows Display methods to the value that is really shown.
+func Resolve(value any) any {
+	for range maxDepth {
+		d, ok := value.(displayer)
+		if !ok || isNil(value) {
+			break
+		}
+		value = d.Display()
+	}
+	return value
+}
+
+// FormOf captures a value as it is now.
+func FormOf(value any) Form {
+	value = Resolve(value)
+	if isNil(value) {
+		return Text(describe(value, maxText))
+	}
+	switch v := value.(type) {
+	case Form:
+		return v
+	case image.Image:
+		_ = v
+	}
+	return Text(describe(value, maxText))
+}
+
+// Cheap reports whether capturing a resolved value takes next to no time.
+func Cheap(value any) bool {
+	switch value.(type) {
+	case Form, string, bool, int, int64, float32, float64:
+		return true
+	}
+	return false
+}
+
+func isNil(value any) bool {
+	v := reflect.ValueOf(value)
+	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
+}
+
+// Text is a form that is only text.
+type Text string
+
+// Draw implements [Form].
+func (t Text) Draw(Target) Output { return Output{Data: wire.Plain(string(t))} }
+
+// Markup is a document of some MIME type, with the text that stands for it where it cannot be shown.
+type Markup struct{ Type, Source, Text string }
+
+// Draw implements [Form].
+func (m Markup) Draw(target Target) Output {
+	data := wire.Plain(m.Text)
+	if target.Rich() {
+		data[m.Type] = []byte(m.Source)
+	}
+	return Output{Data: data}
+}

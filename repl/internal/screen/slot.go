@@ -1,0 +1,167 @@
+package screen
+
+import (
+	"crypto/rand"
+	"slices"
+	"sync"
+	"time"
+
+	"kiln/repl/internal/render"
+	"kiln/repl/wire"
+)
+
+// After a drawing, a slot rests for the longest of these three. Even with a few slots live, drawing
+// then takes under 3% of the time and stays below the megabyte a second at which Jupyter drops output.
+const (
+	minRest        = 100 * time.Millisecond
+	restPerDrawing = 120     // times as long as the drawing took
+	bytesPerSecond = 250_000 // the time to send it at this rate
+
+	maxRest = 10 * time.Second
+)
+
+// A Slot is a display that is redrawn in place. Updates that come too fast are held back, and the
+// newest is drawn when the slot has rested or at the next [Flush]. It is safe for concurrent use.
+type Slot struct {
+	id string
+
+	mu       sync.Mutex
+	updates  int         // how many values it has been given
+	held     any         // the newest value, while drawn < updates
+	drawn    int         // the number of the update on the screen; 0 for none
+	draft    render.Form // what is on the screen, if it was drawn as a draft
+	restedAt time.Time
+	timer    *time.Timer
+}
+
+// NewSlot returns a slot, which appears at its first update.
+func NewSlot() *Slot { return &Slot{id: rand.Text()} }
+
+// Update replaces the slot's value.
+func (s *Slot) Update(value any) {
+	value = render.Resolve(value)
+	if render.Cheap(value) {
+		value = render.FormOf(value)
+	}
+	s.mu.Lock()
+	s.updates++
+	s.held = value
+	rest := time.Until(s.restedAt)
+	if rest > 0 && s.timer == nil {
+		s.timer = time.AfterFunc(rest, s.drawLate)
+	}
+	s.mu.Unlock()
+
+	markUnsettled(s)
+	if rest <= 0 {
+		s.drawHeld(true)
+	}
+}
+
+// Later is a value for [Slot.Update] that is worked out only if it is drawn.
+type Later func() any
+
+// drawLate draws an update that nothing came to replace.
+func (s *Slot) drawLate() {
+	s.mu.Lock()
+	s.timer = nil
+	_, captured := s.held.(render.Form)
+	waiting := s.drawn < s.updates
+	s.mu.Unlock()
+	if captured {
+		s.drawIf(true, func(held any) bool { _, ok := held.(render.Form); return ok })
+	} else if waiting {
+		current().call(func() { s.drawHeld(true) })
+	}
+}
+
+func (s *Slot) drawHeld(draft bool) { s.drawIf(draft, func(any) bool { return true }) }
+
+// drawIf draws the held value if there is one that suits. It holds no lock while users' code runs.
+func (s *Slot) drawIf(draft bool, suits func(held any) bool) {
+	s.mu.Lock()
+	value, update := s.held, s.updates
+	if s.drawn == update || !suits(value) {
+		s.mu.Unlock()
+		return
+	}
+	s.restedAt = time.Now().Add(minRest)
+	s.mu.Unlock()
+
+	start := time.Now()
+	if later, ok := value.(Later); ok {
+		value = later()
+	}
+	s.send(render.FormOf(value), update, draft, start)
+}
+
+func (s *Slot) send(form render.Form, update int, draft bool, start time.Time) {
+	c := current()
+	draft = draft && c.medium == wire.Jupyter
+	out := form.Draw(render.Target{Medium: c.medium, Draft: draft})
+	sending := time.Duration(out.Size()) * time.Second / bytesPerSecond
+	rest := min(max(minRest, restPerDrawing*time.Since(start), sending), maxRest)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if update < s.drawn {
+		return
+	}
+	c.send(wire.Display{Data: out.Data, Metadata: out.Metadata, ID: s.id, Update: s.drawn > 0})
+	s.drawn, s.draft, s.restedAt = update, nil, time.Now().Add(rest)
+	if out.Draft {
+		s.draft = form
+	}
+	if update == s.updates {
+		s.held = nil
+	}
+}
+
+// Settle draws the newest value now, in full.
+func (s *Slot) Settle() {
+	s.drawHeld(false)
+	s.mu.Lock()
+	form, update := s.draft, s.drawn
+	s.mu.Unlock()
+	if form != nil {
+		s.send(form, update, false, time.Now())
+	}
+	s.mu.Lock()
+	s.restedAt = time.Now()
+	s.mu.Unlock()
+}
+
+func (s *Slot) drop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held, s.draft, s.drawn = nil, nil, s.updates
+}
+
+// unsettled lists the slots that were updated since the last Flush.
+var unsettled struct {
+	sync.Mutex
+	slots []*Slot
+}
+
+func markUnsettled(s *Slot) {
+	unsettled.Lock()
+	defer unsettled.Unlock()
+	if !slices.Contains(unsettled.slots, s) {
+		unsettled.slots = append(unsettled.slots, s)
+	}
+}
+
+func takeUnsettled() []*Slot {
+	unsettled.Lock()
+	defer unsettled.Unlock()
+	slots := unsettled.slots
+	unsettled.slots = nil
+	return slots
+}
+
+// Flush brings every slot up to date. A session calls it when a cell ends, however it ends.
+func Flush() {
+	for _, slot := range takeUnsettled() {
+		slot.Settle()
+	}
+}
