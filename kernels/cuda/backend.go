@@ -1,0 +1,160 @@
+// Package cuda is the back end for NVIDIA GPUs. It needs only the driver.
+//
+// Each exported method of [Backend] starts with
+//
+//	defer b.enter().leave()
+//
+// and the unexported ones assume it. In between, a method turns its views into
+// commands: [launch] for a kernel of ours, [Backend.enqueue] for a call into a
+// vendor's library. Commands go to one stream, or to the graph that is open.
+//
+// The kernels are in src, and go generate keeps their compiled form in compiled.
+// Each takes one struct by value, which a Go struct beside its launch mirrors.
+package cuda
+
+//go:generate go run ./internal/compile
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+
+	"kiln/kernels"
+	"kiln/kernels/cuda/internal/driver"
+)
+
+// ErrNoDevice is wrapped by the error of [Open] on a machine that has no NVIDIA
+// driver or GPU. Any other error is of one that is broken or too old.
+var ErrNoDevice = driver.ErrNoDevice
+
+// oldestCapability is that of the first GPUs with bfloat16 and tf32.
+const oldestCapability = 80
+
+// Backend is one GPU.
+type Backend struct {
+	pending
+	ordinal int
+	faults  faults
+
+	mu  sync.Mutex // Guards all below, and the calls of gpu.
+	gpu *driver.Context
+	// stream runs all work. captureStream only records graphs.
+	stream, captureStream driver.Stream
+	modules               map[string]driver.Module
+	functions             map[kernel]*function
+	// earlyLaunch is set where a kernel can be scheduled before the last has ended.
+	earlyLaunch bool
+	arguments   []byte
+	workspace   workspace
+	staging     staging
+	// counters is counterCount words that are zero between kernels. Blocks count
+	// there to learn which of them finishes last.
+	counters kernels.Addr
+	// holder is the graph between its Begin and End, if any.
+	holder *graph
+	vendor vendor
+}
+
+const counterCount = 4096
+
+// Open starts the GPU with the given number.
+func Open(ordinal int) (_ *Backend, err error) {
+	gpu, err := driver.Open(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	if err := supported(gpu.Properties); err != nil {
+		return nil, err
+	}
+	b := &Backend{
+		ordinal:   ordinal,
+		gpu:       gpu,
+		modules:   map[string]driver.Module{},
+		functions: map[kernel]*function{},
+		// Graphs keep early launches from CUDA 12.3 on.
+		earlyLaunch: gpu.Capability == 90 && gpu.Version >= 12030,
+	}
+	if err := attempt(b.start); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func supported(p driver.Properties) error {
+	if p.Capability < oldestCapability {
+		return fmt.Errorf("the %s is sm_%d, and kiln needs sm_%d or later (an A100, an RTX 30 or newer)", p.Name, p.Capability, oldestCapability)
+	}
+	if p.Version < driver.OldestVersion {
+		return fmt.Errorf("the NVIDIA driver runs CUDA %s, and kiln needs %s: install driver 525 or later",
+			versionText(p.Version), versionText(driver.OldestVersion))
+	}
+	return nil
+}
+
+func versionText(version int) string { return fmt.Sprintf("%d.%d", version/1000, version%1000/10) }
+
+func (b *Backend) start() {
+	defer b.enter().leave()
+	b.stream = must(b.gpu.NewStream())
+	b.captureStream = must(b.gpu.NewCaptureStream())
+	b.counters = must(b.alloc(4 * counterCount))
+	b.upload(b.counters, make([]byte, 4*counterCount))
+	b.startFaults()
+}
+
+// Name is "cuda:" and the GPU's number.
+func (b *Backend) Name() string { return fmt.Sprintf("cuda:%d", b.ordinal) }
+
+// Description names the GPU and its memory.
+func (b *Backend) Description() string {
+	return fmt.Sprintf("%s, %.0f GiB", b.gpu.Name, float64(b.gpu.Memory)/(1<<30))
+}
+
+// Capacity is the GPU's memory in bytes.
+func (b *Backend) Capacity() int64 { return b.gpu.Memory }
+
+// enter takes the lock, and ties the goroutine to a thread that has the context.
+func (b *Backend) enter() *Backend {
+	b.mu.Lock()
+	runtime.LockOSThread()
+	if err := b.gpu.MakeCurrent(); err != nil {
+		b.leave()
+		check(err)
+	}
+	return b
+}
+
+func (b *Backend) leave() {
+	b.workspace.used = 0
+	runtime.UnlockOSThread()
+	b.mu.Unlock()
+}
+
+// check panics with a device error unless err is nil.
+func check(err error) {
+	if err != nil {
+		var status driver.Status
+		panic(&kernels.DeviceError{Call: "cuda", Err: err, Lost: errors.As(err, &status) && status.Fatal()})
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+// attempt returns the device error that work panics with, if any.
+func attempt(work func()) (err error) {
+	defer func() {
+		switch failure := recover().(type) {
+		case nil:
+		case *kernels.DeviceError:
+			err = failure
+		default:
+			panic(failure)
+		}
+	}()
+	work()
+	return nil
+}

@@ -1,0 +1,176 @@
+// Package driver is the part of the CUDA driver API that kiln uses.
+//
+// libcuda is opened at run time, with no cgo. With the build tag cu, memory,
+// modules and launches go through gorgonia.org/cu instead, on the same context.
+package driver
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+)
+
+// Handles of the driver's objects.
+type (
+	// Stream is a CUstream.
+	Stream uintptr
+	// Event is a CUevent.
+	Event uintptr
+	// Module is a CUmodule.
+	Module uintptr
+	// Function is a CUfunction.
+	Function uintptr
+)
+
+// ErrNoDevice means that the machine has no NVIDIA driver, or no GPU for it.
+var ErrNoDevice = errors.New("no NVIDIA GPU")
+
+// OldestVersion is the first driver that works, as 1000·major + 10·minor.
+const OldestVersion = 12000
+
+// Properties describe a GPU and its driver.
+type Properties struct {
+	Name string
+	// Capability is 10·major + minor: 90 for an H100.
+	Capability      int
+	Multiprocessors int
+	// SharedBytes is the most shared memory that a block can be given.
+	SharedBytes int
+	Memory      int64
+	// Version is the newest CUDA that the driver runs, as 1000·major + 10·minor.
+	Version int
+}
+
+// A Context is a GPU's primary context. Its methods need the calling goroutine
+// to be locked to its thread since [Context.MakeCurrent], and one caller at a time.
+type Context struct {
+	Properties
+	library, handle uintptr
+	symbols         map[string]uintptr
+
+	// C reads and writes these, which being on the heap do not move. Reusing
+	// them keeps calls free of allocation.
+	words  [12]uintptr
+	out    [3]uint64
+	pinned []byte
+	launch launchState
+}
+
+// Open returns the primary context of a GPU.
+func Open(ordinal int) (*Context, error) {
+	library, err := purego.Dlopen("libcuda.so.1", purego.RTLD_NOW|purego.RTLD_GLOBAL)
+	if err != nil {
+		return nil, fmt.Errorf("%w: the driver's libcuda.so.1 is not installed", ErrNoDevice)
+	}
+	c := &Context{library: library, symbols: map[string]uintptr{}}
+	if err := c.call("cuInit", 0); errors.Is(err, noDevice) || errors.Is(err, stubLibrary) {
+		return nil, fmt.Errorf("%w: %w", ErrNoDevice, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("the NVIDIA driver does not start: %w", err)
+	}
+	count, err := c.get("cuDeviceGetCount")
+	if err != nil {
+		return nil, err
+	}
+	if ordinal < 0 || ordinal >= int(count) {
+		return nil, fmt.Errorf("%w numbered %d: the driver sees %d", ErrNoDevice, ordinal, count)
+	}
+	device, err := c.get("cuDeviceGet", uintptr(ordinal))
+	if err != nil {
+		return nil, err
+	}
+	if err := c.describe(device); err != nil {
+		return nil, err
+	}
+	c.handle, err = c.get("cuDevicePrimaryCtxRetain", device)
+	return c, err
+}
+
+// Values of CUdevice_attribute.
+const (
+	attributeMultiprocessors = 16
+	attributeMajor           = 75
+	attributeMinor           = 76
+	attributeSharedOptIn     = 97
+)
+
+func (c *Context) describe(device uintptr) error {
+	name := make([]byte, 256)
+	failure := c.call("cuDeviceGetName", c.pin(name), uintptr(len(name)-1), device)
+	number := func(call string, args ...uintptr) int {
+		value, err := c.get(call, args...)
+		failure = errors.Join(failure, err)
+		return int(value)
+	}
+	attribute := func(which uintptr) int { return number("cuDeviceGetAttribute", which, device) }
+	c.Properties = Properties{
+		Name:            GoString(&name[0]),
+		Capability:      10*attribute(attributeMajor) + attribute(attributeMinor),
+		Multiprocessors: attribute(attributeMultiprocessors),
+		SharedBytes:     attribute(attributeSharedOptIn),
+		Memory:          int64(number("cuDeviceTotalMem_v2", device)),
+		Version:         number("cuDriverGetVersion"),
+	}
+	return failure
+}
+
+// MakeCurrent binds the context to the calling thread.
+func (c *Context) MakeCurrent() error { return c.call("cuCtxSetCurrent", c.handle) }
+
+// symbol returns the address of a driver function, or 0 if the driver lacks it.
+func (c *Context) symbol(name string) uintptr {
+	address, known := c.symbols[name]
+	if !known {
+		address, _ = purego.Dlsym(c.library, name)
+		c.symbols[name] = address
+	}
+	return address
+}
+
+func (c *Context) call(name string, args ...uintptr) error {
+	return c.invoke(name, copy(c.words[:], args))
+}
+
+// get calls a function whose first parameter receives its result.
+func (c *Context) get(name string, args ...uintptr) (uintptr, error) {
+	c.out[0] = 0
+	c.words[0] = addressOf(&c.out[0])
+	err := c.invoke(name, 1+copy(c.words[1:], args))
+	return uintptr(c.out[0]), err
+}
+
+func (c *Context) invoke(name string, count int) error {
+	function := c.symbol(name)
+	if function == 0 {
+		return fmt.Errorf("the NVIDIA driver is too old to have %s", name)
+	}
+	status, _, _ := purego.SyscallN(function, c.words[:count]...)
+	c.pinned = nil
+	return c.failure(name, Status(status))
+}
+
+// pin returns the address of data, which stays valid through the next call.
+func (c *Context) pin(data []byte) uintptr {
+	c.pinned = data
+	return addressOf(unsafe.SliceData(data))
+}
+
+// addressOf is for memory that the Context keeps alive.
+func addressOf[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }
+
+// pointerIn reads a C pointer that a call left in word.
+func pointerIn[T any](word *uint64) *T { return *(**T)(unsafe.Pointer(word)) }
+
+// GoString copies a C string.
+func GoString(text *byte) string {
+	if text == nil {
+		return ""
+	}
+	n := 0
+	for *(*byte)(unsafe.Add(unsafe.Pointer(text), n)) != 0 {
+		n++
+	}
+	return string(unsafe.Slice(text, n))
+}

@@ -1,0 +1,79 @@
+package driver
+
+// Geometry is the size of a launch, laid out as the driver's structs have it.
+type Geometry struct {
+	Grid, Block [3]uint32
+	SharedBytes uint32
+}
+
+// A Launch is a kernel call but for the bytes of its arguments.
+type Launch struct {
+	Function Function
+	Geometry
+	// Offsets says where each parameter starts. Nil means that there is just one.
+	Offsets []int
+	// Early lets the kernel be scheduled while the one before it is finishing.
+	// It must execute griddepcontrol.wait before it touches memory.
+	Early bool
+}
+
+// launchConfig is a CUlaunchConfig.
+type launchConfig struct {
+	geometry       Geometry
+	stream         Stream
+	attributes     uintptr
+	attributeCount uint32
+}
+
+// launchAttribute is a CUlaunchAttribute.
+type launchAttribute struct {
+	id, _ uint32
+	value [16]int32
+}
+
+// nodeParams is a CUDA_KERNEL_NODE_PARAMS_v2.
+type nodeParams struct {
+	function   Function
+	geometry   Geometry
+	parameters uintptr
+	_          [3]uintptr
+}
+
+const (
+	programmaticStreamSerialization = 6 // a CUlaunchAttributeID
+	maxDynamicSharedBytes           = 8 // a CUfunction_attribute
+)
+
+// launchState is the memory that the driver reads during a launch.
+type launchState struct {
+	config   launchConfig
+	early    launchAttribute
+	node     nodeParams
+	pointers []uintptr
+}
+
+// parameters returns the address of an array that points to each parameter.
+func (c *Context) parameters(l *Launch, args []byte) uintptr {
+	base := c.pin(args)
+	pointers := c.launch.pointers[:0]
+	for _, offset := range l.Offsets {
+		pointers = append(pointers, base+uintptr(offset))
+	}
+	if len(pointers) == 0 {
+		pointers = append(pointers, base)
+	}
+	c.launch.pointers = pointers
+	return addressOf(&pointers[0])
+}
+
+// AllowShared raises a kernel's limit on dynamic shared memory.
+func (c *Context) AllowShared(f Function, bytes int) error {
+	return c.call("cuFuncSetAttribute", uintptr(f), maxDynamicSharedBytes, uintptr(bytes))
+}
+
+// ParameterSize returns the size of a kernel's first parameter, which drivers
+// tell from CUDA 12.4 on.
+func (c *Context) ParameterSize(f Function) (bytes int, known bool) {
+	err := c.call("cuFuncGetParamInfo", uintptr(f), 0, addressOf(&c.out[1]), addressOf(&c.out[2]))
+	return int(c.out[2]), err == nil
+}

@@ -1,0 +1,69 @@
+package driver
+
+import (
+	"math"
+	"time"
+	"unsafe"
+)
+
+const (
+	streamNonBlocking  = 1 // a CUstream_flags
+	eventDisableTiming = 2 // a CUevent_flags
+	hostAllocDeviceMap = 2 // CU_MEMHOSTALLOC_DEVICEMAP
+)
+
+// NewStream returns a stream that keeps order with the default stream, where
+// other users of the context launch.
+func (c *Context) NewStream() (Stream, error) {
+	stream, err := c.get("cuStreamCreate", 0)
+	return Stream(stream), err
+}
+
+// NewCaptureStream returns a stream that keeps order with no other.
+func (c *Context) NewCaptureStream() (Stream, error) {
+	stream, err := c.get("cuStreamCreate", streamNonBlocking)
+	return Stream(stream), err
+}
+
+// AllocHost returns page-locked memory, and its address on the device.
+func (c *Context) AllocHost(bytes int) ([]byte, uint64, error) {
+	host, err := c.get("cuMemHostAlloc", uintptr(bytes), hostAllocDeviceMap)
+	if err != nil {
+		return nil, 0, err
+	}
+	memory := unsafe.Slice(pointerIn[byte](&c.out[0]), bytes)
+	device, err := c.get("cuMemHostGetDevicePointer_v2", host, 0)
+	return memory, uint64(device), err
+}
+
+// Upload queues a copy from memory that [Context.AllocHost] returned.
+func (c *Context) Upload(s Stream, dst uint64, src []byte) error {
+	return c.call("cuMemcpyHtoDAsync_v2", uintptr(dst), c.pin(src), uintptr(len(src)), uintptr(s))
+}
+
+// NewEvent returns an event, which is cheaper if it is not timed.
+func (c *Context) NewEvent(timed bool) (Event, error) {
+	flags := uintptr(eventDisableTiming)
+	if timed {
+		flags = 0
+	}
+	event, err := c.get("cuEventCreate", flags)
+	return Event(event), err
+}
+
+// Record places an event after the stream's work so far.
+func (c *Context) Record(e Event, s Stream) error {
+	return c.call("cuEventRecord", uintptr(e), uintptr(s))
+}
+
+// WaitEvent returns when the work before the event is done.
+func (c *Context) WaitEvent(e Event) error { return c.call("cuEventSynchronize", uintptr(e)) }
+
+// Elapsed returns the time between two finished events.
+func (c *Context) Elapsed(start, end Event) (time.Duration, error) {
+	bits, err := c.get("cuEventElapsedTime", uintptr(start), uintptr(end))
+	return time.Duration(float64(math.Float32frombits(uint32(bits))) * float64(time.Millisecond)), err
+}
+
+// DestroyEvent releases an event.
+func (c *Context) DestroyEvent(e Event) error { return c.call("cuEventDestroy_v2", uintptr(e)) }

@@ -1,0 +1,141 @@
+// Package library finds and opens NVIDIA's optional libraries: on the loader's
+// path, under CUDA_HOME, or in a conda or pip environment.
+package library
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"github.com/ebitengine/purego"
+)
+
+// Setting is the environment variable that says where cuDNN and cuBLASLt are: a
+// list of folders to search first, or "none" to do without both.
+const Setting = "KILN_CUDA_LIBRARIES"
+
+// Kind is one of the optional libraries.
+type Kind string
+
+// The optional libraries.
+const (
+	CuBLASLt Kind = "cuBLASLt"
+	CuDNN    Kind = "cuDNN"
+	NVRTC    Kind = "NVRTC"
+)
+
+// Why [Open] may fail, besides a library that does not load.
+var (
+	ErrNotFound  = errors.New("not found")
+	ErrTurnedOff = errors.New("turned off by " + Setting + "=none")
+)
+
+// A Library is an open shared library.
+type Library struct {
+	// Path is a bare file name if the loader found the library by itself.
+	Path   string
+	handle uintptr
+}
+
+// Symbol returns the address of a function, for purego.SyscallN or RegisterFunc.
+func (l *Library) Symbol(name string) (uintptr, error) { return purego.Dlsym(l.handle, name) }
+
+// Open loads a library that suits a driver, whose version is 1000·major +
+// 10·minor. That can take half a second.
+func Open(kind Kind, driverVersion int) (*Library, error) {
+	if kind != NVRTC && os.Getenv(Setting) == "none" {
+		return nil, ErrTurnedOff
+	}
+	if kind == CuDNN {
+		// cuDNN loads these by name when an engine needs them, and does without otherwise.
+		_, _ = Open(CuBLASLt, driverVersion)
+		_, _ = Open(NVRTC, driverVersion)
+	}
+	failure := ErrNotFound
+	for _, path := range candidates(fileNames(kind, driverVersion)) {
+		handle, err := purego.Dlopen(path, purego.RTLD_LAZY|purego.RTLD_GLOBAL)
+		if err == nil {
+			openCompanions(kind, path)
+			return &Library{Path: path, handle: handle}, nil
+		}
+		if filepath.IsAbs(path) {
+			failure = err
+		}
+	}
+	return nil, failure
+}
+
+// openCompanions loads what the library at path will later ask for by name,
+// which the loader would not find beside it.
+func openCompanions(kind Kind, path string) {
+	if kind != NVRTC || !filepath.IsAbs(path) {
+		return
+	}
+	for _, builtins := range glob(filepath.Dir(path), "libnvrtc-builtins.so.*") {
+		_, _ = purego.Dlopen(builtins, purego.RTLD_LAZY) // NVRTC reports it if this was needed.
+	}
+}
+
+// fileNames lists the versions of a library that a driver can run, newest first.
+func fileNames(kind Kind, driverVersion int) []string {
+	if kind == CuDNN {
+		return []string{"libcudnn.so.9"}
+	}
+	stem := map[Kind]string{CuBLASLt: "libcublasLt", NVRTC: "libnvrtc"}[kind]
+	var names []string
+	for major := min(driverVersion/1000, 13); major >= 12; major-- {
+		names = append(names, fmt.Sprintf("%s.so.%d", stem, major))
+	}
+	return names
+}
+
+// candidates lists what to give the loader, best first.
+func candidates(names []string) []string {
+	within := func(folders []string) (paths []string) {
+		for _, folder := range folders {
+			for _, name := range names {
+				path, _ := filepath.Abs(filepath.Join(folder, name))
+				if _, err := os.Stat(path); err == nil {
+					paths = append(paths, path)
+				}
+			}
+		}
+		return paths
+	}
+	return slices.Concat(within(filepath.SplitList(os.Getenv(Setting))), names, within(installFolders()))
+}
+
+// installFolders lists where toolkits and Python environments keep libraries.
+func installFolders() []string {
+	roots := []string{os.Getenv("CUDA_HOME"), os.Getenv("CUDA_PATH"), os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX")}
+	for _, name := range []string{"python3", "python"} {
+		// A link is not followed: it leads out of a virtual environment.
+		if python, err := exec.LookPath(name); err == nil {
+			roots = append(roots, filepath.Dir(filepath.Dir(python)))
+		}
+	}
+	if home, err := os.UserHomeDir(); err == nil {
+		roots = append(roots, filepath.Join(home, ".local"))
+	}
+	var folders []string
+	for _, root := range append(roots, "/usr/local", "/usr/local/cuda") {
+		if root != "" {
+			folders = append(folders, filepath.Join(root, "lib64"), filepath.Join(root, "lib"))
+			folders = append(folders, glob(root, "lib/python3*/*-packages/nvidia/*/lib")...)
+		}
+	}
+	return folders
+}
+
+// glob matches a pattern below root, whose own name is no pattern.
+func glob(root, pattern string) []string {
+	matches, _ := fs.Glob(os.DirFS(root), pattern)
+	for i, match := range matches {
+		matches[i] = filepath.Join(root, match)
+	}
+	return matches
+}

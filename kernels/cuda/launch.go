@@ -1,0 +1,154 @@
+package cuda
+
+import (
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"unsafe"
+
+	"kiln/kernels"
+	"kiln/kernels/cuda/internal/archive"
+	"kiln/kernels/cuda/internal/driver"
+)
+
+//go:embed compiled/*.zip
+var compiled embed.FS
+
+// A kernel names a KERNEL in src/source.cu.
+type kernel struct{ source, name string }
+
+// floatKernels names the pair that FLOAT_KERNELS defines, indexed by DType.
+func floatKernels(source, name string) [2]kernel {
+	return [2]kernel{kernels.Float32: {source, name + "_f32"}, kernels.BFloat16: {source, name + "_bf16"}}
+}
+
+// A grid is the size of a launch: x·y·z blocks of so many threads, each with
+// shared bytes of dynamic shared memory. A y or z of 0 means 1.
+type grid struct{ x, y, z, threads, shared int }
+
+// maxGridYZ is the most that a grid's y or z may be.
+const maxGridYZ = 65535
+
+// A function is a loaded kernel.
+type function struct {
+	handle        driver.Function
+	allowedShared int
+}
+
+// A command is one piece of work for the stream: a launch, with its arguments as
+// data; a vendor's call, with its key as data; or an upload of data.
+type command struct {
+	launch   driver.Launch
+	vendor   func(stream uintptr) error
+	uploadTo kernels.Addr
+	data     []byte
+}
+
+// launch queues a kernel of ours. A must have the layout of its parameter.
+func launch[A any](b *Backend, k kernel, g grid, args *A) {
+	b.launchBytes(k, g, bytesOf(args))
+}
+
+func bytesOf[T any](value *T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
+}
+
+func (b *Backend) launchBytes(k kernel, g grid, args []byte) {
+	f := b.functions[k]
+	if f == nil {
+		f = b.load(k, len(args))
+	}
+	b.allowShared(f, g.shared)
+	b.arguments = append(b.arguments[:0], args...) // The copy lets args stay on the stack.
+	b.submit(&command{data: b.arguments, launch: driver.Launch{
+		Function: f.handle,
+		Geometry: driver.Geometry{
+			Grid:        [3]uint32{uint32(g.x), uint32(max(g.y, 1)), uint32(max(g.z, 1))},
+			Block:       [3]uint32{uint32(g.threads), 1, 1},
+			SharedBytes: uint32(g.shared),
+		},
+		Early: b.earlyLaunch,
+	}})
+}
+
+func (b *Backend) allowShared(f *function, bytes int) {
+	if bytes > f.allowedShared {
+		check(b.gpu.AllowShared(f.handle, bytes))
+		f.allowedShared = bytes
+	}
+}
+
+// enqueue queues a call into a vendor's library. issue must put the call on the
+// stream that it is given, and may run later, twice, or never: a graph replays
+// the last call in its place while key, which must not be empty, is the same.
+// So key holds the plan's identity and every address and scalar.
+func (b *Backend) enqueue(key []byte, issue func(stream uintptr) error) {
+	b.arguments = append(b.arguments[:0], key...)
+	b.submit(&command{vendor: issue, data: b.arguments})
+}
+
+func (b *Backend) submit(c *command) {
+	if b.holder != nil {
+		b.holder.hold(c)
+		return
+	}
+	check(b.issue(b.stream, c))
+}
+
+func (b *Backend) issue(stream driver.Stream, c *command) error {
+	switch {
+	case c.vendor != nil:
+		return c.vendor(uintptr(stream))
+	case c.uploadTo != 0:
+		return b.staging.send(b.gpu, stream, c.uploadTo, c.data)
+	}
+	return b.gpu.Launch(stream, &c.launch, c.data)
+}
+
+// load finds a kernel on its first use.
+func (b *Backend) load(k kernel, argumentBytes int) *function {
+	module, loaded := b.modules[k.source]
+	if !loaded {
+		module = must(b.loadModule(k.source))
+		b.modules[k.source] = module
+	}
+	handle, err := b.gpu.Function(module, k.name)
+	if err != nil {
+		check(fmt.Errorf("kernel %s: %w", k.name, err))
+	}
+	if bytes, known := b.gpu.ParameterSize(handle); known && bytes != argumentBytes {
+		check(fmt.Errorf("kernel %s takes %d bytes, and Go passes %d", k.name, bytes, argumentBytes))
+	}
+	f := &function{handle: handle}
+	b.functions[k] = f
+	return f
+}
+
+func (b *Backend) loadModule(source string) (driver.Module, error) {
+	members, err := archive.Open(compiled, "compiled/"+source+".zip")
+	if err != nil {
+		return 0, err
+	}
+	image, err := fs.ReadFile(members, archive.MemberFor(b.gpu.Capability))
+	if err != nil {
+		return 0, err
+	}
+	module, err := b.gpu.Load(image)
+	if errors.Is(err, driver.UnsupportedPTX) {
+		err = fmt.Errorf("for an sm_%d GPU kiln needs NVIDIA driver 575 or later: %w", b.gpu.Capability, err)
+	}
+	return module, err
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+func roundUp(a, multiple int) int { return ceilDiv(a, multiple) * multiple }
+
+// flag is a bool as a kernel's int.
+func flag(set bool) int32 {
+	if set {
+		return 1
+	}
+	return 0
+}

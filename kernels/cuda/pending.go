@@ -1,0 +1,15 @@
+package cuda
+
+import "kiln/kernels"
+
+// pending stands for the kernels that are not written yet.
+type pending struct {
+	kernels.Elementwise
+	kernels.Indexing
+	kernels.Rows
+	kernels.Norms
+	kernels.Imaging
+	kernels.Optimizing
+}
+
+var _ kernels.Backend = (*Backend)(nil)
