@@ -1,0 +1,135 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"kiln/repl/wire"
+)
+
+// The first few writes of each batchPeriod cross the link at once, so that what a cell prints just before
+// a crash is seen. The rest of a flood goes in batches.
+const (
+	batchPeriod  = 5 * time.Millisecond
+	promptWrites = 32
+	batchBytes   = 32 << 10
+)
+
+// maxDisplayBytes is the size of the largest display or comm message.
+const maxDisplayBytes = 64 << 20
+
+// A remoteFront is the front as a worker's session sees it.
+type remoteFront struct {
+	link   *link
+	medium wire.Medium
+	crash  *os.File
+
+	mu     sync.Mutex
+	writes int // in this batchPeriod
+	stderr bool
+	batch  []byte
+}
+
+func (f *remoteFront) Medium() wire.Medium { return f.medium }
+
+func (f *remoteFront) Send(output wire.Output) {
+	if size := outputSize(output); size > maxDisplayBytes {
+		output = wire.Stream{Stderr: true, Text: fmt.Sprintf(
+			"kiln: a display of %d MiB was not shown: the limit is %d MiB\n", size>>20, maxDisplayBytes>>20)}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if stream, ok := output.(wire.Stream); ok {
+		f.write(stream)
+		return
+	}
+	f.sendBatch()
+	f.link.send(packet{Body: output})
+}
+
+func (f *remoteFront) write(stream wire.Stream) {
+	if stream.Stderr != f.stderr {
+		f.sendBatch()
+		f.stderr = stream.Stderr
+	}
+	for text := stream.Text; text != ""; {
+		n := min(len(text), batchBytes-len(f.batch))
+		f.batch, text = append(f.batch, text[:n]...), text[n:]
+		if len(f.batch) == batchBytes {
+			f.sendBatch()
+		}
+	}
+	if f.writes == 0 {
+		time.AfterFunc(batchPeriod, f.flush)
+	}
+	if f.writes++; f.writes <= promptWrites {
+		f.sendBatch()
+	}
+}
+
+// flush sends the batch and ends the period.
+func (f *remoteFront) flush() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.writes = 0
+	f.sendBatch()
+}
+
+func (f *remoteFront) sendBatch() {
+	if len(f.batch) > 0 {
+		f.link.send(packet{Body: wire.Stream{Stderr: f.stderr, Text: string(f.batch)}})
+		f.batch = f.batch[:0]
+	}
+}
+
+func (f *remoteFront) Input(ctx context.Context, prompt wire.Prompt) (string, error) {
+	f.flush()
+	reply, _ := f.link.call(ctx, prompt)
+	if input, _ := reply.(inputReply); input.OK {
+		return input.Line, nil
+	}
+	if ctx.Err() != nil {
+		return "", ctx.Err()
+	}
+	return "", io.EOF
+}
+
+// KeepOnCrash gives the supervisor the read ends of the pipes that the session put behind descriptors 1 and 2.
+// It reads them only once the worker is dying: the runtime's last words go there, when nothing here can read them.
+func (f *remoteFront) KeepOnCrash(stdout, stderr *os.File) {
+	rights := syscall.UnixRights(descriptor(stdout), descriptor(stderr))
+	_ = syscall.Sendmsg(descriptor(f.crash), []byte{0}, rights, nil, 0) // Without them a crash is only less well explained.
+}
+
+// descriptor is file.Fd, but leaves the file's mode as it is.
+func descriptor(file *os.File) int {
+	number := -1
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { number = int(fd) })
+	}
+	return number
+}
+
+func outputSize(output wire.Output) (size int) {
+	var data wire.Bundle
+	switch output := output.(type) {
+	case wire.Result:
+		data = output.Data
+	case wire.Display:
+		data = output.Data
+	case wire.Comm:
+		size = len(output.Data)
+		for _, buffer := range output.Buffers {
+			size += len(buffer)
+		}
+	}
+	for _, form := range data {
+		size += len(form)
+	}
+	return size
+}

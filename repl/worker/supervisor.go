@@ -1,0 +1,172 @@
+// Package worker runs a session in a child process, so that nothing a cell does can take its front down.
+//
+// The child calls [Serve]. The front calls [Start], and uses the [Supervisor] as it would the session itself.
+// When the child dies, the user is told why and what was lost, and the next request starts another.
+// The child never outlives the front.
+package worker
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"kiln/repl/wire"
+)
+
+// stuckAfter is how long an interrupted cell may go on before another interrupt ends it by force.
+// Interrupts that come sooner, as from a double click, cost nothing.
+const stuckAfter = 2 * time.Second
+
+const (
+	stuckWarning = "\nThe cell has not stopped yet: it is inside compiled code. Wait, or interrupt again to restart the session and lose its variables.\n"
+	stuckCause   = "a cell did not stop, and was ended by a repeated interrupt"
+)
+
+// A Supervisor is a [wire.Session] whose cells run in a worker process.
+type Supervisor struct {
+	command []string
+	front   wire.Front
+	stuck   atomic.Pointer[process] // the one whose user has been offered a restart
+
+	mu      sync.Mutex
+	current *process
+	closed  bool
+}
+
+// Start starts a worker, by a command that calls [Serve], and does not wait for it to be ready.
+func Start(command []string, front wire.Front) (*Supervisor, error) {
+	first, err := startProcess(command, front)
+	if err != nil {
+		return nil, err
+	}
+	return &Supervisor{command: command, front: front, current: first}, nil
+}
+
+// Close ends the worker and waits until it is gone.
+func (s *Supervisor) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	s.current.close()
+}
+
+// process returns the worker, first replacing one that has died.
+func (s *Supervisor) process() (*process, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil, errors.New("the session is closed")
+	}
+	if isClosed(s.current.link.broken) {
+		<-s.current.ended
+		next, err := startProcess(s.command, s.front)
+		if err != nil {
+			return nil, err
+		}
+		s.current = next
+	}
+	return s.current, nil
+}
+
+// ask returns the worker's reply to a request, or the zero reply and the reason why there is none.
+func ask[Reply any](s *Supervisor, request any) (reply Reply, err error) {
+	p, err := s.process()
+	if err != nil {
+		return reply, err
+	}
+	body, err := p.link.call(context.Background(), request)
+	if err != nil {
+		<-p.ended
+		return reply, errors.New("the session ended: " + p.obituary().Message)
+	}
+	reply, _ = body.(Reply)
+	return reply, nil
+}
+
+// Execute runs a cell. If the worker dies meanwhile, the error is named [Crashed].
+func (s *Supervisor) Execute(ctx context.Context, cell wire.Cell) wire.Outcome {
+	p, err := s.process()
+	if err != nil {
+		return wire.Outcome{Error: &wire.Error{Name: "WorkerError", Message: err.Error()}}
+	}
+	defer s.watchInterrupt(ctx, p)()
+	return p.execute(ctx, cell)
+}
+
+// Comm delivers a message from a widget's view.
+func (s *Supervisor) Comm(ctx context.Context, message wire.Comm) {
+	if p, err := s.process(); err == nil {
+		defer s.watchInterrupt(ctx, p)()
+		p.track(message)
+		_, _ = p.link.call(ctx, message) // The process reports its own end.
+	}
+}
+
+// watchInterrupt offers the user a restart if ctx has been cancelled for long, and stop has not been called.
+func (s *Supervisor) watchInterrupt(ctx context.Context, p *process) (stop func()) {
+	done := make(chan struct{})
+	unwatch := context.AfterFunc(ctx, func() {
+		select {
+		case <-done:
+		case <-time.After(stuckAfter):
+			s.stuck.Store(p)
+			s.front.Send(wire.Stream{Stderr: true, Text: stuckWarning})
+			<-done
+			s.stuck.Store(nil)
+		}
+	})
+	return func() {
+		unwatch()
+		close(done)
+	}
+}
+
+// EndStuckCell restarts the session if a cell has ignored an earlier interrupt, and the user has been warned.
+// A front calls it on every interrupt.
+func (s *Supervisor) EndStuckCell() {
+	if p := s.stuck.Swap(nil); p != nil {
+		p.kill(stuckCause)
+	}
+}
+
+// Comms returns the target of each open comm, by its ID.
+func (s *Supervisor) Comms() map[string]string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.current.openComms()
+}
+
+// Banner says which device the session uses.
+func (s *Supervisor) Banner() (string, error) {
+	reply, err := ask[bannerReply](s, bannerRequest{})
+	if reply.Error != "" {
+		err = errors.New(reply.Error)
+	}
+	return reply.Text, err
+}
+
+// Complete lists what could be typed at the cursor.
+func (s *Supervisor) Complete(code string, cursor int) wire.Completion {
+	reply, _ := ask[wire.Completion](s, completeRequest{code, cursor})
+	if len(reply.Matches) == 0 || reply.Start < 0 || reply.Start > reply.End || reply.End > len(code) {
+		return wire.Completion{Start: cursor, End: cursor}
+	}
+	return reply
+}
+
+// Inspect gives help for the name at the cursor, or nil.
+func (s *Supervisor) Inspect(code string, cursor int) wire.Bundle {
+	reply, _ := ask[inspectReply](s, inspectRequest{code, cursor})
+	return reply.Help
+}
+
+// IsComplete says whether code can run as it stands.
+func (s *Supervisor) IsComplete(code string) wire.Completeness {
+	reply, _ := ask[wire.Completeness](s, isCompleteRequest{code})
+	if reply.Status == "" {
+		reply.Status = wire.Invalid // Running it will say what is wrong.
+	}
+	return reply
+}
