@@ -53,16 +53,24 @@ type Device interface {
 	Upload(dst Addr, src []byte)
 	// Download waits for earlier work and copies into dst.
 	Download(dst []byte, src Addr)
+	// CopyAll makes hundreds of copies within the device for the cost of one launch.
+	CopyAll(copies []Transfer)
 	// Sync waits for earlier work.
 	Sync()
 	// TakeFault returns and clears the first bad index that finished work met,
-	// or nil. It does not wait, and costs next to nothing.
+	// or nil. It is called after waiting, and costs next to nothing.
 	TakeFault() *IndexFault
 
 	// Mark notes this point in the order of work, for timing.
 	Mark() Mark
 	// NewGraph returns an empty graph.
 	NewGraph() Graph
+}
+
+// A Transfer is a copy between two addresses from Alloc, or 256-byte aligned within them.
+type Transfer struct {
+	Dst, Src Addr
+	Bytes    int
 }
 
 // A Mark is a point in a device's work.
