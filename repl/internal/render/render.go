@@ -80,7 +80,7 @@ func FormOf(value any) Form {
 	case Form:
 		return v
 	case image.Image:
-		_ = v
+		return photoOf(v)
 	}
 	return Text(describe(value, maxText))
 }

@@ -1,0 +1,225 @@
+package chart
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"kiln/repl/internal/canvas"
+)
+
+// A Panel is series on one pair of axes.
+type Panel struct {
+	Title  string
+	X, Y   Axis
+	Series []Series
+}
+
+// A Figure is panels in rows, under one legend.
+type Figure struct {
+	Title         string
+	Panels        []Panel
+	Columns       int     // 0 means up to three
+	Width, Height float64 // of the whole, and of a row of panels; 0 means a size that suits
+	Notes         []string
+	Warnings      []string
+}
+
+// omissions counts the points of a panel that cannot be drawn.
+type omissions struct {
+	notFinite, notPositive int
+	first                  float64 // the x of the first that is not finite
+}
+
+// survey finds the scales that hold a panel's data.
+func (p *Panel) survey() (frame, omissions) {
+	var xs, ys extent
+	var left omissions
+	xMargin := 0.0
+	for _, s := range p.Series {
+		if s.Mark != Line {
+			xMargin = 0.02
+		}
+		if s.Mark == Bars {
+			p.surveyBars(s, &xs, &ys)
+			continue
+		}
+		for i, y := range s.Y {
+			x := s.x(i)
+			if p.X.shows(x) {
+				xs.add(x)
+			}
+			switch {
+			case !finite(x) || !finite(y):
+				if left.notFinite++; left.notFinite == 1 {
+					left.first = x
+				}
+			case !p.X.shows(x) || !p.Y.shows(y):
+				left.notPositive++
+			default:
+				ys.add(y)
+			}
+		}
+	}
+	return frame{panel: p, x: p.X.scale(xs, xMargin), y: p.Y.scale(ys, 0.04)}, left
+}
+
+func (p *Panel) surveyBars(s Series, xs, ys *extent) {
+	for _, x := range s.X {
+		if p.X.shows(x) {
+			xs.add(x)
+		}
+	}
+	for _, y := range append([]float64{0}, s.Y...) {
+		if p.Y.shows(y) {
+			ys.add(y)
+		}
+	}
+	if p.Y.Log {
+		ys.add(0.7) // below a count of one
+	}
+}
+
+func (o omissions) warnings(p *Panel) (warnings []string) {
+	prefix := ""
+	if p.Title != "" {
+		prefix = canvas.FitCells(p.Title, 30) + ": "
+	}
+	if o.notFinite > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s%d NaN or Inf not drawn, the first at %s = %s",
+			prefix, o.notFinite, canvas.FitCells(cmp.Or(p.X.Label, "x"), 20), Number(o.first)))
+	}
+	if o.notPositive > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s%d at or below zero not drawn on a log axis", prefix, o.notPositive))
+	}
+	return warnings
+}
+
+// Canvas lays the figure out.
+func (f Figure) Canvas() *canvas.Canvas {
+	columns := max(min(cmp.Or(f.Columns, 3), len(f.Panels)), 1)
+	c := &canvas.Canvas{Width: cmp.Or(f.Width, min(400+200*float64(columns), 840))}
+	height := cmp.Or(f.Height, max(360-40*float64(columns), 220))
+	addTitle(c, f.Title)
+	f.addLegend(c)
+	warnings := slices.Clone(f.Warnings)
+	for row := range slices.Chunk(f.Panels, columns) {
+		for i := range row {
+			width := c.Width / float64(columns)
+			left := row[i].draw(c, canvas.Box{X: float64(i) * width, Y: c.Height, W: width, H: height})
+			warnings = append(warnings, left.warnings(&row[i])...)
+		}
+		c.Height += height
+	}
+	addNotes(c, f.Notes, ink)
+	addNotes(c, warnings, alarm)
+	return c
+}
+
+// maxLegend is the most series that a legend names.
+const maxLegend = 16
+
+// legend returns a series for each name and colour.
+func (f Figure) legend() (entries []Series, more int) {
+	for _, p := range f.Panels {
+		for _, s := range p.Series {
+			if s.Name == "" || slices.ContainsFunc(entries, func(e Series) bool { return e.Name == s.Name && e.Color == s.Color }) {
+				continue
+			}
+			if len(entries) < maxLegend {
+				entries = append(entries, s)
+			} else {
+				more++
+			}
+		}
+	}
+	return entries, more
+}
+
+func (f Figure) addLegend(c *canvas.Canvas) {
+	const rowHeight, swatch = 18, 14
+	entries, more := f.legend()
+	if len(entries) == 0 {
+		return
+	}
+	x := 2.0
+	place := func(width float64) canvas.Point {
+		if x+width > c.Width && x > 2 {
+			x, c.Height = 2, c.Height+rowHeight
+		}
+		x += width + 12
+		return canvas.Point{X: x - width - 12, Y: c.Height + 12}
+	}
+	for _, s := range entries {
+		name := canvas.Fit(s.Name, textSize, c.Width/2)
+		at := place(swatch + 5 + canvas.TextWidth(name, textSize))
+		c.Add(canvas.Fill{Outline: canvas.Box{X: at.X, Y: at.Y - 6, W: swatch, H: 4}.Corners(), Color: s.color()},
+			label(at.X+swatch+5, at.Y, name, textSize, canvas.Start))
+	}
+	if more > 0 {
+		at := place(90)
+		c.Add(label(at.X, at.Y, fmt.Sprintf("and %d more", more), textSize, canvas.Start))
+	}
+	c.Height += rowHeight + 4
+}
+
+// draw fills a box with the panel, its titles and its ticks.
+func (p *Panel) draw(c *canvas.Canvas, outer canvas.Box) omissions {
+	f, left := p.survey()
+	top, bottom := 8.0, 24.0
+	if heading := cmp.Or(p.Title, p.Y.Label); heading != "" {
+		if p.Title != "" && p.Y.Label != "" {
+			heading += " · " + p.Y.Label
+		}
+		l := label(outer.X+2, outer.Y+13, canvas.Fit(heading, textSize, outer.W-12), textSize, canvas.Start)
+		l.Bold = p.Title != ""
+		c.Add(l)
+		top += 18
+	}
+	if p.X.Label != "" {
+		bottom += 16
+	}
+	f.Y, f.H = outer.Y+top, outer.H-top-bottom
+	yTicks, gutter := f.y.ticks(int(f.H/42)), 20.0
+	for _, t := range yTicks {
+		gutter = max(gutter, canvas.TextWidth(t.text, smallSize)+10)
+	}
+	f.X, f.W = outer.X+math.Round(gutter), max(outer.W-math.Round(gutter)-20, 10)
+	f.drawTicks(c, yTicks)
+	if p.X.Label != "" {
+		c.Add(label(f.X+f.W/2, f.Bottom()+33, canvas.Fit(p.X.Label, textSize, f.W), textSize, canvas.Middle))
+	}
+	if left.notFinite > 0 && p.X.shows(left.first) {
+		if x := f.X + f.x.share(left.first)*f.W; f.contains(canvas.Point{X: x, Y: f.Y}) {
+			c.Add(canvas.Fill{Outline: canvas.Box{X: x - 0.5, Y: f.Y, W: 1, H: f.H}.Corners(), Color: fade(alarm, 0.6)})
+		}
+	}
+	for _, s := range p.Series {
+		f.draw(c, s)
+	}
+	return left
+}
+
+func (f frame) drawTicks(c *canvas.Canvas, yTicks []tick) {
+	rule := func(x, y, w, h float64) canvas.Fill {
+		return canvas.Fill{Outline: canvas.Box{X: math.Round(x), Y: math.Round(y), W: w, H: h}.Corners(), Color: gridLine}
+	}
+	for _, t := range yTicks {
+		y := f.Bottom() - f.y.share(t.value)*f.H
+		c.Add(rule(f.X, y, f.W, 1), label(f.X-6, y+4, t.text, smallSize, canvas.End))
+	}
+	base := rule(f.X, f.Bottom(), f.W, 1)
+	base.Color = fade(ink, 0.6)
+	c.Add(base)
+	free := math.Inf(-1)
+	for _, t := range f.x.ticks(int(f.W / 60)) {
+		x, half := f.X+f.x.share(t.value)*f.W, canvas.TextWidth(t.text, smallSize)/2
+		if x-half > free && x+half < f.Right()+22 {
+			mark := rule(x, f.Bottom()+1, 1, 4)
+			mark.Color = base.Color
+			c.Add(mark, label(x, f.Bottom()+17, t.text, smallSize, canvas.Middle))
+			free = x + half + 6
+		}
+	}
+}

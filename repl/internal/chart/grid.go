@@ -1,0 +1,257 @@
+package chart
+
+import (
+	"cmp"
+	"fmt"
+	"image"
+	"image/color"
+	"math"
+	"slices"
+	"strings"
+
+	"kiln/repl/internal/canvas"
+)
+
+// A Tile is an image of 1, 3 or 4 planes: values for a colour map, or red, green, blue and opacity.
+// It is not empty, and nothing changes its values.
+type Tile struct {
+	C, H, W int
+	Values  []float32
+	Caption string
+}
+
+// A Band is tiles that belong together. It begins a new row.
+type Band struct {
+	Label string
+	Tiles []Tile
+}
+
+// Shading says which values are the ends of the colours.
+type Shading int
+
+// The shadings.
+const (
+	Fixed   Shading = iota // Grid.Min and Grid.Max, in grey
+	Shared                 // the range of all tiles, in colour, with a key
+	PerTile                // the range of each tile, in colour
+)
+
+// A Grid is bands of tiles.
+type Grid struct {
+	Title    string
+	Bands    []Band
+	Columns  int     // 0 means as many as suit
+	TileSize float64 // the longer side of a tile; 0 means a size that suits
+	Shading  Shading
+	Min, Max float64
+	Notes    []string
+}
+
+// maxGridWidth fits a notebook's column.
+const maxGridWidth = 840
+
+// A key maps values to colours.
+type key struct {
+	lo, hi float64
+	colors ColorMap
+}
+
+// keyFor covers the values of tiles, with zero in the middle if they have both signs.
+func keyFor(tiles ...Tile) key {
+	var values extent
+	for _, t := range tiles {
+		for _, v := range t.Values {
+			if finite(float64(v)) {
+				values.add(float64(v))
+			}
+		}
+	}
+	if reach := max(-values.lo, values.hi); values.lo < 0 && values.hi > 0 {
+		return key{-reach, reach, Diverging}
+	}
+	return key{values.lo, values.hi, Sequential}
+}
+
+func (k key) share(v float32) float64 {
+	if k.hi <= k.lo {
+		return 0
+	}
+	return min(max((float64(v)-k.lo)/(k.hi-k.lo), 0), 1)
+}
+
+// notFinite marks a pixel that holds NaN or Inf, in a colour that no map has.
+var notFinite = color.NRGBA{0x00, 0xff, 0x40, 0xff}
+
+func (t Tile) image(k key) image.Image {
+	img, plane := image.NewNRGBA(image.Rect(0, 0, t.W, t.H)), t.H*t.W
+	for i := range plane {
+		levels, sum := [4]uint8{3: 255}, 0.0
+		for c := range t.C {
+			sum += float64(t.Values[c*plane+i])
+			levels[c] = uint8(255*k.share(t.Values[c*plane+i]) + 0.5)
+		}
+		pixel := color.NRGBA{levels[0], levels[1], levels[2], levels[3]}
+		if !finite(sum) {
+			pixel = notFinite
+		} else if t.C == 1 {
+			pixel = k.colors.at(float64(levels[0]) / 255)
+		}
+		img.SetNRGBA(i%t.W, i/t.W, pixel)
+	}
+	return img
+}
+
+func (g Grid) tiles() (all []Tile) {
+	for _, band := range g.Bands {
+		all = append(all, band.Tiles...)
+	}
+	return all
+}
+
+// A gridLayout is the sizes that all cells of a grid share.
+type gridLayout struct {
+	columns                int
+	w, h                   float64 // of a cell's picture
+	gutter, gap, captioned float64
+}
+
+func (g Grid) layout(tiles []Tile) gridLayout {
+	l := gridLayout{gap: 4}
+	longest, w, h := 1, 1.0, 1.0
+	for _, band := range g.Bands {
+		longest = max(longest, len(band.Tiles))
+		if band.Label != "" {
+			l.gutter = max(l.gutter, math.Round(min(canvas.TextWidth(band.Label, textSize), 150)+10))
+		}
+	}
+	for _, t := range tiles {
+		w, h = max(w, float64(t.W)), max(h, float64(t.H))
+		if t.Caption != "" {
+			l.captioned = 16
+		}
+	}
+	if l.columns = min(g.Columns, longest); l.columns == 0 {
+		if l.columns = longest; longest > 12 {
+			l.columns = min(max(int(math.Ceil(math.Sqrt(float64(longest))/8))*8, 8), 16)
+		}
+	}
+	side := cmp.Or(g.TileSize, max(w, h, 96))
+	if len(tiles) == 1 && g.TileSize == 0 {
+		side = max(side, 192)
+	}
+	zoom := min(side/max(w, h), ((maxGridWidth-l.gutter)/float64(l.columns)-l.gap)/w)
+	if zoom >= 1 {
+		zoom = math.Floor(2*zoom) / 2 // whole pixels in a picture of double density
+	}
+	l.w, l.h = max(w*zoom, 1), max(h*zoom, 1)
+	if g.Shading != Fixed { // a thin matrix is stretched until it can be seen
+		l.w, l.h = max(l.w, min(24, l.h)), max(l.h, min(24, l.w))
+	}
+	return l
+}
+
+// Canvas lays the grid out.
+func (g Grid) Canvas() *canvas.Canvas {
+	tiles := g.tiles()
+	l := g.layout(tiles)
+	c := &canvas.Canvas{Width: l.gutter + float64(l.columns)*(l.w+l.gap) - l.gap}
+	warnings := g.warnings()
+	for _, line := range slices.Concat(g.Notes, warnings) {
+		c.Width = max(c.Width, min(canvas.TextWidth(line, smallSize), maxGridWidth))
+	}
+	c.Width = math.Ceil(max(c.Width, min(canvas.TextWidth(g.Title, titleSize)+20, maxGridWidth)))
+	addTitle(c, g.Title)
+	shared := key{g.Min, g.Max, Grey}
+	if g.Shading == Shared {
+		shared = keyFor(tiles...)
+	}
+	for _, band := range g.Bands {
+		if band.Label != "" {
+			c.Add(label(l.gutter-8, c.Height+l.h/2+4, canvas.Fit(band.Label, textSize, 151), textSize, canvas.End))
+		}
+		for row := range slices.Chunk(band.Tiles, l.columns) {
+			g.addRow(c, row, l, shared)
+		}
+	}
+	if g.Shading == Shared {
+		addKey(c, shared, l.gutter)
+	}
+	addNotes(c, g.Notes, ink)
+	addNotes(c, warnings, alarm)
+	c.Height = max(math.Ceil(c.Height), 1)
+	return c
+}
+
+func (g Grid) addRow(c *canvas.Canvas, row []Tile, l gridLayout, k key) {
+	captioned := 0.0
+	for i, t := range row {
+		box := canvas.Box{X: l.gutter + float64(i)*(l.w+l.gap), Y: c.Height, W: l.w, H: l.h}
+		if t.Caption != "" {
+			c.Add(label(box.X+l.w/2, box.Bottom()+12, canvas.Fit(t.Caption, smallSize, (l.w+l.gap)*1.1), smallSize, canvas.Middle))
+			captioned = l.captioned
+		}
+		if g.Shading == Fixed { // a photograph keeps its shape
+			zoom := min(l.w/float64(t.W), l.h/float64(t.H))
+			box.W, box.H = zoom*float64(t.W), zoom*float64(t.H)
+		}
+		if g.Shading == PerTile {
+			k = keyFor(t)
+		}
+		c.Add(canvas.Bitmap{Box: box, Image: t.image(k)})
+	}
+	c.Height += l.h + l.gap + captioned
+}
+
+// addKey draws the colours, between the values of their ends.
+func addKey(c *canvas.Canvas, k key, x float64) {
+	const width = 96
+	ramp := Tile{C: 1, H: 1, W: width}
+	for i := range width {
+		ramp.Values = append(ramp.Values, float32(i))
+	}
+	lo, hi := Number(k.lo), Number(k.hi)
+	start := x + math.Round(canvas.TextWidth(lo, smallSize)) + 6
+	c.Add(label(start-5, c.Height+11, lo, smallSize, canvas.End),
+		canvas.Bitmap{Box: canvas.Box{X: start, Y: c.Height + 3, W: width, H: 8}, Image: ramp.image(key{0, width - 1, k.colors})},
+		label(start+width+5, c.Height+11, hi, smallSize, canvas.Start))
+	c.Width = max(c.Width, math.Ceil(start+width+10+canvas.TextWidth(hi, smallSize)))
+	c.Height += 16
+}
+
+func (g Grid) warnings() []string {
+	for _, t := range g.tiles() {
+		if slices.ContainsFunc(t.Values, func(v float32) bool { return !finite(float64(v)) }) {
+			return []string{"green marks NaN or Inf"}
+		}
+	}
+	return nil
+}
+
+// Text describes the grid.
+func (g Grid) Text() string {
+	var lines []string
+	if g.Title != "" {
+		lines = append(lines, g.Title)
+	}
+	for _, band := range g.Bands {
+		line := fmt.Sprintf("%d images", len(band.Tiles))
+		if len(band.Tiles) == 1 {
+			line = "1 image"
+		}
+		var captions []string
+		for _, t := range band.Tiles {
+			if t.Caption != "" {
+				captions = append(captions, t.Caption)
+			}
+		}
+		if captions != nil {
+			line += ": " + strings.Join(captions, ", ")
+		}
+		lines = append(lines, strings.TrimPrefix(band.Label+": "+line, ": "))
+	}
+	lines = slices.Concat(lines, g.Notes, g.warnings())
+	for i, line := range lines {
+		lines[i] = canvas.FitCells(line, 160)
+	}
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,102 @@
+// Package chart lays out plots of series and grids of images, on a canvas or as text.
+//
+// A notebook does not tell a picture its theme, so backgrounds are transparent and every colour
+// reads on both white and black. Any float64 may appear in the data: what cannot be drawn is left
+// out, and a note under the chart says so.
+package chart
+
+import (
+	"fmt"
+	"image/color"
+	"math"
+	"strconv"
+	"strings"
+
+	"kiln/repl/internal/canvas"
+)
+
+var (
+	ink      = color.NRGBA{0x7d, 0x85, 0x90, 0xff}
+	gridLine = fade(ink, 0.2)
+	alarm    = color.NRGBA{0xe5, 0x48, 0x4d, 0xff}
+	palette  = []color.NRGBA{
+		{0x3d, 0x8b, 0xfd, 0xff}, {0xf0, 0x88, 0x3e, 0xff}, {0x2f, 0xb3, 0x80, 0xff}, {0xa3, 0x71, 0xf7, 0xff},
+		{0xe8, 0x5a, 0x9b, 0xff}, {0x22, 0xb8, 0xcf, 0xff}, {0xc9, 0xa2, 0x27, 0xff}, {0x94, 0x9c, 0xa8, 0xff},
+	}
+)
+
+// Sizes of text.
+const (
+	titleSize = 14
+	textSize  = 12
+	smallSize = 11
+)
+
+func fade(c color.NRGBA, opacity float64) color.NRGBA {
+	c.A = uint8(float64(c.A) * opacity)
+	return c
+}
+
+func label(x, y float64, text string, size float64, anchor canvas.Anchor) canvas.Label {
+	return canvas.Label{At: canvas.Point{X: x, Y: y}, Text: text, Size: size, Anchor: anchor, Color: ink}
+}
+
+// addTitle draws a title at the canvas's foot, and makes room for it.
+func addTitle(c *canvas.Canvas, title string) {
+	if title != "" {
+		l := label(2, c.Height+15, canvas.Fit(title, titleSize, c.Width), titleSize, canvas.Start)
+		l.Bold = true
+		c.Add(l)
+		c.Height += 24
+	}
+}
+
+// addNotes draws lines of small print at the canvas's foot, and makes room for them.
+func addNotes(c *canvas.Canvas, notes []string, color color.NRGBA) {
+	for _, note := range notes {
+		l := label(2, c.Height+12, canvas.Fit(note, smallSize, c.Width*1.1), smallSize, canvas.Start)
+		l.Color = color
+		c.Add(l)
+		c.Height += 16
+	}
+}
+
+func finite(x float64) bool { return x-x == 0 }
+
+// Number writes x to about four digits, as briefly as it can.
+func Number(x float64) string {
+	if size := math.Abs(x); size >= 1000 && size < 1e7 {
+		return strconv.FormatFloat(x, 'f', 0, 64)
+	}
+	return significant(x, 4)
+}
+
+func significant(x float64, digits int) string {
+	if x == 0 {
+		return "0"
+	}
+	mantissa, exponent, found := strings.Cut(strconv.FormatFloat(x, 'g', digits, 64), "e")
+	if !found {
+		return mantissa
+	}
+	power, _ := strconv.Atoi(exponent)
+	return fmt.Sprintf("%se%d", mantissa, power)
+}
+
+// A ColorMap gives the colours of evenly spaced values.
+type ColorMap []color.NRGBA
+
+// Colour maps for intensities, for magnitudes, and for values of either sign.
+var (
+	Grey       = ColorMap{{0, 0, 0, 255}, {255, 255, 255, 255}}
+	Sequential = ColorMap{{16, 12, 48, 255}, {84, 28, 124, 255}, {182, 54, 121, 255}, {248, 130, 92, 255}, {252, 244, 184, 255}}
+	Diverging  = ColorMap{{24, 72, 160, 255}, {104, 164, 224, 255}, {240, 238, 234, 255}, {240, 144, 104, 255}, {172, 28, 44, 255}}
+)
+
+// at returns the colour of a share from 0 to 1.
+func (m ColorMap) at(share float64) color.NRGBA {
+	place := share * float64(len(m)-1)
+	i := min(int(place), len(m)-2)
+	mix := func(a, b uint8) uint8 { return uint8(float64(a) + (float64(b)-float64(a))*(place-float64(i)) + 0.5) }
+	return color.NRGBA{mix(m[i].R, m[i+1].R), mix(m[i].G, m[i+1].G), mix(m[i].B, m[i+1].B), 255}
+}
