@@ -117,4 +117,5 @@ type Doc struct {
 
 // Docs decodes a package's documentation, or returns nil if it is not bound.
 // Keys are "" for the package, "Name", and "Type.Name" for fields and methods.
+// The predeclared names are under the path "builtin".
 func (l *Library) Docs(path string) map[string]Doc { return decode[Doc](path + ".docs") }

@@ -6,9 +6,12 @@ import (
 	"go/ast"
 	"go/doc"
 	"go/format"
+	"go/parser"
 	"go/token"
 	"go/types"
 	"strings"
+
+	"golang.org/x/tools/go/packages"
 )
 
 // An entry is encoded as package bind decodes a Doc.
@@ -98,4 +101,26 @@ func (m manual) addFields(spec *ast.TypeSpec) {
 			}
 		}
 	}
+}
+
+// builtinDocs documents the predeclared names, which Go describes in a package that is never compiled.
+func builtinDocs() ([]byte, error) {
+	pkgs, err := packages.Load(&packages.Config{Mode: packages.NeedFiles}, "builtin")
+	if err != nil {
+		return nil, err
+	}
+	m := manual{fset: token.NewFileSet(), entries: map[string]entry{}}
+	file, err := parser.ParseFile(m.fset, pkgs[0].GoFiles[0], nil, parser.ParseComments)
+	if err != nil {
+		return nil, err
+	}
+	for _, decl := range file.Decls {
+		if f, ok := decl.(*ast.FuncDecl); ok {
+			m.entries[f.Name.Name] = entry{m.print(&ast.FuncDecl{Name: f.Name, Type: f.Type}), f.Doc.Text()}
+		} else if d := decl.(*ast.GenDecl); d.Tok == token.TYPE {
+			name := d.Specs[0].(*ast.TypeSpec).Name.Name
+			m.entries[name] = entry{"type " + name, d.Doc.Text()}
+		}
+	}
+	return json.Marshal(m.entries)
 }

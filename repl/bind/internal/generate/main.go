@@ -60,7 +60,8 @@ func generate(part string) (table []byte, entries map[string][]byte, err error) 
 		}
 	}
 	if part == "std" {
-		if err := addPlatforms(entries); err != nil {
+		entries["builtin.docs"], err = builtinDocs()
+		if err := errors.Join(err, addPlatforms(entries)); err != nil {
 			return nil, nil, err
 		}
 	}

@@ -1,0 +1,80 @@
+package repl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+
+	"kiln/repl/internal/cell"
+	"kiln/repl/wire"
+)
+
+// command runs a program in a folder, with its output in the cell. An interrupt
+// kills it and all that it started.
+func (r run) command(folder string, environment []string, name string, args ...string) error {
+	ctx, cancel := context.WithCancel(r.ctx)
+	defer cancel()
+	defer context.AfterFunc(r.alive, cancel)()
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Dir = folder
+	cmd.Env = append(cmd.Environ(), environment...)
+	cmd.Stdout, cmd.Stderr = r.console.Pipes()
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	err := cmd.Run()
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if err != nil {
+		return &wire.Error{Name: "CommandError", Message: "the command failed: " + err.Error()}
+	}
+	return nil
+}
+
+func (r run) shell(line string) error { return r.command("", nil, "/bin/sh", "-c", line) }
+
+func (r run) get(part cell.Part) ([]any, error) {
+	modules := strings.Fields(part.Text())
+	if len(modules) == 0 || strings.HasPrefix(modules[0], "-") {
+		return nil, misuse(part)
+	}
+	if _, err := exec.LookPath("go"); err != nil {
+		return nil, errors.New("%get needs the go command, which is not on the PATH: see https://go.dev/dl")
+	}
+	if err := r.module.create(); err != nil {
+		return nil, fmt.Errorf("making a module for %%get: %w", err)
+	}
+	return nil, r.command(r.module.dir(), []string{"GOWORK=off"}, "go", append([]string{"get", "--"}, modules...)...)
+}
+
+// A scratchModule records what %get has fetched, so that the user's own go.mod is never changed.
+type scratchModule struct{ folder atomic.Value }
+
+// dir returns "" until the module is created.
+func (m *scratchModule) dir() string {
+	folder, _ := m.folder.Load().(string)
+	return folder
+}
+
+func (m *scratchModule) create() error {
+	if m.dir() != "" {
+		return nil
+	}
+	folder, err := os.MkdirTemp("", "kiln-module-")
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(folder, "go.mod"), []byte("module cells\n"), 0o600); err != nil {
+		return errors.Join(err, os.RemoveAll(folder))
+	}
+	m.folder.Store(folder)
+	return nil
+}
+
+func (m *scratchModule) remove() error { return os.RemoveAll(m.dir()) }

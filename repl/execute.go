@@ -1,0 +1,151 @@
+package repl
+
+import (
+	"context"
+	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/types"
+	"maps"
+	"slices"
+
+	"kiln/internal/turn"
+	"kiln/repl/internal/cell"
+	"kiln/repl/internal/render"
+	"kiln/repl/internal/screen"
+	"kiln/repl/wire"
+)
+
+const (
+	maxCell    = 8 << 20 // bytes, also of a file that is loaded
+	maxNesting = 32      // of magics that run magics
+)
+
+// A run is the execution of one cell, or of a file that it loads.
+type run struct {
+	*Session
+	ctx     context.Context
+	name    string   // as errors call the cell
+	within  []string // the cell and the files that are under way, outermost first
+	outcome *wire.Outcome
+}
+
+// Execute runs a cell, and sends all its output before it returns.
+func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcome) {
+	end, err := s.console.Begin(ctx, c.Stdin)
+	if err != nil {
+		return wire.Outcome{Error: report(err)}
+	}
+	defer end()
+	r := run{Session: s, ctx: ctx, name: "cell", outcome: &outcome}
+	if c.Count > 0 {
+		r.name = fmt.Sprintf("In[%d]", c.Count)
+	}
+	values, err := r.cell(c.Code)
+	if err == nil && !c.Silent && len(values) > 0 {
+		err = s.call(ctx, func() { screen.Result(values...) })
+	}
+	s.callback(context.WithoutCancel(ctx), screen.Flush)
+	if err != nil {
+		r.fail(err)
+	} else {
+		outcome.Expressions = r.expressions(c.Expressions)
+	}
+	return outcome
+}
+
+// cell runs the parts of a cell until one fails, and returns the values of the last.
+func (r run) cell(text string) (values []any, err error) {
+	if len(text) > maxCell {
+		return nil, usageErrorf("%s holds %s, and the limit is %s: read data from a file instead",
+			r.name, render.Bytes(int64(len(text))), render.Bytes(maxCell))
+	}
+	if r.within = append(r.within, r.name); len(r.within) > maxNesting {
+		return nil, usageErrorf("%%load and %%time are nested more than %d deep", maxNesting)
+	}
+	parts := cell.Split(cell.Clean(text))
+	for _, part := range parts {
+		if part.Kind == cell.Magic && findMagic(part.Name) == nil {
+			return nil, r.at(part, unknownMagic(part.Name))
+		}
+	}
+	for _, part := range parts {
+		if values, err = r.part(part); err == nil {
+			err = r.ctx.Err()
+		}
+		if err != nil {
+			return nil, r.at(part, err)
+		}
+	}
+	return values, nil
+}
+
+func (r run) part(part cell.Part) ([]any, error) {
+	switch part.Kind {
+	case cell.Magic:
+		return findMagic(part.Name).run(r, part)
+	case cell.Help:
+		return nil, r.explain(part.Text())
+	case cell.Shell:
+		if !r.isNegation(part.Text()) {
+			return nil, r.shell(part.Text())
+		}
+		part.Body = part.Start
+	}
+	return r.code(part.Source())
+}
+
+// isNegation reports whether what follows a ! is meant as Go: a boolean, or a
+// call, which no shell would take.
+func (s *Session) isNegation(operand string) bool {
+	e, err := parser.ParseExpr("!" + operand)
+	if err != nil {
+		return false
+	}
+	for node := range ast.Preorder(e) {
+		if _, ok := node.(*ast.CallExpr); ok {
+			return true
+		}
+	}
+	t := s.assistant().TypeOf("!" + operand)
+	return t != nil && types.Identical(types.Default(t).Underlying(), types.Typ[types.Bool])
+}
+
+// code runs Go.
+func (r run) code(source string) ([]any, error) {
+	e := r.engine.Load()
+	defer turn.Take(e.Poll)()
+	return e.Run(r.ctx, r.name, source)
+}
+
+// expressions evaluates what a client asks for along with a cell.
+func (r run) expressions(sources map[string]string) map[string]wire.Evaluation {
+	results := map[string]wire.Evaluation{}
+	for _, name := range slices.Sorted(maps.Keys(sources)) {
+		var result wire.Evaluation
+		r.name = name
+		values, err := r.expression(sources[name])
+		if err == nil {
+			err = r.call(r.ctx, func() { result.Data = screen.Render(single(values)) })
+		}
+		if err != nil {
+			result.Error = report(err)
+		}
+		results[name] = result
+	}
+	return results
+}
+
+func (r run) expression(source string) ([]any, error) {
+	if _, err := parser.ParseExpr(source); err != nil {
+		return nil, usageErrorf("not an expression: %v", err)
+	}
+	return r.code(source)
+}
+
+func single(values []any) any {
+	if len(values) == 1 {
+		return values[0]
+	}
+	return values
+}

@@ -1,0 +1,139 @@
+package stdio
+
+import (
+	"context"
+	"os"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"kiln/repl/wire"
+)
+
+// How often a running cell is looked at to see whether it waits for input: soon
+// after a line, since more usually follow, and then less and less.
+const (
+	shortestPause = 500 * time.Microsecond
+	longestPause  = 25 * time.Millisecond
+)
+
+// An input is the pipe on descriptor 0. Its end is a closed pipe, and the next
+// cell gets a new one on the same descriptor, so a bufio.Reader outlives it.
+type input struct {
+	file *os.File // os.Stdin, before any cell changed it
+
+	mu sync.Mutex
+	w  *os.File // nil after the end
+}
+
+// Begin starts a cell. If stdin is true, a read of standard input asks the
+// front for a line; otherwise, and once ctx is cancelled, it finds the end.
+// The function returned ends the cell, and sends the last of its output.
+func (c *Console) Begin(ctx context.Context, stdin bool) (end func(), err error) {
+	c.mu.Lock()
+	c.printed = 0
+	c.mu.Unlock()
+	w, err := c.input.open()
+	if err != nil {
+		return nil, err
+	}
+	if !stdin {
+		c.input.end()
+		return c.Flush, nil
+	}
+	unwatch := context.AfterFunc(ctx, c.input.end)
+	ctx, cancel := context.WithCancel(ctx)
+	serving := time.AfterFunc(4*shortestPause, func() { c.serve(ctx, w) }) // most cells are over by then
+	return func() {
+		unwatch()
+		serving.Stop()
+		cancel()
+		c.Flush()
+	}, nil
+}
+
+// serve gives standard input a line each time that a reader waits for one.
+func (c *Console) serve(ctx context.Context, w *os.File) {
+	for c.input.await(ctx) {
+		line, err := c.Input(ctx, wire.Prompt{})
+		if err == nil {
+			_, err = w.WriteString(line + "\n")
+		}
+		if err != nil {
+			if ctx.Err() == nil {
+				c.input.end()
+			}
+			return
+		}
+	}
+}
+
+// Input asks the user for a line, below all that has been printed.
+func (c *Console) Input(ctx context.Context, prompt wire.Prompt) (string, error) {
+	c.Flush()
+	return c.Front.Input(ctx, prompt)
+}
+
+func (in *input) open() (*os.File, error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.w != nil {
+		return in.w, nil
+	}
+	r, w, err := newPipe()
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	in.w = w
+	return w, unix.Dup2(int(r.Fd()), 0)
+}
+
+func (in *input) end() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.w != nil {
+		in.w.Close()
+		in.w = nil
+	}
+}
+
+// await waits until a reader is starved, and reports false if ctx ends first.
+// It must be seen twice: once may be a read that is just returning.
+func (in *input) await(ctx context.Context) bool {
+	seen := false
+	for pause := shortestPause; ; {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(pause):
+		}
+		starved := in.starved()
+		if starved && seen {
+			return true
+		}
+		if seen = starved; !starved {
+			pause = min(2*pause, longestPause)
+		}
+	}
+}
+
+// starved reports whether a goroutine is reading standard input, which is empty.
+func (in *input) starved() bool {
+	if !beingRead(in.file) {
+		return false
+	}
+	n, err := unix.Poll([]unix.PollFd{{Fd: 0, Events: unix.POLLIN}}, 0)
+	return n == 0 && err == nil
+}
+
+// beingRead looks at the lock that a File holds during a read. The system does
+// not tell a writer that a reader waits, and os.Stdin can only be a File.
+func beingRead(f *os.File) bool {
+	const readLocked = 1 << 1 // mutexRLock of package internal/poll
+	state := reflect.ValueOf(f).Elem().FieldByName("pfd").FieldByName("fdmu").FieldByName("state")
+	return atomic.LoadUint64((*uint64)(state.Addr().UnsafePointer()))&readLocked != 0
+}

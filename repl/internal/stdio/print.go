@@ -1,0 +1,66 @@
+package stdio
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+
+	"kiln/repl/wire"
+)
+
+type stream struct {
+	console *Console
+	stderr  bool
+}
+
+func (s stream) Write(p []byte) (int, error) {
+	if len(p) > 0 {
+		s.console.Send(wire.Stream{Stderr: s.stderr, Text: string(p)})
+	}
+	return len(p), nil
+}
+
+// Stdout returns a writer to the front's standard output.
+func (c *Console) Stdout() io.Writer { return stream{c, false} }
+
+// Stderr returns a writer to the front's standard error.
+func (c *Console) Stderr() io.Writer { return stream{c, true} }
+
+// direct returns the way to w that needs no pipe, if there is one.
+func (c *Console) direct(w io.Writer) io.Writer {
+	switch file, _ := w.(*os.File); file {
+	case c.stdout:
+		return c.Stdout()
+	case c.stderr:
+		return c.Stderr()
+	}
+	return w
+}
+
+// Redirect replaces the printing functions among the symbols of a package with
+// ones that keep standard output and standard error in order.
+func (c *Console) Redirect(path string, symbols map[string]reflect.Value) {
+	var replacements map[string]any
+	switch path {
+	case "fmt":
+		replacements = map[string]any{
+			"Print":    func(a ...any) (int, error) { return fmt.Fprint(c.direct(os.Stdout), a...) },
+			"Println":  func(a ...any) (int, error) { return fmt.Fprintln(c.direct(os.Stdout), a...) },
+			"Printf":   func(format string, a ...any) (int, error) { return fmt.Fprintf(c.direct(os.Stdout), format, a...) },
+			"Fprint":   func(w io.Writer, a ...any) (int, error) { return fmt.Fprint(c.direct(w), a...) },
+			"Fprintln": func(w io.Writer, a ...any) (int, error) { return fmt.Fprintln(c.direct(w), a...) },
+			"Fprintf":  func(w io.Writer, format string, a ...any) (int, error) { return fmt.Fprintf(c.direct(w), format, a...) },
+		}
+	case "io":
+		replacements = map[string]any{
+			"WriteString": func(w io.Writer, s string) (int, error) { return io.WriteString(c.direct(w), s) },
+		}
+	}
+	for name, f := range replacements {
+		symbols[name] = reflect.ValueOf(f)
+	}
+}
+
+// Pipes returns what a child process should have as its standard output and error.
+func (c *Console) Pipes() (stdout, stderr *os.File) { return c.pipes[0].w, c.pipes[1].w }

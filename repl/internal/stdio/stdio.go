@@ -1,0 +1,163 @@
+// Package stdio connects the process's descriptors 0, 1 and 2 to a front, so
+// that cells, their goroutines, C libraries and child processes all reach the user.
+//
+// Two pipes cannot say which was written first. So what cells usually print
+// with, fmt, log and println, goes straight to the front, as displays do, each
+// time after whatever the pipes hold.
+package stdio
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"kiln/repl/wire"
+)
+
+// MaxOutput is how many bytes of text a cell may put in a notebook.
+const MaxOutput = 64 << 20
+
+// A Console is a front whose output stays in order with the standard descriptors.
+type Console struct {
+	wire.Front
+	stdout, stderr *os.File // os.Stdout and os.Stderr, before any cell changed them
+	saved          [3]int   // the descriptors that were replaced
+	input          input
+	stopped        chan struct{}
+
+	mu      sync.Mutex
+	pipes   [2]pipe       // for 1 and 2
+	ready   []unix.PollFd // their read ends
+	buffer  []byte        // as large as a pipe, so that one read empties it
+	printed int           // bytes, since the cell began
+}
+
+// The write end stays open, so a cell that closes os.Stdout does not end the capture.
+type pipe struct{ r, w *os.File }
+
+// Open takes the standard descriptors over until Close.
+func Open(front wire.Front) (*Console, error) {
+	c := &Console{
+		Front: front, stdout: os.Stdout, stderr: os.Stderr,
+		input: input{file: os.Stdin}, stopped: make(chan struct{}), buffer: make([]byte, 64<<10),
+	}
+	var err error
+	for fd := range c.saved {
+		if c.saved[fd], err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3); err != nil {
+			return nil, fmt.Errorf("capturing descriptor %d: %w", fd, err)
+		}
+	}
+	for i := range c.pipes {
+		p := &c.pipes[i]
+		if p.r, p.w, err = newPipe(); err != nil {
+			return nil, err
+		}
+		r := int(p.r.Fd())
+		if err := errors.Join(unix.SetNonblock(r, true), unix.Dup2(int(p.w.Fd()), i+1)); err != nil {
+			return nil, fmt.Errorf("capturing descriptor %d: %w", i+1, err)
+		}
+		c.ready = append(c.ready, unix.PollFd{Fd: int32(r), Events: unix.POLLIN})
+	}
+	// The runtime's last words are written with the world stopped: only another process can read them.
+	if supervised, ok := front.(interface{ KeepOnCrash(stdout, stderr *os.File) }); ok {
+		supervised.KeepOnCrash(c.pipes[0].r, c.pipes[1].r)
+	}
+	log.SetOutput(c.Stderr())
+	go c.forward([]unix.PollFd{c.ready[0], c.ready[1]})
+	return c, nil
+}
+
+// newPipe returns a blocking pipe that Go's poller does not watch, which would
+// wake a thread for every write.
+func newPipe() (r, w *os.File, err error) {
+	var fds [2]int
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	if err := unix.Pipe(fds[:]); err != nil {
+		return nil, nil, fmt.Errorf("opening a pipe: %w", err)
+	}
+	unix.CloseOnExec(fds[0])
+	unix.CloseOnExec(fds[1])
+	return os.NewFile(uintptr(fds[0]), "|0"), os.NewFile(uintptr(fds[1]), "|1"), nil
+}
+
+// Close gives the descriptors back.
+func (c *Console) Close() error {
+	log.SetOutput(c.stderr)
+	c.input.end()
+	var err error
+	for fd, saved := range c.saved {
+		err = errors.Join(err, unix.Dup2(saved, fd), unix.Close(saved))
+	}
+	close(c.stopped)
+	return errors.Join(err, c.pipes[0].w.Close(), c.pipes[1].w.Close())
+}
+
+// forward passes on what is written to the pipes, as it comes.
+func (c *Console) forward(pipes []unix.PollFd) {
+	for {
+		_, _ = unix.Poll(pipes, -1) // a signal only makes us look early
+		select {
+		case <-c.stopped:
+			return
+		default:
+			c.Flush()
+		}
+	}
+}
+
+// Flush sends all that has been written to the descriptors so far.
+func (c *Console) Flush() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.drain()
+}
+
+// Send sends output after all that has been written to the descriptors so far.
+func (c *Console) Send(output wire.Output) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.drain()
+	c.send(output)
+}
+
+func (c *Console) drain() {
+	for {
+		if _, err := unix.Poll(c.ready, 0); !errors.Is(err, unix.EINTR) {
+			break
+		}
+	}
+	for i, p := range c.ready {
+		if p.Revents&unix.POLLIN == 0 {
+			continue
+		}
+		if n, _ := unix.Read(int(p.Fd), c.buffer); n > 0 {
+			c.send(wire.Stream{Stderr: i == 1, Text: string(c.buffer[:n])})
+		}
+	}
+}
+
+// send drops text past MaxOutput where it would be kept. A terminal or a pipe gets everything.
+func (c *Console) send(output wire.Output) {
+	stream, ok := output.(wire.Stream)
+	if !ok || c.Medium() < wire.Document {
+		c.Front.Send(output)
+		return
+	}
+	room := MaxOutput - c.printed
+	c.printed += len(stream.Text)
+	switch {
+	case len(stream.Text) <= room:
+		c.Front.Send(output)
+	case room >= 0:
+		c.Front.Send(wire.Stream{Stderr: stream.Stderr, Text: strings.ToValidUTF8(stream.Text[:room], "")})
+		c.Front.Send(wire.Stream{Stderr: true, Text: fmt.Sprintf(
+			"\nkiln: this cell has printed %d MiB, the limit. It goes on, but the rest of its text is dropped.\n", MaxOutput>>20)})
+	}
+}

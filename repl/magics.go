@@ -1,0 +1,196 @@
+package repl
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"kiln/repl/internal/assist"
+	"kiln/repl/internal/cell"
+	"kiln/repl/internal/render"
+	"kiln/repl/internal/screen"
+	"kiln/repl/wire"
+)
+
+// A magic is a command to the session itself. Like Go code, it may have values to display.
+type magic struct {
+	name, arguments, help string
+	run                   func(run, cell.Part) ([]any, error)
+	complete              func(typed string, cursor int) wire.Completion // its argument; may be nil
+}
+
+func (m magic) usage() string { return strings.TrimSpace(m.name + " " + m.arguments) }
+
+func magics() []magic {
+	files := func(typed string, cursor int) wire.Completion { return assist.CompletePath(typed, cursor, false) }
+	folders := func(typed string, cursor int) wire.Completion { return assist.CompletePath(typed, cursor, true) }
+	return []magic{
+		{"%help", "[NAME]", "Lists the magics, or explains a name.", run.help, nil},
+		{"%time", "STATEMENT", "Runs a statement once, and times it and its work on the device.", run.time, nil},
+		{"%%time", "", "Times the rest of the cell.", run.time, nil},
+		{"%timeit", "[-n LOOPS] [-r RUNS] STATEMENT", "Runs a statement many times, and gives the mean time of one.", run.timeit, nil},
+		{"%%timeit", "[-n LOOPS] [-r RUNS]", "Runs the rest of the cell many times.", run.timeit, nil},
+		{"%reset", "", "Forgets every declaration and variable.", run.reset, nil},
+		{"%load", "[-e] FILE", "Runs a Go file in this session. With -e, offers it for editing instead.", run.load, files},
+		{"%get", "MODULE[@VERSION]...", "Downloads modules for cells to import. It needs Go.", run.get, nil},
+		{"%cd", "[FOLDER]", "Changes the working folder, or shows it.", run.cd, folders},
+		{"%env", "[NAME[=VALUE]]", "Sets an environment variable, shows one, or lists them.", run.env, nil},
+	}
+}
+
+func findMagic(name string) *magic {
+	for _, m := range magics() {
+		if m.name == name {
+			return &m
+		}
+	}
+	return nil
+}
+
+func unknownMagic(name string) error {
+	for _, other := range []string{"%" + name, name[1:]} {
+		if findMagic(other) != nil {
+			return usageErrorf("there is no magic %s: write %s", name, other)
+		}
+	}
+	return usageErrorf("there is no magic %s: %%help lists them", name)
+}
+
+func misuse(part cell.Part) error { return usageErrorf("usage: %s", findMagic(part.Name).usage()) }
+
+func magicMatches() (matches []wire.Match) {
+	for _, m := range magics() {
+		matches = append(matches, wire.Match{Text: m.name, Kind: "magic", Signature: m.arguments})
+	}
+	return matches
+}
+
+func (r run) printf(format string, args ...any) { fmt.Fprintf(r.console.Stdout(), format, args...) }
+
+func (r run) show(value any) error { return r.call(r.ctx, func() { screen.Show(value) }) }
+
+func (r run) help(part cell.Part) ([]any, error) {
+	name := part.Text()
+	if r.Inspect(name, len(name)) == nil && findMagic("%"+name) != nil {
+		name = "%" + name
+	}
+	return nil, r.explain(name)
+}
+
+func (r run) showMagics() error {
+	table := render.Table{Title: "A cell holds Go, and lines such as these:"}
+	for _, m := range magics() {
+		table.Rows = append(table.Rows, []string{m.usage(), m.help})
+	}
+	table.Rows = append(table.Rows,
+		[]string{"!COMMAND", "Runs a shell command."},
+		[]string{"NAME?", "Explains a name or a package. Try ops?, nn?, optim?, diffusion?, train? or plot?"})
+	return r.show(table)
+}
+
+func (r run) reset(part cell.Part) ([]any, error) {
+	if flag := part.Text(); flag != "" && flag != "-f" { // IPython's habit
+		return nil, misuse(part)
+	}
+	err := r.call(r.ctx, screen.Reset)
+	r.engine.Store(r.newEngine())
+	r.outcome.Reset, r.outcome.Declared = true, nil
+	return nil, err
+}
+
+// unquote reads an argument as it was typed, with or without quotes.
+func unquote(argument string) string {
+	if n := len(argument); n > 1 && argument[0] == argument[n-1] && strings.Contains("\"'`", argument[:1]) {
+		return argument[1 : n-1]
+	}
+	return argument
+}
+
+func path(argument string) string { return assist.ExpandHome(unquote(argument)) }
+
+func (r run) load(part cell.Part) ([]any, error) {
+	argument, edit := strings.CutPrefix(part.Text(), "-e ")
+	if argument == "" {
+		return nil, misuse(part)
+	}
+	name := path(strings.TrimSpace(argument))
+	text, err := readCode(name)
+	if err != nil {
+		return nil, err
+	}
+	if edit {
+		r.outcome.NextInput = cell.Clean(text)
+		return nil, nil
+	}
+	if r.name = filepath.Clean(name); slices.Contains(r.within, r.name) {
+		return nil, usageErrorf("%s loads itself", name)
+	}
+	return r.cell(text)
+}
+
+func readCode(name string) (string, error) {
+	f, err := os.Open(name)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxCell+1))
+	switch {
+	case err != nil:
+		return "", err
+	case len(text) > maxCell:
+		return "", fmt.Errorf("%s is larger than %s, the limit for code", name, render.Bytes(maxCell))
+	case bytes.IndexByte(text, 0) >= 0 || filepath.Ext(name) == ".ipynb":
+		return "", fmt.Errorf("%s is not Go source: %%restore reads a saved session, and kiln run a notebook", name)
+	}
+	return string(text), nil
+}
+
+func (r run) cd(part cell.Part) ([]any, error) {
+	if part.Text() != "" {
+		if err := os.Chdir(path(part.Text())); err != nil {
+			return nil, err
+		}
+	}
+	folder, err := os.Getwd()
+	if err != nil {
+		return nil, err
+	}
+	r.printf("%s\n", folder)
+	return nil, os.Setenv("PWD", folder)
+}
+
+var (
+	assignment = regexp.MustCompile(`^([^\s=]+)(?:\s*=\s*|\s+)(.*)$`)
+	secretName = regexp.MustCompile(`(?i)key|token|secret|passw|credential`)
+)
+
+func (r run) env(part cell.Part) ([]any, error) {
+	text := part.Text()
+	if match := assignment.FindStringSubmatch(text); match != nil {
+		return nil, os.Setenv(match[1], unquote(match[2]))
+	}
+	if text != "" {
+		value, ok := os.LookupEnv(text)
+		if !ok {
+			return nil, usageErrorf("the environment has no variable %s", text)
+		}
+		r.printf("%s\n", value)
+		return nil, nil
+	}
+	for _, entry := range slices.Sorted(slices.Values(os.Environ())) {
+		if name, _, _ := strings.Cut(entry, "="); secretName.MatchString(name) {
+			entry = name + "=<hidden>" // the list would be saved with the notebook
+		}
+		r.printf("%s\n", entry)
+	}
+	return nil, nil
+}

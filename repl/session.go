@@ -1,0 +1,99 @@
+// Package repl is a session of Go: a cell goes in, and outputs come out.
+//
+// A [Session] joins the parts below it. Package engine checks and runs Go
+// against the libraries of package bind; stdio and screen carry what a cell
+// prints and displays; assist completes and explains; snapshot saves values. The
+// magics are here, and a new one is a row of the table in magics.go.
+//
+// A session takes over its process's standard descriptors, so a process has one
+// at a time. Fronts run it in a worker (package worker), and speak package wire.
+package repl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"sync/atomic"
+
+	"kiln/internal/turn"
+	"kiln/repl/bind"
+	"kiln/repl/internal/engine"
+	"kiln/repl/internal/screen"
+	"kiln/repl/internal/stdio"
+	"kiln/repl/wire"
+)
+
+// A Session runs cells and keeps what they declare. It implements [wire.Session].
+type Session struct {
+	console *stdio.Console
+	library library
+	engine  atomic.Pointer[engine.Engine] // %reset replaces it
+	device  func() (banner string, err error)
+	module  scratchModule
+
+	alive context.Context // commands end with it
+	close context.CancelFunc
+}
+
+// New starts a session that shows its output on front. The device opens in the background.
+func New(front wire.Front) (*Session, error) {
+	console, err := stdio.Open(front)
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{console: console, library: library{bind.New(), console}, device: openDevice()}
+	s.alive, s.close = context.WithCancel(context.Background())
+	s.engine.Store(s.newEngine())
+	screen.Install(console, func(f func()) { s.callback(context.Background(), f) })
+	return s, nil
+}
+
+func (s *Session) newEngine() *engine.Engine {
+	return engine.New(engine.Config{Library: s.library, Stderr: s.console.Stderr(), ModuleDir: s.module.dir})
+}
+
+// Close stops a running command, and gives the standard descriptors back.
+func (s *Session) Close() error {
+	s.close()
+	return errors.Join(s.module.remove(), s.console.Close())
+}
+
+// Banner says which device the session uses, once it is open.
+func (s *Session) Banner() (string, error) { return s.device() }
+
+// Comm delivers a message from a widget's view. Its callbacks wait for a running cell to end.
+func (s *Session) Comm(ctx context.Context, message wire.Comm) {
+	screen.Comm(message, func(f func()) {
+		s.callback(ctx, f)
+		s.callback(context.WithoutCancel(ctx), screen.Flush)
+	})
+}
+
+// callback runs code that no cell waits for, so its failure goes to standard error.
+func (s *Session) callback(ctx context.Context, f func()) {
+	if err := s.call(ctx, f); err != nil {
+		fmt.Fprintln(s.console.Stderr(), strings.Join(report(err).Report(), "\n"))
+	}
+	s.console.Flush()
+}
+
+// call runs f, which may use tensors and the functions of cells, as a cell runs.
+func (s *Session) call(ctx context.Context, f func()) error {
+	e := s.engine.Load()
+	defer turn.Take(e.Poll)()
+	return e.Call(ctx, f)
+}
+
+// A library is the bound packages, printing to the session's console.
+type library struct {
+	*bind.Library
+	console *stdio.Console
+}
+
+func (l library) Symbols(path string) map[string]reflect.Value {
+	symbols := l.Library.Symbols(path)
+	l.console.Redirect(path, symbols)
+	return symbols
+}
