@@ -1,0 +1,59 @@
+package cuda
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"testing"
+
+	"kiln/kernels"
+)
+
+var openShared = sync.OnceValues(func() (*Backend, error) { return Open(0) })
+
+// openGPU returns the back end that all tests share, or skips the test.
+func openGPU(t testing.TB) *Backend {
+	t.Helper()
+	b, err := openShared()
+	if errors.Is(err, ErrNoDevice) {
+		t.Skip("needs a GPU:", err)
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	return b
+}
+
+// allocate returns device memory that lasts as long as the test.
+func allocate(t testing.TB, b *Backend, size int) kernels.Addr {
+	t.Helper()
+	addr, err := b.Alloc(size)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { b.Free(addr, size) })
+	return addr
+}
+
+func TestUploadsArriveWhole(t *testing.T) {
+	b := openGPU(t)
+	source := rand.NewChaCha8([32]byte{})
+	for _, size := range []int{1, 1024, 1025, slabBytes + 3, 17*slabBytes + 1} {
+		want, got := make([]byte, size), make([]byte, size)
+		_, _ = source.Read(want)
+		addr := allocate(t, b, size)
+		b.Upload(addr, want)
+		b.Download(got, addr)
+		if !bytes.Equal(got, want) {
+			t.Errorf("%d bytes came back changed", size)
+		}
+	}
+}
+
+func TestOutOfMemoryIsAnErrorThatPasses(t *testing.T) {
+	b := openGPU(t)
+	if _, err := b.Alloc(2 * int(b.Capacity())); !errors.Is(err, kernels.ErrOutOfMemory) {
+		t.Fatalf("got %v, want ErrOutOfMemory", err)
+	}
+	allocate(t, b, 1<<20)
+}
