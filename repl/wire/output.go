@@ -13,6 +13,14 @@ type Stream struct {
 	Text   string
 }
 
+// Name returns "stdout" or "stderr".
+func (s Stream) Name() string {
+	if s.Stderr {
+		return "stderr"
+	}
+	return "stdout"
+}
+
 // A Result is the value of a cell's last expression.
 type Result struct {
 	Data     Bundle

@@ -1,0 +1,48 @@
+package kernel
+
+import (
+	"context"
+	"sync"
+)
+
+// An activity is the request that a lane is running in the session, if there is one.
+type activity struct {
+	mu      sync.Mutex
+	request *request
+	ctx     context.Context
+	cancel  context.CancelFunc
+}
+
+// begin returns a context that ends with an interrupt, or with the activity.
+func (a *activity) begin(r *request) context.Context {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.request = r
+	a.ctx, a.cancel = context.WithCancel(context.Background())
+	return a.ctx
+}
+
+func (a *activity) end() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.cancel()
+	a.request = nil
+}
+
+func (a *activity) current() (*request, context.Context) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.request, a.ctx
+}
+
+// ifRunning calls f, and reports true, if there is a request. The activity cannot end meanwhile.
+func (a *activity) ifRunning(f func()) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.request != nil {
+		f()
+	}
+	return a.request != nil
+}
+
+func (a *activity) interrupt() bool { return a.ifRunning(func() { a.cancel() }) }
