@@ -1,0 +1,238 @@
+// Package notebook reads and writes files of cells: Jupyter's .ipynb, and Go scripts whose cells begin at "// %%" lines.
+//
+// [Read] opens either kind, [Notebook.SetParameters] changes its settings, a [Recorder] fills in outputs as cells run,
+// and [Notebook.Save] writes an .ipynb.
+package notebook
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxFileBytes is the size of the largest file that Read takes.
+const maxFileBytes = 1 << 30
+
+// A Notebook is a list of cells.
+type Notebook struct {
+	Cells    []*Cell
+	metadata map[string]json.RawMessage
+}
+
+// A Cell is code, Markdown or raw text.
+type Cell struct {
+	Kind   string // Code, "markdown" or "raw"
+	Source string
+	Line   int // where it begins in a script; 0 in an .ipynb
+
+	id          string
+	metadata    map[string]json.RawMessage
+	attachments json.RawMessage
+	count       *int
+	outputs     []*output
+}
+
+// Code is the Kind of a cell that runs.
+const Code = "code"
+
+// Read opens an .ipynb or a script. It leaves out the outputs of earlier runs.
+func Read(path string) (*Notebook, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err == nil && info.Size() > maxFileBytes {
+		return nil, fmt.Errorf("%s has %d MiB, and the limit is %d MiB", path, info.Size()>>20, maxFileBytes>>20)
+	}
+	data, err := io.ReadAll(Decode(io.LimitReader(file, maxFileBytes)))
+	if err != nil {
+		return nil, err
+	}
+	nb, err := parse(data, strings.EqualFold(filepath.Ext(path), ".ipynb"))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return nb, nil
+}
+
+// Decode reads text as UTF-8, or as its byte-order mark says, and drops the mark.
+func Decode(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder()))
+}
+
+var (
+	jsonObject    = regexp.MustCompile(`^\s*\{\s*"\w+"\s*:`)
+	mergeConflict = regexp.MustCompile(`(?m)^<<<<<<< `)
+)
+
+func parse(data []byte, ipynb bool) (*Notebook, error) {
+	switch {
+	case bytes.HasPrefix(data, []byte("version https://git-lfs.")):
+		return nil, errors.New("this is a Git LFS pointer, not the file itself: run `git lfs pull`")
+	case bytes.IndexByte(data, 0) >= 0:
+		return nil, errors.New("this is a binary file, not a notebook or a Go script")
+	case !utf8.Valid(data):
+		return nil, errors.New("the text is not UTF-8, or is cut off inside a character")
+	case ipynb || jsonObject.Match(data):
+		return parseJSON(data)
+	}
+	return &Notebook{Cells: Split(string(data))}, nil
+}
+
+// multiline is text that nbformat holds as a string or as a list of lines.
+type multiline string
+
+func (m *multiline) UnmarshalJSON(data []byte) error {
+	var lines []string
+	if err := json.Unmarshal(data, &lines); err != nil {
+		return json.Unmarshal(data, (*string)(m))
+	}
+	*m = multiline(strings.Join(lines, ""))
+	return nil
+}
+
+func (m multiline) MarshalJSON() ([]byte, error) {
+	return marshal(slices.AppendSeq([]string{}, strings.Lines(string(m))))
+}
+
+func parseJSON(data []byte) (*Notebook, error) {
+	var file struct {
+		Format   int `json:"nbformat"`
+		Metadata map[string]json.RawMessage
+		Cells    []struct {
+			Kind        string `json:"cell_type"`
+			ID          string
+			Source      multiline
+			Metadata    map[string]json.RawMessage
+			Attachments json.RawMessage
+		}
+	}
+	if err := json.Unmarshal(data, &file); err != nil {
+		return nil, explainJSON(data, err)
+	}
+	if file.Format == 0 {
+		return nil, errors.New("this JSON is not a notebook: it has no nbformat")
+	} else if file.Format != 4 {
+		return nil, fmt.Errorf("this is nbformat %d, and kiln reads 4: convert it with `jupyter nbconvert --to notebook`", file.Format)
+	}
+	var spec struct{ Language string }
+	if json.Unmarshal(file.Metadata["kernelspec"], &spec) == nil && spec.Language != "" && !strings.EqualFold(spec.Language, "go") {
+		return nil, fmt.Errorf("this is a %s notebook, and kiln runs Go", spec.Language)
+	}
+	nb := &Notebook{metadata: file.Metadata}
+	for i, cell := range file.Cells {
+		if !slices.Contains([]string{Code, "markdown", "raw"}, cell.Kind) {
+			return nil, fmt.Errorf("cell %d has the unknown cell_type %q", i+1, cell.Kind)
+		}
+		nb.Cells = append(nb.Cells, &Cell{
+			Kind: cell.Kind, Source: unixLines(string(cell.Source)), id: cell.ID, metadata: cell.Metadata, attachments: cell.Attachments,
+		})
+	}
+	return nb, nil
+}
+
+func explainJSON(data []byte, err error) error {
+	syntax, isSyntax := errors.AsType[*json.SyntaxError](err)
+	switch text := bytes.TrimSpace(data); {
+	case len(text) == 0:
+		return errors.New("the file is empty")
+	case text[0] == '<':
+		return errors.New("this is a web page, not a notebook: download the raw file")
+	case mergeConflict.Match(data):
+		return errors.New("the notebook has an unresolved merge conflict")
+	case isSyntax && syntax.Offset >= int64(len(data)) && text[0] == '{':
+		return fmt.Errorf("the notebook is truncated: it ends after %d bytes", len(data))
+	case isSyntax:
+		return fmt.Errorf("this is not a notebook: line %d: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
+	}
+	return fmt.Errorf("this is not a notebook: %w", err)
+}
+
+func unixLines(text string) string { return strings.ReplaceAll(text, "\r\n", "\n") }
+
+// Tagged reports whether the cell has a tag, such as nbclient's "raises-exception".
+func (c *Cell) Tagged(tag string) bool {
+	var tags []string
+	return json.Unmarshal(c.metadata["tags"], &tags) == nil && slices.Contains(tags, tag)
+}
+
+// Save writes the notebook as nbformat 4.5. If it fails, or is killed, an earlier file of that name is left whole.
+func (nb *Notebook) Save(path string) error {
+	metadata := objectOf(nb.metadata)
+	delete(metadata, "widgets") // the state of outputs that are gone
+	metadata["kernelspec"] = object{"name": "kiln", "display_name": "Go (kiln)", "language": "go"}
+	metadata["language_info"] = object{"name": "go", "mimetype": "text/x-go", "file_extension": ".go"}
+	cells, taken := []object{}, map[string]bool{}
+	for i, cell := range nb.Cells {
+		id := cell.id
+		for n := i + 1; !validID.MatchString(id) || taken[id]; n++ {
+			id = fmt.Sprint("cell-", n)
+		}
+		taken[id] = true
+		cells = append(cells, cell.object(id))
+	}
+	data, err := marshal(object{"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5})
+	if err != nil {
+		return err
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("save %s: it is not an ordinary file", path)
+	}
+	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path))); err != nil {
+		return fmt.Errorf("save %s: %w", path, err)
+	}
+	return nil
+}
+
+var validID = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
+
+type object = map[string]any
+
+func objectOf(fields map[string]json.RawMessage) object {
+	o := object{}
+	for name, value := range fields {
+		o[name] = value
+	}
+	return o
+}
+
+func (c *Cell) object(id string) object {
+	cell := object{"cell_type": c.Kind, "id": id, "metadata": objectOf(c.metadata), "source": multiline(c.Source)}
+	if c.Kind == Code {
+		outputs := []object{}
+		for _, output := range c.outputs {
+			outputs = append(outputs, output.object())
+		}
+		cell["execution_count"], cell["outputs"] = c.count, outputs
+	} else if bytes.HasPrefix(c.attachments, []byte("{")) {
+		cell["attachments"] = c.attachments
+	}
+	return cell
+}
+
+// marshal lays JSON out as Jupyter does, so that a file saved by both has small diffs.
+func marshal(value any) ([]byte, error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", " ")
+	err := encoder.Encode(value)
+	return text.Bytes(), err
+}

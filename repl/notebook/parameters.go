@@ -1,0 +1,152 @@
+package notebook
+
+import (
+	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/scanner"
+	"go/token"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// SetParameters applies settings of the form "steps=500". Each replaces the value in the first top-level declaration
+// of that name, so the saved notebook shows what ran. Cells tagged "parameters" are searched first.
+//
+// A value is a Go expression, except that one which replaces a string needs no quotes.
+func (nb *Notebook) SetParameters(settings []string) error {
+	var tagged []*Cell
+	for _, cell := range nb.Cells {
+		if cell.Tagged("parameters") {
+			tagged = append(tagged, cell)
+		}
+	}
+	cells := slices.Concat(tagged, nb.Cells)
+	for _, setting := range settings {
+		name, value, ok := strings.Cut(setting, "=")
+		if !ok || !token.IsIdentifier(name) {
+			return fmt.Errorf("parameter %q: write it as name=value", setting)
+		}
+		if err := set(cells, name, value); err != nil {
+			return fmt.Errorf("parameter %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func set(cells []*Cell, name, value string) error {
+	for _, cell := range cells {
+		if start, end, found := findValue(cell.Source, name); found && cell.Kind == Code {
+			literal, err := like(cell.Source[start:end], value)
+			if err == nil {
+				cell.Source = cell.Source[:start] + literal + cell.Source[end:]
+			}
+			return err
+		}
+	}
+	return fmt.Errorf("no cell declares it, with a line such as `%s := 100`", name)
+}
+
+// like returns the Go source for value, of the same type as the literal that it replaces.
+func like(old, value string) (string, error) {
+	oldKind := literalKind(old)
+	if oldKind == token.STRING && literalKind(value) != token.STRING {
+		return strconv.Quote(value), nil
+	}
+	if _, err := parser.ParseExpr("(" + value + ")"); err != nil { // The brackets keep out a comment.
+		return "", fmt.Errorf("%q is not a Go expression", value)
+	}
+	number, _ := strconv.ParseFloat(value, 64)
+	switch kind := literalKind(value); {
+	case oldKind == token.FLOAT && kind == token.INT:
+		return "float64(" + value + ")", nil
+	case oldKind == token.INT && kind == token.FLOAT && number == float64(int64(number)):
+		return strconv.FormatInt(int64(number), 10), nil
+	}
+	return value, nil
+}
+
+func literalKind(source string) token.Token {
+	expression, _ := parser.ParseExpr(strings.TrimPrefix(source, "-"))
+	if literal, ok := expression.(*ast.BasicLit); ok {
+		return literal.Kind
+	}
+	return token.ILLEGAL
+}
+
+// findValue finds the expression that a top-level :=, var or const gives to name.
+func findValue(source, name string) (start, end int, found bool) {
+	const prefix = "package p; func _() {"
+	for _, span := range topLevel(source) {
+		files := token.NewFileSet()
+		file, err := parser.ParseFile(files, "", prefix+source[span[0]:span[1]]+"\n}", parser.SkipObjectResolution)
+		if err != nil {
+			continue // a function, say
+		}
+		for _, statement := range file.Decls[0].(*ast.FuncDecl).Body.List {
+			if value := valueOf(statement, name); value != nil {
+				shift := span[0] - len(prefix)
+				return shift + files.Position(value.Pos()).Offset, shift + files.Position(value.End()).Offset, true
+			}
+		}
+	}
+	return 0, 0, false
+}
+
+var magicLine = regexp.MustCompile(`(?m)^[ \t]*[!%].*`)
+
+// topLevel returns the spans of a cell's statements and declarations.
+// Only a newline ends one, since the header of a for has semicolons too.
+func topLevel(source string) (spans [][2]int) {
+	source = magicLine.ReplaceAllStringFunc(source, func(line string) string { return strings.Repeat(" ", len(line)) })
+	file := token.NewFileSet().AddFile("", -1, len(source))
+	var lexer scanner.Scanner
+	lexer.Init(file, []byte(source), nil, 0)
+	for start, depth := -1, 0; ; {
+		position, kind, text := lexer.Scan()
+		if start < 0 {
+			start = file.Offset(position)
+		}
+		switch kind {
+		case token.EOF:
+			return spans
+		case token.LPAREN, token.LBRACK, token.LBRACE:
+			depth++
+		case token.RPAREN, token.RBRACK, token.RBRACE:
+			depth--
+		case token.SEMICOLON:
+			if depth == 0 && text == "\n" {
+				spans, start = append(spans, [2]int{start, file.Offset(position)}), -1
+			}
+		}
+	}
+}
+
+func valueOf(statement ast.Stmt, name string) ast.Expr {
+	switch statement := statement.(type) {
+	case *ast.AssignStmt:
+		if statement.Tok == token.DEFINE {
+			return paired(statement.Lhs, statement.Rhs, name)
+		}
+	case *ast.DeclStmt:
+		for _, spec := range statement.Decl.(*ast.GenDecl).Specs {
+			if spec, ok := spec.(*ast.ValueSpec); ok {
+				if value := paired(spec.Names, spec.Values, name); value != nil {
+					return value
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func paired[Name ast.Expr](names []Name, values []ast.Expr, name string) ast.Expr {
+	for i, candidate := range names {
+		if ident, ok := ast.Expr(candidate).(*ast.Ident); ok && ident.Name == name && len(names) == len(values) {
+			return values[i]
+		}
+	}
+	return nil
+}
