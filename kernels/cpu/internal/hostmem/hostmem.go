@@ -1,0 +1,117 @@
+// Package hostmem takes memory from the operating system, outside Go's heap.
+//
+// Linux grants more than it has and later kills the process that uses it. So a
+// request is first held against what the machine and the cgroup really have
+// left, and its pages are touched at once, so that the next request sees them gone.
+package hostmem
+
+import (
+	"fmt"
+	"math/bits"
+	"os"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"kiln/kernels"
+)
+
+const (
+	// Blocks up to largestShared are powers of two, cut from slabs that are kept for ever.
+	smallest      = 256
+	largestShared = 32 << 10
+	slabBytes     = 256 << 10
+	// Asking the system takes some 100 µs, so one answer serves for up to maxCredit bytes.
+	maxCredit = 32 << 20
+	// maxReserve is the most that is left to Go's heap and to other programs.
+	maxReserve = 512 << 20
+)
+
+// A Heap hands out blocks aligned to 256 bytes. It is safe for several goroutines.
+type Heap struct {
+	gauge func(mapped int64) usage
+
+	mu             sync.Mutex
+	spare          map[int][]unsafe.Pointer // by size
+	mapped, credit int64
+}
+
+// usage is in bytes.
+type usage struct{ total, available int64 }
+
+// New returns a heap over this machine's memory.
+func New() *Heap { return &Heap{gauge: measure, spare: map[int][]unsafe.Pointer{}} }
+
+// Capacity returns the most memory that this process could have.
+func (h *Heap) Capacity() int64 { return h.gauge(0).total }
+
+// Alloc returns a block, or an error that wraps [kernels.ErrOutOfMemory].
+func (h *Heap) Alloc(bytes int) (unsafe.Pointer, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if bytes > largestShared {
+		return h.mapPages(bytes)
+	}
+	size := sharedSize(bytes)
+	if len(h.spare[size]) == 0 {
+		slab, err := h.mapPages(slabBytes)
+		if err != nil {
+			return nil, err
+		}
+		for offset := slabBytes - size; offset >= 0; offset -= size {
+			h.spare[size] = append(h.spare[size], unsafe.Add(slab, offset))
+		}
+	}
+	spare := h.spare[size]
+	h.spare[size] = spare[:len(spare)-1]
+	return spare[len(spare)-1], nil
+}
+
+// Free takes back a block, given the size that was asked for.
+func (h *Heap) Free(block unsafe.Pointer, bytes int) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if bytes <= largestShared {
+		size := sharedSize(bytes)
+		h.spare[size] = append(h.spare[size], block)
+		return nil
+	}
+	h.mapped -= int64(bytes)
+	return unix.MunmapPtr(block, uintptr(bytes))
+}
+
+func sharedSize(bytes int) int { return 1 << bits.Len(uint(max(bytes, smallest)-1)) }
+
+func (h *Heap) mapPages(bytes int) (unsafe.Pointer, error) {
+	if err := h.admit(int64(bytes)); err != nil {
+		return nil, err
+	}
+	block, err := unix.MmapPtr(-1, 0, nil, uintptr(bytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		return nil, fmt.Errorf("%w: the system refused %d bytes: %w", kernels.ErrOutOfMemory, bytes, err)
+	}
+	h.mapped += int64(bytes)
+	pages := unsafe.Slice((*byte)(block), bytes)
+	if !populate(pages) {
+		for i := 0; i < bytes; i += os.Getpagesize() {
+			pages[i] = 0
+		}
+	}
+	return block, nil
+}
+
+func (h *Heap) admit(bytes int64) error {
+	if bytes <= h.credit {
+		h.credit -= bytes
+		return nil
+	}
+	u := h.gauge(h.mapped)
+	room := max(u.available-min(u.total/16, maxReserve), 0)
+	if bytes > room {
+		h.credit = 0
+		return fmt.Errorf("%w: the host has %d MiB to spare, of %d MiB", kernels.ErrOutOfMemory, room>>20, u.total>>20)
+	}
+	h.credit = min((room-bytes)/4, maxCredit)
+	return nil
+}

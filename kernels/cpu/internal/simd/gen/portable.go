@@ -1,0 +1,123 @@
+package main
+
+import (
+	"fmt"
+	"math"
+)
+
+const portablePreamble = `
+package simd
+
+import (
+	"math"
+
+	"kiln/kernels"
+)
+
+func bits(x float32) uint32 { return math.Float32bits(x) }
+
+func float(x uint32) float32 { return math.Float32frombits(x) }
+
+func pick(condition bool, yes, no float32) float32 {
+	if condition {
+		return yes
+	}
+	return no
+}
+`
+
+func portableFile(all []*formula) []byte {
+	out := &text{}
+	out.line("%s%s\ntype formulas struct {\nmaps []MapFunc", header, portablePreamble)
+	for _, f := range all {
+		if !f.isMap {
+			out.line("// %s %s\n%[1]s func%[3]s", f.name, f.doc, f.signature())
+		}
+	}
+	out.line("}")
+	writeTable(out, all, "Go")
+	for _, f := range all {
+		writePortable(out, f)
+	}
+	return out.Bytes()
+}
+
+func writePortable(out *text, f *formula) {
+	out.line("\nfunc %s%s {\nfor i := range rows {", f.symbol("Go"), f.signature())
+	for _, o := range f.arrays() {
+		switch o.kind {
+		case matrix:
+			out.line("%s := %[1]s.Row(i, cols)", o.name)
+		case halves:
+			out.line("%s := %[1]s.row(i, cols)", o.name)
+		default:
+			out.line("%s := %[1]s.at(i)", o.name)
+		}
+	}
+	for n, e := range f.effects {
+		switch e.action {
+		case rowSum:
+			out.line("fold%d := 0.0", n)
+		case rowMax:
+			out.line("fold%d := float32(math.Inf(-1))", n)
+		}
+	}
+	out.line("for j := range cols {")
+	writeElement(out, f)
+	out.line("}")
+	for n, e := range f.effects {
+		switch e.action {
+		case rowSum:
+			out.line("*%s = float32(fold%d)", e.to.name, n)
+		case rowMax:
+			out.line("*%s = fold%d", e.to.name, n)
+		}
+	}
+	out.line("}\n}")
+}
+
+func writeElement(out *text, f *formula) {
+	order, _ := f.schedule()
+	names := map[value]string{}
+	for n, v := range order {
+		names[v] = fmt.Sprint("v", n)
+		out.line("%s := %s", names[v], expression(v, names))
+	}
+	for n, e := range f.effects {
+		switch {
+		case e.action == rowSum:
+			out.line("fold%d += float64(%s)", n, names[e.from])
+		case e.action == rowMax:
+			out.line("fold%d = max(fold%[1]d, %s)", n, names[e.from])
+		case e.to.kind == halves:
+			out.line("%s[j] = uint16(bits(%s))", e.to.name, names[e.from])
+		default:
+			out.line("%s[j] = %s", e.to.name, names[e.from])
+		}
+	}
+}
+
+func expression(v value, names map[value]string) string {
+	if v.op != nil {
+		var args []any
+		for _, arg := range v.args {
+			args = append(args, names[arg])
+		}
+		return fmt.Sprintf(v.op.golang, args...)
+	}
+	switch v.kind {
+	case matrix:
+		return v.name + "[j]"
+	case halves:
+		return "float(uint32(" + v.name + "[j]))"
+	case column:
+		return "*" + v.name
+	case scalar:
+		return v.name
+	}
+	x := math.Float32frombits(v.bits)
+	if size := math.Abs(float64(x)); size > 1e-30 && size < 1e30 {
+		return fmt.Sprintf("float32(%v)", x)
+	}
+	return fmt.Sprintf("float(%#x)", v.bits)
+}

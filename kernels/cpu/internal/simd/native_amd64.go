@@ -1,0 +1,20 @@
+package simd
+
+import "golang.org/x/sys/cpu"
+
+func native() (sets []*Set) {
+	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
+		return nil
+	}
+	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ {
+		sets = append(sets, &Set{
+			Name: "AVX-512", formulas: formulasAVX512, Lanes: 16, Width: 64,
+			tiles:           []func(*Tile){tile1AVX512, tile2AVX512, tile3AVX512, tile4AVX512},
+			transposeBlocks: transposeAVX2,
+		})
+	}
+	return append(sets, &Set{
+		Name: "AVX2", formulas: formulasAVX2, Lanes: 8, Width: 16,
+		tiles: []func(*Tile){tile1AVX2, tile2AVX2}, transposeBlocks: transposeAVX2,
+	})
+}
