@@ -116,3 +116,13 @@ func (w *worker) descend(u *kernels.Update, n int, p, g, m simd.Mat) {
 	}
 	w.combine(1, n, p, float32(-u.Rate), g, 1, p)
 }
+
+func (b *backend) CopyAll(transfers []kernels.Transfer) {
+	w := b.begin()
+	defer b.end()
+	starts := w.blockStarts(len(transfers), func(i int) int { return ceilDiv(transfers[i].Bytes, 4) })
+	b.eachBlock(starts, func(_ *worker, _, span, first int) {
+		t := transfers[span]
+		copy(elements[byte](t.Dst, t.Bytes)[4*first:], elements[byte](t.Src, min(t.Bytes, 4*(first+spanBlock)))[4*first:])
+	})
+}
