@@ -1,0 +1,206 @@
+package cuda
+
+import (
+	"fmt"
+
+	"kiln/kernels"
+)
+
+// Our own convolutions are products over windows of an image, with a batch for
+// each group. The letters are those of [kernels.Conv].
+
+// ownConv is Conv with no vendor library.
+func (b *Backend) ownConv(y, x, w, bias, add kernels.View, c kernels.Conv) {
+	s := newConvShape(y, x, w, c)
+	p := s.forward(y, x, w)
+	p.c.bias, p.c.add = bias.Addr, add.Addr
+	if s.fewFilters() && s.x.pixels().size()*s.filterRows() <= mostTapSums {
+		b.sumTaps(s, &p, x, w)
+	}
+	b.runProduct(&p)
+}
+
+// ownConvBackwardData is ConvBackwardData with no vendor library.
+func (b *Backend) ownConvBackwardData(dx, dy, w kernels.View, c kernels.Conv) {
+	s := newConvShape(dy, dx, w, c)
+	for row := range min(c.Stride[0], s.x.height) {
+		for column := range min(c.Stride[1], s.x.width) {
+			p := s.backwardData(dx, dy, w, [2]int{row, column})
+			b.runProduct(&p)
+		}
+	}
+}
+
+// ownConvBackwardFilter is ConvBackwardFilter with no vendor library.
+func (b *Backend) ownConvBackwardFilter(dw, dy, x kernels.View, c kernels.Conv) {
+	p := newConvShape(dy, x, dw, c).backwardFilter(dw, dy, x)
+	b.runProduct(&p)
+}
+
+// images is the size of channels-last images.
+type images struct{ count, height, width, channels int }
+
+func (i images) pixels() loops { return loops{i.count, i.height, i.width} }
+
+func (i images) steps() steps { return i.pixels().dense(i.channels) }
+
+// A sweep is how windows pass along one side of an image. See [windows].
+type sweep struct{ start, pixelMove, tapMove int }
+
+// windows looks at the images at data, a group of channels for each batch.
+func (i images) windows(data kernels.Addr, dtype kernels.DType, groups int, down, across sweep) windows {
+	s := i.steps()
+	return windows{
+		data:      advance(data, dtype, down.start*s[1]+across.start*s[2]),
+		batch:     i.channels / groups,
+		pixels:    steps{s[0], down.pixelMove * s[1], across.pixelMove * s[2]},
+		taps:      steps{down.tapMove * s[1], across.tapMove * s[2], 1},
+		size:      [2]int32{int32(i.height), int32(i.width)},
+		start:     [2]int32{int32(down.start), int32(across.start)},
+		pixelMove: [2]int32{int32(down.pixelMove), int32(across.pixelMove)},
+		tapMove:   [2]int32{int32(down.tapMove), int32(across.tapMove)},
+	}
+}
+
+type convShape struct {
+	kernels.Conv
+	x, y    images
+	taps    loops // (R, S, C/Groups)
+	filters int   // K/Groups
+	dtype   kernels.DType
+}
+
+func newConvShape(y, x, w kernels.View, c kernels.Conv) convShape {
+	if side := max(x.Shape[2]+2*c.Padding[0], x.Shape[3]+2*c.Padding[1]); side >= longestAxis {
+		check(fmt.Errorf("a convolution's padded side must be under %d, got %d", longestAxis, side))
+	}
+	size := func(v kernels.View) images { return images{v.Shape[0], v.Shape[2], v.Shape[3], v.Shape[1]} }
+	return convShape{c, size(x), size(y), loops{w.Shape[2], w.Shape[3], w.Shape[1]}, w.Shape[0] / c.Groups, x.DType}
+}
+
+// product starts a product with n columns that writes to out.
+func (s convShape) product(out kernels.View, n int) product {
+	return product{
+		c:       output{data: out.Addr, dtype: int32(out.DType), biasType: int32(kernels.Float32)},
+		batches: s.Groups, n: n, dtype: s.dtype, tf32: s.TF32,
+		direct: s.Groups >= 4 && n < 4,
+	}
+}
+
+// forwardSweep is from y's pixels to x's, along one side.
+func (s convShape) forwardSweep(side int) sweep {
+	return sweep{-s.Padding[side], s.Stride[side], s.Dilation[side]}
+}
+
+// forward is y[pixel, filter] = Σ x[pixel, tap]·w[filter, tap].
+func (s convShape) forward(y, x, w kernels.View) product {
+	p := s.product(y, s.filters)
+	p.m, p.k = s.y.pixels(), s.taps
+	p.a = s.x.windows(x.Addr, s.dtype, s.Groups, s.forwardSweep(0), s.forwardSweep(1))
+	p.b = weights{data: w.Addr, batch: s.filters * s.taps.size(), k: s.taps.dense(1), n: s.taps.size()}
+	p.c.batch, p.c.m, p.c.n, p.c.biasBatch = s.filters, s.y.steps(), 1, s.filters
+	return p
+}
+
+// A phase is the positions along one side of x that leave one remainder by the
+// stride. They meet the same taps, evenly spaced, so that their gradient is a
+// convolution of dy with a stride of 1.
+type phase struct {
+	sweep
+	firstTap, tapStep, taps int
+}
+
+func (s convShape) phase(side, remainder int) phase {
+	stride, dilation, at := s.Stride[side], s.Dilation[side], remainder+s.Padding[side]
+	var p phase
+	for tap := range s.taps[side] {
+		if (at-tap*dilation)%stride != 0 {
+			continue
+		}
+		switch p.taps++; p.taps {
+		case 1:
+			p.firstTap = tap
+		case 2:
+			p.tapStep = tap - p.firstTap
+		}
+	}
+	p.sweep = sweep{(at - p.firstTap*dilation) / stride, 1, -p.tapStep * dilation / stride}
+	return p
+}
+
+// backwardData is dx[pixel, c] = Σ dy[pixel, (r, s, filter)]·w[filter, r, s, c], for
+// the pixels of one phase down and one across.
+func (s convShape) backwardData(dx, dy, w kernels.View, first [2]int) product {
+	down, across, channels := s.phase(0, first[0]), s.phase(1, first[1]), s.taps[2]
+	pixel, tap := s.x.steps(), s.taps.dense(1)
+	p := s.product(dx, channels)
+	p.m = loops{s.x.count, ceilDiv(s.x.height-first[0], s.Stride[0]), ceilDiv(s.x.width-first[1], s.Stride[1])}
+	p.k, p.bDown = loops{down.taps, across.taps, s.filters}, true
+	p.a = s.y.windows(dy.Addr, s.dtype, s.Groups, down.sweep, across.sweep)
+	p.b = weights{
+		data:  advance(w.Addr, s.dtype, down.firstTap*tap[0]+across.firstTap*tap[1]),
+		batch: s.filters * s.taps.size(), k: steps{down.tapStep * tap[0], across.tapStep * tap[1], s.taps.size()}, n: 1,
+	}
+	p.c.data = advance(dx.Addr, dx.DType, first[0]*pixel[1]+first[1]*pixel[2])
+	p.c.batch, p.c.m, p.c.n = channels, steps{pixel[0], s.Stride[0] * pixel[1], s.Stride[1] * pixel[2]}, 1
+	return p
+}
+
+// backwardFilter is dw[filter, tap] = Σ x[pixel, tap]·dy[pixel, filter].
+func (s convShape) backwardFilter(dw, dy, x kernels.View) product {
+	if s.fewFilters() {
+		return s.backwardFewFilters(dw, dy, x)
+	}
+	p := s.product(dw, s.filters)
+	p.m, p.k, p.aDown, p.bDown = s.taps, s.y.pixels(), true, true
+	p.a = s.x.windows(x.Addr, s.dtype, s.Groups, s.forwardSweep(0), s.forwardSweep(1))
+	p.b = weights{data: dy.Addr, batch: s.filters, k: s.y.steps(), n: 1}
+	p.c.batch, p.c.m, p.c.n = s.filters*s.taps.size(), s.taps.dense(1), s.taps.size()
+	return p
+}
+
+// fewFilters reports a layer such as a model's last. Windows would read its large
+// input once for every tap, to fill a few columns of a tile, so they move to the
+// small side instead.
+func (s convShape) fewFilters() bool {
+	return s.Groups == 1 && s.Stride == [2]int{1, 1} && s.filters < s.filterRows() && s.filterRows() <= 64 && s.filterRows() <= s.x.channels
+}
+
+// filterRows is K·R·S.
+func (s convShape) filterRows() int { return s.filters * s.taps[0] * s.taps[1] }
+
+// backwardFewFilters is dw[filter, r, s, c] = Σ dy[pixel, (r, s, filter)]·x[pixel, c].
+func (s convShape) backwardFewFilters(dw, dy, x kernels.View) product {
+	tap := s.taps.dense(1)
+	p := s.product(dw, s.x.channels)
+	p.m, p.k, p.aDown, p.bDown = loops{s.taps[0], s.taps[1], s.filters}, s.x.pixels(), true, true
+	p.a = s.y.windows(dy.Addr, s.dtype, 1, s.phase(0, 0).sweep, s.phase(1, 0).sweep)
+	p.b = weights{data: x.Addr, k: s.x.steps(), n: 1}
+	p.c.m, p.c.n = steps{tap[0], tap[1], s.taps.size()}, 1
+	return p
+}
+
+// mostTapSums bounds the scratch memory of sumTaps, in elements.
+const mostTapSums = 1 << 24
+
+// sumTaps multiplies each pixel of x by each tap of each filter, and turns p, the
+// forward product, into the sum of those results over a window.
+func (b *Backend) sumTaps(s convShape, p *product, x, w kernels.View) {
+	pixels, channels := loops{1, 1, s.x.pixels().size()}, s.x.channels
+	taps := product{
+		a: windows{data: x.Addr, pixels: steps{2: channels}, taps: steps{2: 1}, size: [2]int32{1, 1}},
+		b: weights{data: w.Addr, k: steps{2: 1}, n: channels},
+		c: b.paddedOutput(1, pixels, s.filterRows()), padded: true,
+		batches: 1, m: pixels, n: s.filterRows(), k: loops{1, 1, channels}, dtype: s.dtype, tf32: s.TF32,
+	}
+	b.runProduct(&taps)
+
+	sums := s.x
+	sums.channels = taps.c.m[2]
+	p.a = sums.windows(taps.c.data, kernels.Float32, 1, s.forwardSweep(0), s.forwardSweep(1))
+	p.a.batch = s.taps[0] * s.taps[1]
+	p.a.taps[0] += s.taps[1]
+	p.a.taps[1]++
+	p.b, p.k[2], p.dtype, p.direct = weights{}, 1, kernels.Float32, true
+	p.batches, p.n, p.c.batch, p.c.biasBatch = s.filters, 1, 1, 1
+}
