@@ -13,3 +13,5 @@ type pending struct {
 }
 
 var _ kernels.Backend = (*Backend)(nil)
+
+func (b *Backend) CopyAll([]kernels.Transfer) { panic("not written yet") }

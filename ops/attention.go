@@ -1,0 +1,208 @@
+package ops
+
+import (
+	"math"
+	"slices"
+
+	"kiln/kernels"
+)
+
+// AttentionOptions are the settings of [Attention] and [SelfAttention].
+type AttentionOptions struct {
+	// Causal lets query i see only keys up to i + Offset. To decode with a cache,
+	// Offset is the number of keys that came before the queries.
+	Causal bool
+	// Mask is added to the scores, and broadcasts to (B, heads, Tq, Tk). In a mask
+	// of booleans, false hides a key. It combines with Causal.
+	Mask *Tensor
+	// Scale multiplies the scores. 0 means 1/√D.
+	Scale  float64
+	Offset int
+}
+
+// Attention returns softmax(Scale·q·kᵀ + Mask)·v for q of shape (B, heads, Tq, D),
+// k (B, heads, Tk, D) and v (B, heads, Tk, Dv). The leading axes broadcast, and may
+// be left out. A query that sees no key gives zeros. The Tq by Tk scores are
+// never stored, unless the mask requires a gradient.
+func Attention(q, k, v *Tensor, o AttentionOptions) *Tensor {
+	c := beginWith("Attention", []*Tensor{q, k, v}, o.Mask)
+	defer c.end()
+	c.reportAttention(o, 0)
+	lead := c.attentionAxes(q, k, v)
+	if len(lead) < 2 {
+		lifted := c.inner(q).Expand(slices.Concat([]int{1}, lead, q.shape[q.rank()-2:])...)
+		return c.result(Attention(lifted, k, v, o).Squeeze(0))
+	}
+	dtype := c.productType(q, k, v)
+	heads := func(t *Tensor) *Tensor { return c.heads(t, dtype, slices.Concat(lead, t.shape[t.rank()-2:])) }
+	a := c.newAttention(heads(q), heads(k), heads(v), o)
+	if c.needs(o.Mask) {
+		return c.result(a.composed(c.inner(q), c.inner(k), c.inner(v), c.inner(o.Mask)).To(dtype))
+	}
+	c.attend(&a)
+	if c.needs(q, k, v) {
+		saved, targets := a.saved(c), []*variable{c.target(q), c.target(k), c.target(v)}
+		c.backward(func(f *flow) {
+			dq, dk, dv := f.empty(dtype, saved.q.packedRows()), f.empty(dtype, saved.k.packedRows()), f.empty(dtype, saved.v.packedRows())
+			f.attendBackward(dq, dk, dv, f.grad(), saved)
+			for i, g := range []*Tensor{dq, dk, dv} {
+				f.give(targets[i], g)
+			}
+		})
+	}
+	return c.result(a.out)
+}
+
+// attentionAxes checks the operands, and returns the leading axes that they broadcast to.
+func (c *call) attentionAxes(q, k, v *Tensor) (lead []int) {
+	ok := true
+	for _, t := range []*Tensor{q, k, v} {
+		if ok = ok && t.rank() >= 2 && t.rank() <= 4; ok {
+			lead, ok = broadcastShapes(lead, t.shape[:t.rank()-2])
+		}
+	}
+	if !ok || q.Dim(-1) != k.Dim(-1) || k.Dim(-2) != v.Dim(-2) || q.Dim(-1) == 0 {
+		c.failf("needs q of shape (B, heads, Tq, D), k (B, heads, Tk, D) and v (B, heads, Tk, Dv), got %v, %v and %v", q.shape, k.shape, v.shape)
+	}
+	return lead
+}
+
+// SelfAttention is Attention on qkv of shape (B, T, 3·C), whose last axis holds the
+// queries, keys and values of each head in turn, as one Linear makes them. It
+// returns (B, T, C), and copies nothing in either direction.
+func SelfAttention(qkv *Tensor, heads int, o AttentionOptions) *Tensor {
+	c := beginWith("SelfAttention", []*Tensor{qkv}, o.Mask)
+	defer c.end()
+	if qkv.rank() != 3 || heads < 1 || qkv.shape[2] == 0 || qkv.shape[2]%3 != 0 || qkv.shape[2]/3%heads != 0 {
+		c.failf("needs shape (B, T, 3·C), with C a multiple of the %d heads, got %v", heads, qkv.shape)
+	}
+	c.reportAttention(o, heads)
+	batch, length, width := qkv.shape[0], qkv.shape[1], qkv.shape[2]/3
+	unpack := func(packed *Tensor) (q, k, v *Tensor) {
+		parts := packed.Reshape(batch, length, 3, heads, width/heads).Permute(2, 0, 3, 1, 4)
+		return parts.Select(0, 0), parts.Select(0, 1), parts.Select(0, 2)
+	}
+	merge := func(out *Tensor) *Tensor { return out.Transpose(1, 2).Reshape(batch, length, width) }
+	if c.needs(o.Mask) {
+		q, k, v := unpack(c.inner(qkv))
+		return c.result(merge(Attention(q, k, v, o)))
+	}
+	dtype := c.productType(qkv)
+	q, k, v := unpack(c.contiguous(qkv, dtype))
+	a := c.newAttention(q, k, v, o)
+	c.attend(&a)
+	if to := c.target(qkv); to != nil {
+		saved := a.saved(c)
+		c.backward(func(f *flow) {
+			packed := f.empty(dtype, rowMajor(to.layout.shape))
+			dq, dk, dv := unpack(packed)
+			f.attendBackward(dq, dk, dv, f.grad().Reshape(batch, length, heads, width/heads).Transpose(1, 2), saved)
+			f.give(to, packed)
+		})
+	}
+	return c.result(merge(a.out))
+}
+
+// heads returns t broadcast to shape, with the last stride of 1 that kernels need.
+func (c *call) heads(t *Tensor, dtype DType, shape []int) *Tensor {
+	if last := t.rank() - 1; t.shape[last] > 1 && t.strides[last] != 1 {
+		t = c.copyAs(t, dtype, rowMajor(t.shape))
+	}
+	t = c.cast(t, dtype)
+	return c.at(t, t.broadcastTo(shape))
+}
+
+// packedRows is packed with the last axis innermost.
+func (g geometry) packedRows() geometry {
+	last := g.rank() - 1
+	return laidOut(g.shape, append(slices.DeleteFunc(g.order(), func(axis int) bool { return axis == last }), last))
+}
+
+// An attention is the operands of the kernels, each of 4 axes.
+type attention struct {
+	q, k, v, mask, out, logSumExp *Tensor
+	settings                      kernels.Attention
+}
+
+func (c *call) newAttention(q, k, v *Tensor, o AttentionOptions) attention {
+	queries, keys := q.shape[2], k.shape[2]
+	a := attention{q: q, k: k, v: v}
+	a.settings = kernels.Attention{Scale: o.Scale, Causal: o.Causal, Offset: max(-queries, min(o.Offset, keys)), TF32: c.tf32()}
+	if o.Scale == 0 {
+		a.settings.Scale = 1 / math.Sqrt(float64(q.shape[3]))
+	}
+	if o.Mask == nil {
+		return a
+	}
+	scores := with(q.shape, 3, keys)
+	if !broadcastsTo(o.Mask.shape, scores) {
+		c.failf("the mask's shape %v does not broadcast to the scores' %v", o.Mask.shape, scores)
+	}
+	switch o.Mask.dtype {
+	case Bool:
+		a.mask = c.plain(o.Mask).Log()
+	case Int64:
+		c.failf("the mask must hold floats to add, or booleans that say which keys to keep; got int64")
+	default:
+		a.mask = c.cast(o.Mask, Float32)
+	}
+	a.mask = c.at(a.mask, a.mask.broadcastTo(scores))
+	return a
+}
+
+func (a attention) saved(c *call) attention {
+	return attention{c.save(a.q), c.save(a.k), c.save(a.v), c.save(a.mask), c.save(a.out), c.save(a.logSumExp), a.settings}
+}
+
+func headsView(t *Tensor) kernels.View { return t.viewAs(t.shape, with(t.strides, 3, 1)) }
+
+func (a attention) problem() kernels.Attention {
+	p := a.settings
+	p.Q, p.K, p.V, p.Out = headsView(a.q), headsView(a.k), headsView(a.v), headsView(a.out)
+	p.Mask, p.LogSumExp = a.mask.view(), a.logSumExp.view()
+	return p
+}
+
+func (a attention) isEmpty() bool { return a.out.count() == 0 || a.k.count() == 0 }
+
+func (a attention) flops() int {
+	flops := 2 * (a.q.count() + a.out.count()) * a.k.shape[2]
+	if a.settings.Causal && a.settings.Offset == 0 {
+		return flops / 2
+	}
+	return flops
+}
+
+// attend sets a.out, which lies as (B, Tq, heads, Dv) so that joining heads is a view.
+func (c *call) attend(a *attention) {
+	a.out = c.empty(a.q.dtype, laidOut(with(a.q.shape, 3, a.v.shape[3]), []int{0, 2, 1, 3}))
+	a.logSumExp = c.empty(Float32, rowMajor(a.q.shape[:3]))
+	if c.countFLOPs(a.flops()); a.isEmpty() {
+		run(a.out, fillWith(Float32, 0))
+		return
+	}
+	backend.Attention(a.problem())
+}
+
+func (f *flow) attendBackward(dq, dk, dv, dOut *Tensor, a attention) {
+	if f.countFLOPs(a.flops() * 5 / 2); a.isEmpty() {
+		for _, g := range []*Tensor{dq, dk, dv} {
+			run(g, fillWith(Float32, 0))
+		}
+		return
+	}
+	dOut = f.arranged(dOut, a.out.dtype, a.out.geometry)
+	backend.AttentionBackward(headsView(dq), headsView(dk), headsView(dv), headsView(dOut), a.problem())
+}
+
+// composed is the plain twin of the kernel, through which a mask gets its gradient.
+func (a attention) composed(q, k, v, mask *Tensor) *Tensor {
+	c := q.scope
+	scores := MatMul(q, k.T()).To(Float32).Scale(a.settings.Scale).Add(mask)
+	if a.settings.Causal {
+		lastSeen := c.arange(q.Dim(-2)).AddScalar(float64(a.settings.Offset)).Unsqueeze(1)
+		scores = scores.Add(c.arange(k.Dim(-2)).Le(lastSeen).Log())
+	}
+	seesKeys := scores.IsFinite().Or(scores.IsNaN()).Sum(-1).To(Bool).Unsqueeze(-1)
+	return MatMul(keepWhere(seesKeys, Softmax(keepWhere(seesKeys, scores), -1)), v)
+}

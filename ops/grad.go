@@ -1,0 +1,274 @@
+package ops
+
+import "slices"
+
+// RequireGrad makes t a leaf, whose gradient Backward computes, and returns t.
+// A tensor that already requires a gradient is left as it is.
+func (t *Tensor) RequireGrad() *Tensor {
+	c := begin("RequireGrad", t)
+	defer c.end()
+	c.needFloat("the tensor", t)
+	if !t.tracked() {
+		t.variable, t.base, t.parameter = newVariable(t, nil), nil, true
+		t.store.learned.Store(true)
+	}
+	return t
+}
+
+// RequiresGrad reports whether t is a leaf, or was computed from one while
+// gradients were being recorded.
+func (t *Tensor) RequiresGrad() bool { return t.present("RequiresGrad").tracked() }
+
+// IsParameter reports whether RequireGrad made t a leaf, even if it is now frozen.
+func (t *Tensor) IsParameter() bool {
+	return t.present("IsParameter").parameter && (t.variable == nil || t.variable.node == nil)
+}
+
+// Freeze undoes RequireGrad, drops the gradient, and returns t.
+func (t *Tensor) Freeze() *Tensor {
+	if t.present("Freeze").tracked() && t.history().node != nil {
+		panic(Errorf("Freeze", "needs a leaf, got the result of %s; use Detach", t.history().node.op))
+	}
+	t.ZeroGrad()
+	t.variable = nil
+	return t
+}
+
+// Detach returns a view of t through which no gradient flows.
+func (t *Tensor) Detach() *Tensor {
+	c := begin("Detach", t)
+	defer c.end()
+	return c.result(c.plain(t))
+}
+
+// Backward adds the gradient of t, which has one element, to the Grad of each leaf
+// that t was computed from. It releases what the forward pass saved, so it can
+// run once for each forward pass.
+func (t *Tensor) Backward() {
+	c := begin("Backward", t)
+	defer c.end()
+	c.backwardToLeaves(t, c.unitSeed(t))
+}
+
+// BackwardWith is Backward for a tensor of any shape, whose own gradient is g.
+func (t *Tensor) BackwardWith(g *Tensor) {
+	c := begin("BackwardWith", t, g)
+	defer c.end()
+	c.needFloat("the gradient", g)
+	c.needShape("the gradient", g, t.shape...)
+	c.backwardToLeaves(t, g)
+}
+
+func (c *call) unitSeed(t *Tensor) *Tensor {
+	if t.count() != 1 {
+		c.failf("needs a tensor of one element, got shape %v; take its Sum or Mean, or use BackwardWith", t.shape)
+	}
+	return c.full(floating(t.dtype), rowMajor(t.shape), 1)
+}
+
+func (c *call) rootOf(t *Tensor) *variable {
+	if !t.tracked() {
+		c.failf("the tensor has no history: it was made under NoGrad, or from no tensor that had RequireGrad")
+	}
+	return t.history()
+}
+
+// backwardToLeaves stores gradients only once all are known, so that a pass that
+// fails leaves them as they were.
+func (c *call) backwardToLeaves(t, seed *Tensor) {
+	for _, found := range c.differentiate(c.rootOf(t), seed, (*variable).keepsGrad) {
+		found.of.addGrad(c, found.grad)
+	}
+}
+
+func (v *variable) keepsGrad() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.node == nil || v.retained
+}
+
+func (v *variable) addGrad(c *call, g *Tensor) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	defer Discard(g)
+	sum := g
+	if v.grad != nil {
+		sum = c.accumulate(v.grad, g, v.dtype)
+	}
+	if layout := v.layout.packed(); sum.store.Shared() || !sum.liesLike(layout) {
+		sum = c.copyAs(sum, v.dtype, layout)
+	}
+	v.replaceGrad(sum)
+}
+
+// replaceGrad takes a handle of its own to g, which may be nil. v must be locked.
+func (v *variable) replaceGrad(g *Tensor) {
+	old := v.grad
+	v.grad = nil
+	if g != nil {
+		v.grad = g.alias()
+	}
+	Discard(old)
+}
+
+// Grad returns the gradient that Backward has gathered for t, or nil if there is
+// none. Only leaves keep theirs, and tensors that had RetainGrad.
+func (t *Tensor) Grad() *Tensor {
+	c := begin("Grad", t)
+	defer c.end()
+	v := t.variable
+	if v == nil {
+		return nil
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.grad == nil {
+		return nil
+	}
+	if v.grad.dtype != v.dtype {
+		v.replaceGrad(c.copyAs(v.grad, v.dtype, v.layout.packed()))
+	}
+	return v.grad.alias()
+}
+
+// storedGrad returns t's gradient as it is kept, or nil.
+func (c *call) storedGrad(t *Tensor) *Tensor {
+	v := t.variable
+	if v == nil {
+		return nil
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.grad == nil {
+		return nil
+	}
+	return c.plain(v.grad)
+}
+
+// SetGrad replaces t's gradient with a copy of g. A nil g drops it.
+func (t *Tensor) SetGrad(g *Tensor) {
+	c := beginWith("SetGrad", []*Tensor{t}, g)
+	defer c.end()
+	v := c.settledVariable(t)
+	if g != nil {
+		c.needShape("the gradient", g, t.shape...)
+		g = c.copyAs(g, t.dtype, t.packed())
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.replaceGrad(g)
+}
+
+// ZeroGrad drops t's gradient, so that Grad returns nil until the next Backward.
+func (t *Tensor) ZeroGrad() {
+	if v := t.present("ZeroGrad").variable; v != nil {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		v.replaceGrad(nil)
+	}
+}
+
+// RetainGrad makes Backward keep the gradient of t though it is no leaf, and returns t.
+func (t *Tensor) RetainGrad() *Tensor {
+	t.changeVariable("RetainGrad", func(v *variable) { v.retained = true })
+	return t
+}
+
+// OnGrad has each Backward that reaches t call hook with a copy of t's gradient.
+func (t *Tensor) OnGrad(hook func(g *Tensor)) {
+	t.changeVariable("OnGrad", func(v *variable) { v.hooks = append(slices.Clip(v.hooks), hook) })
+}
+
+func (t *Tensor) changeVariable(op string, change func(v *variable)) {
+	c := begin(op, t)
+	defer c.end()
+	v := c.settledVariable(t)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	change(v)
+}
+
+// settledVariable returns the variable that later ops on t will use.
+func (c *call) settledVariable(t *Tensor) *variable {
+	if v := c.rootOf(t); v != t.variable {
+		t.variable, t.edits = v, t.base.edits
+	}
+	return t.variable
+}
+
+// Gradients returns the gradient of output, which has one element, with respect to
+// each of inputs: zeros for one that it does not depend on. Like Backward it
+// releases what the forward pass saved, but it changes no tensor's Grad.
+func Gradients(output *Tensor, inputs ...*Tensor) []*Tensor {
+	c := begin("Gradients", append([]*Tensor{output}, inputs...)...)
+	defer c.end()
+	grads := map[*variable]*Tensor{}
+	for _, t := range inputs {
+		if t.outdated() {
+			c.failf("an input of shape %v is a view of a tensor that was edited in place; pass that tensor", t.shape)
+		}
+		grads[c.rootOf(t)] = nil
+	}
+	wanted := func(v *variable) bool { _, ok := grads[v]; return ok }
+	for _, found := range c.differentiate(c.rootOf(output), c.unitSeed(output), wanted) {
+		grads[found.of] = found.grad
+	}
+	results := make([]*Tensor, len(inputs))
+	for i, t := range inputs {
+		if g := grads[t.variable]; g != nil {
+			results[i] = c.export(g, t.variable)
+		} else {
+			results[i] = c.full(t.dtype, t.packed(), 0).alias()
+		}
+	}
+	return results
+}
+
+// CustomGrad returns result's values with a gradient of your own, in place of any
+// history that result has. backward gets the gradient of the returned tensor, and
+// gives one for each of inputs, in their shapes; nil means zero. It runs under NoGrad.
+//
+//	// Rounding that gradients pass straight through.
+//	y := ops.CustomGrad(x.Round(), []*ops.Tensor{x}, func(g *ops.Tensor) []*ops.Tensor {
+//		return []*ops.Tensor{g}
+//	})
+//
+// Changing an input or the result in place before Backward is an error.
+func CustomGrad(result *Tensor, inputs []*Tensor, backward func(g *Tensor) []*Tensor) *Tensor {
+	c := begin("CustomGrad", append([]*Tensor{result}, inputs...)...)
+	defer c.end()
+	c.needFloat("the result", result)
+	if backward == nil {
+		c.failf("needs a backward function, got nil")
+	}
+	if c.needs(inputs...) {
+		c.save(result)
+		targets := make([]*variable, len(inputs))
+		for i, t := range inputs {
+			c.save(t)
+			targets[i] = c.target(t)
+		}
+		n := c.recording()
+		c.backward(func(f *flow) {
+			var grads []*Tensor
+			NoGrad(func() { grads = backward(f.export(f.grad(), n.outputs[0])) })
+			f.giveCustom(targets, grads)
+		})
+	}
+	return c.result(c.plain(result))
+}
+
+func (f *flow) giveCustom(targets []*variable, grads []*Tensor) {
+	if len(grads) != len(targets) {
+		f.failf("backward must return a gradient for each of %d inputs, got %d", len(targets), len(grads))
+	}
+	for i, g := range grads {
+		if g == nil || targets[i] == nil {
+			continue
+		}
+		if want := targets[i].layout.shape; g.discarded.Load() || !g.dtype.IsFloat() || !slices.Equal(g.shape, want) {
+			f.failf("gradient %d must be floats in its input's shape %v, got %v of shape %v", i, want, g.dtype, g.shape)
+		}
+		f.give(targets[i], g)
+	}
+}

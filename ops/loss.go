@@ -1,0 +1,97 @@
+package ops
+
+import (
+	"cmp"
+	"slices"
+
+	"kiln/kernels"
+)
+
+// MSE returns the mean squared difference of two tensors of one shape, as float32.
+// They do not broadcast, as that is nearly always a mistake in a loss.
+func MSE(prediction, target *Tensor) *Tensor {
+	c := begin("MSE", prediction, target)
+	defer c.end()
+	if !slices.Equal(prediction.shape, target.shape) {
+		c.failf("needs a prediction and a target of one shape, got %v and %v", prediction.shape, target.shape)
+	}
+	difference := c.apply(Float32, formula{kernels.Axpby, 1, -1}, prediction, target)
+	share := 1 / float64(difference.count())
+	loss := difference.sumSquares(share)
+	if c.needs(prediction, target) {
+		difference := c.save(difference)
+		slope := func(dtype DType, scale float64) func(g *Tensor) *Tensor {
+			return func(g *Tensor) *Tensor { return mapped("MSE", dtype, kernel(kernels.Mul), difference, g.Scale(scale)) }
+		}
+		c.grad(prediction, slope(prediction.dtype, 2*share))
+		c.grad(target, slope(target.dtype, -2*share))
+	}
+	return c.result(loss)
+}
+
+// ignoredTarget is PyTorch's ignore_index.
+const ignoredTarget = -100
+
+// CrossEntropyOptions are the optional settings of [CrossEntropy].
+type CrossEntropyOptions struct {
+	// Classes is how many leading logits are real, where the rest are padding. 0 means all.
+	Classes int
+	// PerTarget returns each target's loss in place of their mean.
+	PerTarget bool
+}
+
+// CrossEntropy returns the mean negative log-probability of integer targets, of
+// shape (...), under the softmax of logits, of shape (..., classes). Targets of
+// -100 are left out. The loss is float32, and probabilities are never stored.
+func CrossEntropy(logits, targets *Tensor, options ...CrossEntropyOptions) *Tensor {
+	c := begin("CrossEntropy", logits, targets)
+	defer c.end()
+	o := option(c, options)
+	c.needFloat("the logits", logits)
+	c.needInts("the targets", targets)
+	last := logits.rank() - 1
+	if last < 0 || !slices.Equal(logits.shape[:last], targets.shape) {
+		c.failf("needs logits of shape (..., classes) and targets of shape (...), got %v and %v", logits.shape, targets.shape)
+	}
+	classes := cmp.Or(o.Classes, logits.shape[last])
+	if classes < 1 || classes > logits.shape[last] {
+		c.failf("needs 1 to %d classes for logits of shape %v, got %d", logits.shape[last], logits.shape, classes)
+	}
+	losses := targetLosses(c.inner(logits), targets, classes)
+	if o.PerTarget {
+		return c.result(losses)
+	}
+	counted := c.plain(targets).AddScalar(-ignoredTarget).To(Bool).Sum()
+	return c.result(losses.Sum().Div(counted))
+}
+
+func targetLosses(logits, targets *Tensor, classes int) *Tensor {
+	c := begin("CrossEntropy", logits, targets)
+	defer c.end()
+	rows, site := targets.count(), c.site()
+	problem := func(x, labels, logSumExp *Tensor) kernels.CrossEntropy {
+		return kernels.CrossEntropy{
+			Logits: x.rows(x.rank() - 1), Targets: labels.dense(rows), LogSumExp: logSumExp.dense(rows),
+			Classes: classes, Ignore: ignoredTarget, Site: site,
+		}
+	}
+	x, labels := c.contiguous(logits, logits.dtype), c.contiguous(targets, Int64)
+	losses, logSumExp := c.empty(Float32, labels.geometry), c.empty(Float32, labels.geometry)
+	if rows > 0 {
+		p := problem(x, labels, logSumExp)
+		p.Loss = losses.dense(rows)
+		backend.CrossEntropy(p)
+		checkIndices()
+	}
+	if to := c.target(logits); to != nil {
+		x, labels, logSumExp := c.save(x), c.save(labels), c.save(logSumExp)
+		c.backward(func(f *flow) {
+			dx := f.empty(x.dtype, x.geometry)
+			if rows > 0 {
+				backend.CrossEntropyBackward(dx.rows(x.rank()-1), f.grad().To(Float32).Reshape(rows).view(), problem(x, labels, logSumExp))
+			}
+			f.give(to, dx)
+		})
+	}
+	return c.result(losses)
+}
