@@ -50,8 +50,3 @@ func (r run) at(part cell.Part, err error) error {
 	}
 	return e
 }
-
-// fail records why the cell failed, with what the session can add to it.
-func (r run) fail(err error) {
-	r.outcome.Error = report(err)
-}

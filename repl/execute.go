@@ -47,7 +47,8 @@ func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcom
 	}
 	s.callback(context.WithoutCancel(ctx), screen.Flush)
 	if err != nil {
-		r.fail(err)
+		outcome.Error = report(err)
+		r.diagnose(err)
 	} else {
 		outcome.Expressions = r.expressions(c.Expressions)
 	}

@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 
 	"kiln/internal/turn"
+	"kiln/ops"
 	"kiln/repl/bind"
 	"kiln/repl/internal/engine"
 	"kiln/repl/internal/screen"
@@ -30,8 +31,9 @@ type Session struct {
 	console *stdio.Console
 	library library
 	engine  atomic.Pointer[engine.Engine] // %reset replaces it
-	device  func() (banner string, err error)
 	module  scratchModule
+
+	deviceLost func() error // tests have no context to lose
 
 	alive context.Context // commands end with it
 	close context.CancelFunc
@@ -43,9 +45,10 @@ func New(front wire.Front) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{console: console, library: library{bind.New(), console}, device: openDevice()}
+	s := &Session{console: console, library: library{bind.New(), console}, deviceLost: ops.DeviceLost}
 	s.alive, s.close = context.WithCancel(context.Background())
 	s.engine.Store(s.newEngine())
+	go s.Banner() //nolint:errcheck // the front asks again, and so does the first op
 	screen.Install(console, func(f func()) { s.callback(context.Background(), f) })
 	return s, nil
 }
@@ -59,9 +62,6 @@ func (s *Session) Close() error {
 	s.close()
 	return errors.Join(s.module.remove(), s.console.Close())
 }
-
-// Banner says which device the session uses, once it is open.
-func (s *Session) Banner() (string, error) { return s.device() }
 
 // Comm delivers a message from a widget's view. Its callbacks wait for a running cell to end.
 func (s *Session) Comm(ctx context.Context, message wire.Comm) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"kiln/ops"
 	"kiln/repl/internal/cell"
 	"kiln/repl/internal/engine"
 	"kiln/repl/internal/render"
@@ -25,13 +26,13 @@ const (
 
 // measure times work, with what it leaves queued on the device and without what was queued before.
 func (r run) measure(work func() error) (time.Duration, error) {
-	if err := r.call(r.ctx, synchronize); err != nil {
+	if err := r.call(r.ctx, ops.Synchronize); err != nil {
 		return 0, err
 	}
 	start := time.Now()
 	err := work()
 	if err == nil {
-		err = r.call(r.ctx, synchronize)
+		err = r.call(r.ctx, ops.Synchronize)
 	}
 	return time.Since(start), err
 }

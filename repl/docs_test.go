@@ -1,0 +1,31 @@
+package repl
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+)
+
+var goBlock = regexp.MustCompile("(?ms)^```go\n(.*?)^```$")
+
+// Each page is one session, and each of its blocks marked plain "go" is a cell.
+func TestExamplesInTheManual(t *testing.T) {
+	pages, _ := filepath.Glob("../docs/*.md")
+	readme, _ := filepath.Glob("../README.md")
+	if len(pages) == 0 {
+		t.Fatal("found no pages")
+	}
+	for _, page := range append(readme, pages...) {
+		text, err := os.ReadFile(page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Run(filepath.Base(page), func(t *testing.T) {
+			c := start(t)
+			for _, block := range goBlock.FindAllSubmatch(text, -1) {
+				c.must(string(block[1]))
+			}
+		})
+	}
+}

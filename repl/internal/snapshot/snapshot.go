@@ -1,0 +1,172 @@
+// Package snapshot is the file that %save writes: a session's declarations, and
+// the values of its variables with all that they share.
+//
+// The file is a zip archive. session.json holds a [manifest], and storage/N the
+// bytes behind tensors. Struct fields are kept by name, so a file outlives a
+// change of layout. A field tagged `save:"-"` is left out, and comes back zero.
+package snapshot
+
+import (
+	"archive/zip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"reflect"
+
+	"kiln/ops"
+)
+
+const (
+	version      = 1
+	manifestName = "session.json"
+)
+
+// A Declaration is the text of an import, constant, type, function or variable.
+type Declaration struct {
+	Names  []string `json:"names"`
+	Source string   `json:"source"`
+}
+
+// A Variable is a name and its addressable value.
+type Variable struct {
+	Name  string
+	Value reflect.Value
+}
+
+type manifest struct {
+	Version      int            `json:"version"`
+	Declarations []Declaration  `json:"declarations"`
+	Variables    map[string]int `json:"variables"` // to the object that is the variable
+	Objects      []object       `json:"objects"`
+	Maps         []object       `json:"maps"` // Items alternate keys and values
+	Tensors      []tensor       `json:"tensors"`
+	Storages     []storage      `json:"storages"`
+	Modes        modes          `json:"modes"`
+}
+
+// An object is a stretch of memory that holds Len values of Type, in Items or Bytes.
+type object struct {
+	Type *typeName `json:"type"`
+	node
+}
+
+// A node is one value. Which fields it uses depends on the value's type, and a nil node is a zero value.
+type node struct {
+	Text   string           `json:"text,omitempty"`   // a quoted string, or the name of a function
+	Bytes  []byte           `json:"bytes,omitempty"`  // a time, or a row of numbers, little-endian
+	Items  []*node          `json:"items,omitempty"`  // any other row; the one value in an interface
+	Fields map[string]*node `json:"fields,omitempty"` // of a struct
+	Holds  *typeName        `json:"holds,omitempty"`  // the type in an interface
+	Ref    int              `json:"ref,omitempty"`    // which object, map or tensor
+	Path   []string         `json:"path,omitempty"`   // the indices and fields that lead into the object
+	Len    int              `json:"len,omitempty"`
+}
+
+// Write saves declarations and variables. Each variable must have passed [Types.Check].
+func Write(w io.Writer, declarations []Declaration, variables []Variable) error {
+	e := encoder{manifest: manifest{Version: version, Declarations: declarations, Modes: currentModes()}}
+	if err := e.encode(variables); err != nil {
+		return err
+	}
+	archive := zip.NewWriter(w)
+	if err := e.tensors.write(archive, &e.manifest); err != nil {
+		return err
+	}
+	entry, err := archive.Create(manifestName)
+	if err != nil {
+		return err
+	}
+	return errors.Join(json.NewEncoder(entry).Encode(e.manifest), archive.Close())
+}
+
+// A Snapshot is a file that has been read, with its tensors already on the device.
+type Snapshot struct {
+	manifest manifest
+	tensors  []*ops.Tensor
+}
+
+// Is reports whether the file at path is a saved session, of any version.
+func Is(path string) bool {
+	archive, err := zip.OpenReader(path)
+	if err != nil {
+		return false
+	}
+	defer archive.Close()
+	_, err = fs.Stat(archive, manifestName)
+	return err == nil
+}
+
+// Read loads the file at path. Errors name the file.
+func Read(path string) (*Snapshot, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	archive, err := zip.OpenReader(path)
+	if errors.Is(err, zip.ErrFormat) {
+		return nil, fmt.Errorf("%s is not a session that %%save wrote, or it is cut short", path)
+	} else if err != nil {
+		return nil, err
+	}
+	defer archive.Close()
+	text, err := fs.ReadFile(archive, manifestName)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s is a zip archive, but not a session that %%save wrote", path)
+	}
+	var s Snapshot
+	if err == nil {
+		err = json.Unmarshal(text, &s.manifest)
+	}
+	if s.manifest.Version > version {
+		return nil, fmt.Errorf("%s is of version %d, and this kiln reads up to %d: upgrade kiln", path, s.manifest.Version, version)
+	}
+	if err == nil && s.manifest.Version < 1 {
+		err = errors.New("it has no version")
+	}
+	if err == nil {
+		s.tensors, err = readTensors(&archive.Reader, info.Size(), &s.manifest)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot be restored: %w", path, err)
+	}
+	return &s, nil
+}
+
+// Declarations returns what must be declared before [Snapshot.Fill].
+func (s *Snapshot) Declarations() []Declaration { return s.manifest.Declarations }
+
+// Fill gives variables, which must be zero and of the saved types, their saved values.
+func (s *Snapshot) Fill(variables []Variable, types *Types) (err error) {
+	defer catch(&err)
+	d := decoder{Snapshot: s, types: types, objects: map[int]region{}, maps: map[int]reflect.Value{}}
+	d.decode(variables)
+	return nil
+}
+
+// A failure leaves the recursion of the encoder or the decoder, as far as catch.
+type failure struct{ error }
+
+func fail(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
+
+func catch(err *error) {
+	switch cause := recover().(type) {
+	case nil:
+	case failure:
+		*err = cause.error
+	case *ops.Error:
+		*err = cause
+	default:
+		panic(cause)
+	}
+}
+
+// item returns list[i], where i comes from the file.
+func item[T any](list []T, i int) T {
+	if i < 0 || i >= len(list) {
+		fail("it refers to entry %d of %d", i, len(list))
+	}
+	return list[i]
+}

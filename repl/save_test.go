@@ -1,0 +1,152 @@
+package repl
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+const lesson = `
+import mathrand "math/rand/v2"
+
+const width = 4
+
+type Layer interface{ Forward(x *ops.Tensor) *ops.Tensor }
+
+type Gain struct{ g *ops.Tensor }
+
+func (l Gain) Forward(x *ops.Tensor) *ops.Tensor { return x.Mul(l.g) }
+
+type Net struct {
+	first  *nn.Linear
+	layers []Layer
+}
+
+func (n *Net) Forward(x *ops.Tensor) *ops.Tensor {
+	x = n.first.Forward(x)
+	for _, l := range n.layers {
+		x = l.Forward(x)
+	}
+	return x
+}
+
+type Pair[T any] struct{ a, b T }
+
+ops.Seed(3)
+gain := Gain{ops.Ones(width).RequireGrad()}
+net := &Net{nn.NewLinear(width, width), []Layer{gain, gain}}
+opt := optim.NewAdamW(nn.Params(net), 1e-2)
+schedule := diffusion.Cosine(20)
+dice := mathrand.New(mathrand.NewPCG(1, 2))
+pair := Pair[time.Duration]{time.Second, time.Minute}
+var losses []float64
+
+func step() {
+	x := ops.Randn(dice.IntN(5)+1, width)
+	loss := ops.MSE(net.Forward(x), x)
+	opt.ZeroGrad()
+	loss.Backward()
+	opt.Step()
+	losses = append(losses, loss.Item())
+}
+
+for range 3 {
+	step()
+}
+`
+
+const goOn = "for range 4 { step() }\nfmt.Print(losses, gain.g.Floats(), pair, schedule.AlphaBar()[3])"
+
+func TestRestoredTrainingGoesOnBitForBit(t *testing.T) {
+	c := start(t)
+	c.must(lesson)
+	c.expect("%save", "Saved 8 definitions and 7 variables to session.kiln\n")
+	want := c.must(goOn)
+	c.must("%reset\nops.Seed(9)\nother := 1\nnet := \"replaced\"")
+	c.expect("%restore", "Restored 8 definitions and 7 variables from session.kiln\n")
+	c.expect(goOn, want)
+	c.expect("other", "=> 1\n")
+}
+
+// testdata/version1.kiln was saved after the lesson. Every later kiln must read it.
+func TestVersion1StillOpens(t *testing.T) {
+	sample, _ := filepath.Abs("testdata/version1.kiln")
+	c := start(t)
+	const summary = `for range 4 { step() }; fmt.Printf("%.3f %v %.3f", losses, pair, schedule.AlphaBar()[3])`
+	c.must("%restore " + sample)
+	got := c.must(summary)
+	c.must("%reset\n" + lesson)
+	c.expect(summary, got)
+}
+
+func TestBuiltInValuesAreKept(t *testing.T) {
+	c := start(t)
+	c.must(`batches := dataset.NewLoader(dataset.FashionMNIST(), 2)
+		net := models.NewUNet(models.UNetConfig{Channels: 1, Width: 32})
+		batches.Next()
+		0`)
+	if got := c.must("%save"); strings.Contains(got, "Not kept") {
+		t.Error(got)
+	}
+	const use = "net.Forward(batches.Next(), ops.Ones(2)).Stats()"
+	want := c.must(use)
+	c.must("%reset\n%restore")
+	c.expect(use, want)
+}
+
+func TestSaveNamesWhatItLeaves(t *testing.T) {
+	c := start(t)
+	c.must("type T struct{ a int }\nold := T{1}\nboxed := any(old)\nwhen := time.Unix(5, 0)\nsum := sha()\nfunc sha() *list.List { return list.New() }")
+	c.must(`type T struct{ b string }
+		time, list := 1, 2
+		double := func(n int) int { return 2 * n }
+		func quadruple(n int) int { return double(double(n)) }
+		func main() { fmt.Println("ran") }
+		done := make(chan bool)
+		y := ops.Ones(2).RequireGrad().Sum()`)
+	mentions(t, c.must("%save 'my session'"), "Not kept:", "old: ", "boxed: ", "double: it holds a function value",
+		"quadruple: undefined: double", "done: it holds a channel", "the history that Backward needs, though the values are kept, of y")
+	if got := c.must("%reset\n%restore my session"); strings.Contains(got, "ran") {
+		t.Error("restoring ran main")
+	}
+	c.expect("fmt.Print(when.Unix(), time, sum.Len(), y.Item())", "5 1 0 2")
+	c.fails("quadruple(1)", "undefined: quadruple")
+}
+
+func TestFailedSaveOrRestoreLosesNothing(t *testing.T) {
+	c := start(t)
+	c.must("x := ops.Ones(1000)\n%save")
+	saved, _ := os.ReadFile(defaultSnapshot)
+	write(t, "short.kiln", string(saved[:len(saved)/2]))
+	write(t, "notes.txt", "mine")
+	c.must("x := 5")
+	c.fails("%restore short.kiln", "short.kiln", "cut short")
+	c.fails("%restore none.kiln", "none.kiln", "no such file")
+	c.fails("%save notes.txt", "notes.txt exists")
+	c.fails("%save no/folder.kiln", "no/folder.kiln was not written")
+	c.expect("x", "=> 5\n")
+
+	c.must("x := ops.Ones(1 << 20)")
+	withFullDisk(t, func() { c.fails("%save", "session.kiln was not written") })
+	if now, _ := os.ReadFile(defaultSnapshot); string(now) != string(saved) {
+		t.Error("the earlier file changed")
+	}
+	if entries, _ := os.ReadDir("."); len(entries) != 3 {
+		t.Errorf("left behind: %v", entries)
+	}
+}
+
+// withFullDisk runs f while no file can grow past 64 KiB.
+func withFullDisk(t *testing.T, f func()) {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit); err != nil {
+		t.Fatal(err)
+	}
+	if err := syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 64 << 10, Max: limit.Max}); err != nil {
+		t.Fatal(err)
+	}
+	defer syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit) //nolint:errcheck // it was just read
+	f()
+}

@@ -1,0 +1,100 @@
+package repl
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"kiln/repl/internal/stdio"
+	"kiln/repl/wire"
+)
+
+func TestOutputArrivesInOrder(t *testing.T) {
+	c := start(t)
+	c.must("import \"syscall\"\nlog.SetFlags(0)")
+	var want strings.Builder
+	for i := range 200 {
+		fmt.Fprintf(&want, "a«b»c«d\n»e«f»-> %d\n«g\n»h", i)
+	}
+	c.expect(`for i := range 200 {
+		fmt.Print("a")
+		fmt.Fprint(os.Stderr, "b")
+		syscall.Write(1, []byte("c"))
+		log.Print("d")
+		os.Stdout.WriteString("e")
+		os.Stderr.WriteString("f")
+		display.Show(i)
+		println("g")
+		var wg sync.WaitGroup
+		wg.Go(func() { fmt.Printf("h") })
+		wg.Wait()
+	}`, want.String())
+}
+
+func TestLargeWritesArriveWhole(t *testing.T) {
+	c := start(t)
+	if got := c.must(`_, _ = os.Stdout.WriteString(strings.Repeat("é世", 300_000))`); got != strings.Repeat("é世", 300_000) {
+		t.Errorf("got %d bytes", len(got))
+	}
+}
+
+func TestOutputBetweenCells(t *testing.T) {
+	c := start(t)
+	c.must(`go func() { for { if _, err := os.Stat("go"); err == nil { break }; time.Sleep(time.Millisecond) }; os.Stdout.WriteString("late") }()`)
+	write(t, "go", "")
+	c.await(func() bool { return c.shown.String() == "late" })
+}
+
+func TestPrintFollowsAChangedStdout(t *testing.T) {
+	start(t).expect(`old := os.Stdout
+		os.Stdout, _ = os.Create("out")
+		fmt.Print("filed")
+		os.Stdout = old
+		text, _ := os.ReadFile("out")
+		string(text)`, "=> filed\n")
+}
+
+func TestOutputLimit(t *testing.T) {
+	const flood = `for range 65 { fmt.Print(strings.Repeat("x", 1<<20)) }`
+	t.Run("notebook", func(t *testing.T) {
+		c := start(t)
+		if got := c.must(flood); strings.Count(got, "the limit") != 1 || strings.Index(got, "«") != stdio.MaxOutput {
+			t.Errorf("got %d bytes, ending in %q", len(got), got[len(got)-100:])
+		}
+		c.expect(`fmt.Print("more")`, "more")
+	})
+	t.Run("pipe", func(t *testing.T) {
+		if got := startOn(t, wire.PlainText).must(flood); len(got) != 65<<20 {
+			t.Errorf("got %d bytes", len(got))
+		}
+	})
+}
+
+func TestStandardInput(t *testing.T) {
+	c := start(t)
+	c.must("lines := bufio.NewReader(os.Stdin)\ntime.Sleep(100 * time.Millisecond)")
+	if c.asked != 0 {
+		t.Error("asked for input that nothing reads")
+	}
+	c.lines <- "3 4"
+	c.lines <- "héllo"
+	c.expect("var a, b int\nfmt.Scanln(&a, &b)\na * b", "=> 12\n")
+	c.expect(`line, _ := lines.ReadString('\n'); fmt.Print(line)`, "héllo\n")
+
+	if out := c.Execute(t.Context(), wire.Cell{Code: "_, err := lines.ReadByte(); err"}); out.Error != nil || c.take() != "=> EOF\n" {
+		t.Error("a cell without standard input did not find its end")
+	}
+	c.lines <- "one"
+	c.lines <- "two"
+	close(c.lines)
+	c.expect("rest, _ := io.ReadAll(lines); fmt.Printf(\"%s\", rest)", "one\ntwo\n")
+}
+
+func BenchmarkHundredThousandPrints(b *testing.B) {
+	c := start(b)
+	for b.Loop() {
+		if got := c.must("for i := range 100_000 { fmt.Println(i) }"); strings.Count(got, "\n") != 100_000 {
+			b.Fatal("lost lines")
+		}
+	}
+}
