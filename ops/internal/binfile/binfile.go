@@ -19,6 +19,7 @@ type File struct {
 	name   string
 	kind   Kind
 	closer io.Closer
+	data   []byte
 }
 
 // Open opens a regular file. It refuses an empty one, and a Git LFS pointer.
@@ -47,8 +48,15 @@ func Open(path string) (*File, error) {
 
 // FromBytes is like [Open] for a file that is in memory. Errors call it name.
 func FromBytes(name string, data []byte) (*File, error) {
-	return newFile(name, bytes.NewReader(data), int64(len(data)))
+	f, err := newFile(name, bytes.NewReader(data), int64(len(data)))
+	if err == nil {
+		f.data = data
+	}
+	return f, err
 }
+
+// Content returns the bytes of a file that is in memory, and nil for any other.
+func (f *File) Content() []byte { return f.data }
 
 func newFile(name string, r io.ReaderAt, size int64) (*File, error) {
 	f := &File{SectionReader: io.NewSectionReader(r, 0, size), name: name}

@@ -1,0 +1,24 @@
+package tensorio
+
+import (
+	"io"
+
+	"kiln/ops"
+	"kiln/ops/internal/binfile"
+	"kiln/ops/internal/safetensors"
+)
+
+// ReadSafetensors reads the named tensors of a .safetensors file, and its metadata.
+func ReadSafetensors(path string) (tensors map[string]*ops.Tensor, metadata map[string]string, err error) {
+	f, err := binfile.Open(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer f.Close()
+	return safetensors.Read(f)
+}
+
+// WriteSafetensors saves named tensors as a .safetensors file, which PyTorch opens. metadata may be nil.
+func WriteSafetensors(path string, tensors map[string]*ops.Tensor, metadata map[string]string) error {
+	return binfile.Save(path, func(w io.Writer) error { return safetensors.Write(w, tensors, metadata) })
+}
