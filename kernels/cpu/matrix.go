@@ -100,11 +100,11 @@ func (w *worker) load(rows, cols int, y simd.Mat, m matrix) {
 		w.Map(kernels.Copy)(rows, cols, y, m.mat(), none, none, 0, 0)
 	case m.holdsRows(kernels.BFloat16, cols):
 		w.Widen(rows, cols, y, simd.Halves(m.mat()))
-	case m.colStride == 0:
+	case m.colStride == 0 && cols > 1:
 		start := w.position
 		w.Spread(rows, cols, y, simd.Column(w.read(rows, 1, m)))
 		w.position = start
-	case m.rowStride == 1 && rows > 1:
+	case m.rowStride == 1 && m.colStride > 1 && rows > 1:
 		start := w.position
 		w.Transpose(rows, cols, y, w.read(cols, rows, m.transposed()))
 		w.position = start
@@ -124,7 +124,7 @@ func (w *worker) store(rows, cols int, m matrix, x simd.Mat) {
 		}
 	case m.holdsRows(kernels.BFloat16, cols):
 		w.Narrow(rows, cols, simd.Halves(m.mat()), x)
-	case m.rowStride == 1 && rows > 1:
+	case m.rowStride == 1 && m.colStride > 1 && rows > 1:
 		start := w.position
 		turned := w.stage(cols, rows, m.transposed())
 		w.Transpose(cols, rows, turned, x)
