@@ -33,7 +33,6 @@ const oldestCapability = 80
 
 // Backend is one GPU.
 type Backend struct {
-	pending
 	ordinal int
 	faults  faults
 
@@ -45,9 +44,11 @@ type Backend struct {
 	functions             map[kernel]*function
 	// earlyLaunch is set where a kernel can be scheduled before the last has ended.
 	earlyLaunch bool
-	arguments   []byte
-	workspace   workspace
-	staging     staging
+	// arguments and slots are kept only so that calls need not allocate.
+	arguments []byte
+	slots     []slot
+	workspace workspace
+	staging   staging
 	// counters is counterCount words that are zero between kernels. Blocks count
 	// there to learn which of them finishes last.
 	counters kernels.Addr
@@ -55,6 +56,8 @@ type Backend struct {
 	holder *graph
 	vendor vendor
 }
+
+var _ kernels.Backend = (*Backend)(nil)
 
 const counterCount = 4096
 

@@ -54,6 +54,10 @@ func bytesOf[T any](value *T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
 }
 
+func bytesOfSlice[T any](values []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(&values[0])), len(values)*int(unsafe.Sizeof(values[0])))
+}
+
 func (b *Backend) launchBytes(k kernel, g grid, args []byte) {
 	f := b.functions[k]
 	if f == nil {

@@ -1,0 +1,71 @@
+package cuda
+
+import "kiln/kernels"
+
+var (
+	softmaxKernels              = packed("softmax", "softmax")
+	softmaxBackwardKernels      = packed("softmax", "softmax_backward")
+	crossEntropyKernels         = packed("softmax", "cross_entropy")
+	crossEntropyBackwardKernels = packed("softmax", "cross_entropy_backward")
+)
+
+// launchOnRows gives each row of a matrix a block. addrs are of all the matrices.
+func launchOnRows[A any](b *Backend, choices *packedKernels, matrix kernels.View, args *A, addrs ...kernels.Addr) {
+	rows, width := matrix.Shape[0], matrix.Shape[1]
+	k, n := choices.choose(matrix.DType, width, addrs...)
+	limit := 256
+	if rows < 2*b.gpu.Multiprocessors {
+		limit = 1024
+	}
+	launch(b, k, grid{x: min(rows, maxBlocks), threads: team(width/n, 4, limit)}, args)
+}
+
+type softmaxArgs struct {
+	dst, src, dy     kernels.Addr
+	rows, width, log int
+}
+
+// Softmax writes each row's softmax, or its logarithm.
+func (b *Backend) Softmax(dst, src kernels.View, log bool) {
+	defer b.enter().leave()
+	args := softmaxArgs{dst.Addr, src.Addr, 0, src.Shape[0], src.Shape[1], int(flag(log))}
+	launchOnRows(b, &softmaxKernels, src, &args, dst.Addr, src.Addr)
+}
+
+// SoftmaxBackward is the gradient of Softmax.
+func (b *Backend) SoftmaxBackward(dx, dy, y kernels.View, log bool) {
+	defer b.enter().leave()
+	args := softmaxArgs{dx.Addr, y.Addr, dy.Addr, y.Shape[0], y.Shape[1], int(flag(log))}
+	launchOnRows(b, &softmaxBackwardKernels, y, &args, dx.Addr, dy.Addr, y.Addr)
+}
+
+type crossEntropyArgs struct {
+	loss, logSumExp, logits, dLogits, targets kernels.Addr
+	rows, width, classes                      int
+	ignore                                    int64
+	lossStride                                int
+	fault                                     faultArgs
+}
+
+func (b *Backend) crossEntropyArgs(c kernels.CrossEntropy) crossEntropyArgs {
+	return crossEntropyArgs{
+		loss: c.Loss.Addr, logSumExp: c.LogSumExp.Addr, logits: c.Logits.Addr, targets: c.Targets.Addr,
+		rows: c.Logits.Shape[0], width: c.Logits.Shape[1], classes: c.Classes, ignore: c.Ignore,
+		fault: b.faults.at(c.Site),
+	}
+}
+
+// CrossEntropy writes each row's loss, reading the logits once.
+func (b *Backend) CrossEntropy(c kernels.CrossEntropy) {
+	defer b.enter().leave()
+	args := b.crossEntropyArgs(c)
+	launchOnRows(b, &crossEntropyKernels, c.Logits, &args, args.logits)
+}
+
+// CrossEntropyBackward is the gradient of CrossEntropy.
+func (b *Backend) CrossEntropyBackward(dLogits, dLoss kernels.View, c kernels.CrossEntropy) {
+	defer b.enter().leave()
+	args := b.crossEntropyArgs(c)
+	args.dLogits, args.loss, args.lossStride = dLogits.Addr, dLoss.Addr, dLoss.Strides[0]
+	launchOnRows(b, &crossEntropyBackwardKernels, c.Logits, &args, args.logits, args.dLogits)
+}
