@@ -81,7 +81,7 @@ func (b *Backend) groupNorm(choices *packedKernels, n kernels.GroupNorm, args *g
 	launch(b, k, g, args)
 }
 
-var tilingOverride func(normShape) tiling
+var tilingOverride func(normShape) normTiling
 
 // A normShape is what a GroupNorm's tiling depends on. Threads move pack
 // elements, each of elementBytes, at once.
@@ -91,9 +91,9 @@ type normShape struct {
 	backward                                bool
 }
 
-// A tiling gives each block of so many threads a slab of channels over a stretch
+// A normTiling gives each block of so many threads a slab of channels over a stretch
 // of positions. If it is fused, both passes are one launch.
-type tiling struct {
+type normTiling struct {
 	slab, stretch, threads int
 	fused                  bool
 }
@@ -101,7 +101,7 @@ type tiling struct {
 // sectorBytes is the least that memory delivers.
 const sectorBytes = 32
 
-func (s normShape) tiling(multiprocessors int) tiling {
+func (s normShape) tiling(multiprocessors int) normTiling {
 	if t, ok := s.fusedTiling(multiprocessors); ok {
 		return t
 	}
@@ -109,7 +109,7 @@ func (s normShape) tiling(multiprocessors int) tiling {
 }
 
 // fusedTiling finds slabs of whole groups, if those keep the GPU busy.
-func (s normShape) fusedTiling(multiprocessors int) (tiling, bool) {
+func (s normShape) fusedTiling(multiprocessors int) (normTiling, bool) {
 	unit := s.groupSize
 	for unit%s.pack != 0 {
 		unit += s.groupSize
@@ -122,14 +122,14 @@ func (s normShape) fusedTiling(multiprocessors int) (tiling, bool) {
 		slab *= 2
 	}
 	packs := s.positions * slab / s.pack
-	t := tiling{slab, s.positions, max(team(packs, 4, groupNormThreads), roundUp(slab, warpSize)), true}
+	t := normTiling{slab, s.positions, max(team(packs, 4, groupNormThreads), roundUp(slab, warpSize)), true}
 	slabs, steps := ceilDiv(s.channels, slab), packs/t.threads
 	busy := s.samples*slabs >= multiprocessors*3/8 && steps <= 32
 	return t, t.threads <= groupNormThreads && slabs <= counterCount && (steps <= 8 || busy)
 }
 
 // splitTiling takes slabs as wide as it can, and enough stretches to fill the GPU.
-func (s normShape) splitTiling(multiprocessors int) tiling {
+func (s normShape) splitTiling(multiprocessors int) normTiling {
 	const threads = 256
 	slabs := ceilDiv(s.channels, threads)
 	slab := roundUp(ceilDiv(s.channels, slabs), s.pack)
@@ -139,5 +139,5 @@ func (s normShape) splitTiling(multiprocessors int) tiling {
 		resident /= 2
 	}
 	stretch := ceilDiv(s.positions, max(resident/(s.samples*slabs), 1))
-	return tiling{slab, min(max(stretch, fewestSteps*rows), mostSteps*rows), threads, false}
+	return normTiling{slab, min(max(stretch, fewestSteps*rows), mostSteps*rows), threads, false}
 }

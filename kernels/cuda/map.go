@@ -116,6 +116,6 @@ func (b *Backend) Random(dst kernels.View, r kernels.Random) {
 	launch(b, kernel{"random", "draw"}, flat(ceilDiv(dst.Len(), 4)), &randomArgs{
 		dst: arrayOf(dst), count: int64(dst.Len()), seed: r.Seed, counter: r.Counter,
 		least: saturate(r.Lo), span: saturate(r.Hi - r.Lo),
-		lo: float32(r.Lo), hi: float32(r.Hi), width: float32(r.Hi - r.Lo), kind: int32(r.Kind),
+		lo: float32(r.Lo), hi: float32(r.Hi), width: float32(r.Hi) - float32(r.Lo), kind: int32(r.Kind),
 	})
 }

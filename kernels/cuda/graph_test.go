@@ -1,0 +1,99 @@
+package cuda
+
+import (
+	"math"
+	"sync"
+	"testing"
+
+	"kiln/kernels"
+)
+
+func TestGraphGivesTheResultOfThisRunsCalls(t *testing.T) {
+	agreeOften(t, 12, func(w *twin) {
+		g := w.NewGraph()
+		defer g.Close()
+		x, small, large := w.dense(kernels.Float32, 4000), w.dense(kernels.Float32, 8), w.dense(kernels.Float32, 4000)
+		for range 12 {
+			fresh, part := w.filled(w.NormFloat64, kernels.Float32, 4000), rowMajor(x.Addr, x.DType, pick(w, 8, 4000))
+			g.Begin()
+			for i := range pick(w, 10, 10, 10, 10, 10, 11) {
+				w.Map(kernels.Map{Op: kernels.Axpby, Dst: x, A: x, B: pick(w, fresh, large), Alpha: 0.9, Beta: w.Float64()})
+				switch i {
+				case 2:
+					w.Upload(small.Addr, encode(small.DType, 8, w.NormFloat64))
+					w.Map(kernels.Map{Op: kernels.Affine, Dst: part, A: part, Alpha: -1})
+				case 4:
+					w.Upload(large.Addr, encode(large.DType, 4000, w.NormFloat64))
+				case 8:
+					if w.IntN(8) == 0 {
+						w.notes = append(w.notes, math.Round(w.values(spanOf(x))[0]))
+					}
+				}
+			}
+			g.End()
+		}
+	})
+}
+
+func TestGraphReplaysVendorCallsOnlyWhileTheirKeysStay(t *testing.T) {
+	b := openGPU(t)
+	w := &twin{Backend: b}
+	defer w.free()
+	x, g := w.reserve(kernels.Float32, 8), b.NewGraph()
+	defer g.Close()
+	issued := 0
+	run := func(key byte) {
+		g.Begin()
+		for range fewestCaptured {
+			b.Map(kernels.Map{Op: kernels.Fill, Dst: x})
+		}
+		b.enter().enqueue([]byte{key}, func(uintptr) error { issued++; return nil })
+		b.leave()
+		g.End()
+	}
+	for i, step := range []struct {
+		key    byte
+		issued int
+	}{{1, 1}, {1, 2}, {1, 2}, {1, 2}, {2, 3}, {3, 4}} {
+		if run(step.key); issued != step.issued {
+			t.Fatalf("after run %d the call was issued %d times, want %d", i+1, issued, step.issued)
+		}
+	}
+}
+
+func TestLaunchesDoNotAllocate(t *testing.T) {
+	b := openGPU(t)
+	w := &twin{Backend: b}
+	defer w.free()
+	x, y, g := w.reserve(kernels.Float32, 1, 4, 8), w.reserve(kernels.Float32, 1, 4, 8), b.NewGraph()
+	defer g.Close()
+	stats, total := w.reserve(kernels.Float32, 1, 1, kernels.StatsWidth), w.reserve(kernels.Float32, 1, 1, 1)
+	calls := func() {
+		b.Map(kernels.Map{Op: kernels.Fill, Dst: x, Alpha: 1})
+		b.Map(kernels.Map{Op: kernels.Copy, Dst: y, A: x})
+		b.GroupNorm(y, kernels.GroupNorm{X: x, Stats: stats, Groups: 1, Eps: 1})
+		b.Reduce(kernels.Sum, total, y, 1)
+	}
+	held := func() { g.Begin(); calls(); g.End() }
+	held()
+	held()
+	if plain, inGraph := testing.AllocsPerRun(20, calls), testing.AllocsPerRun(20, held); plain+inGraph > 0 {
+		t.Errorf("%v allocations, and %v in a graph", plain, inGraph)
+	}
+}
+
+func TestCallsFromManyGoroutines(t *testing.T) {
+	agree(t, "goroutines", 0, func(w *twin) {
+		var group sync.WaitGroup
+		for range 8 {
+			x := w.dense(kernels.Float32, 100)
+			group.Go(func() {
+				for range 20 {
+					w.Map(kernels.Map{Op: kernels.Affine, Dst: x, A: x, Alpha: 1, Beta: 1})
+					w.Sync()
+				}
+			})
+		}
+		group.Wait()
+	})
+}
