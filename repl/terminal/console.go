@@ -1,0 +1,146 @@
+// Package terminal is the front for a shell: an interactive prompt ([Interact]), piped code ([RunPiped]),
+// and notebooks run from start to end ([RunNotebook]). It uses the process's standard streams, and takes SIGINT.
+package terminal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"sync"
+
+	"kiln/repl/notebook"
+	"kiln/repl/wire"
+	"kiln/repl/worker"
+)
+
+// ErrCellFailed says that a cell failed, and that its error has been shown.
+var ErrCellFailed = errors.New("a cell failed")
+
+// A console is a session with its screen and its keyboard.
+type console struct {
+	session  *worker.Supervisor
+	screen   *screen
+	input    *input
+	recorder *notebook.Recorder // may be nil
+	signals  chan os.Signal
+	count    int
+
+	mu      sync.Mutex
+	running *runningCell // nil between cells
+	missed  bool         // a signal came between cells
+}
+
+type runningCell struct {
+	ctx       context.Context // ends with an interrupt, or with the cell
+	interrupt context.CancelFunc
+}
+
+// openConsole starts a session, and shows its banner. Each of the signals interrupts a cell.
+func openConsole(command []string, recorder *notebook.Recorder, signals ...os.Signal) (c *console, err error) {
+	c = &console{screen: newScreen(), input: newInput(), recorder: recorder, signals: make(chan os.Signal, 1)}
+	if c.session, err = worker.Start(command, c); err != nil {
+		return nil, err
+	}
+	banner, err := c.session.Banner()
+	if err != nil {
+		c.session.Close()
+		return nil, err
+	}
+	fmt.Fprintln(os.Stderr, banner)
+	signal.Notify(c.signals, signals...)
+	go c.handleSignals()
+	return c, nil
+}
+
+func (c *console) close() {
+	c.session.Close()
+	c.screen.finish()
+	signal.Stop(c.signals)
+	close(c.signals)
+}
+
+func (c *console) handleSignals() {
+	for range c.signals {
+		c.session.EndStuckCell()
+		c.mu.Lock()
+		if c.missed = c.running == nil; !c.missed {
+			c.running.interrupt()
+		}
+		c.mu.Unlock()
+	}
+}
+
+// interruptedBetweenCells reports whether a signal has found no cell to stop.
+func (c *console) interruptedBetweenCells() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.missed
+}
+
+// execute runs a cell and shows all that comes of it. A cell that outran its interrupt still counts as interrupted.
+func (c *console) execute(cell *notebook.Cell) wire.Outcome {
+	c.count++
+	if c.recorder != nil {
+		c.recorder.Begin(cell, c.count)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	c.setRunning(&runningCell{ctx, cancel})
+	c.screen.begin()
+	outcome := c.session.Execute(ctx, wire.Cell{Code: cell.Source, Count: c.count, Stdin: true})
+	c.setRunning(nil)
+	if outcome.Error == nil && ctx.Err() != nil {
+		outcome.Error = &wire.Error{Name: wire.Interrupted, Message: "the cell had just finished"}
+	}
+	c.screen.finish()
+	if outcome.Error != nil {
+		c.screen.showError(outcome.Error)
+		if c.recorder != nil {
+			c.recorder.Fail(outcome.Error)
+		}
+	}
+	return outcome
+}
+
+func (c *console) setRunning(cell *runningCell) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.running = cell
+}
+
+func (c *console) Medium() wire.Medium {
+	switch {
+	case c.recorder != nil:
+		return wire.Document
+	case c.screen.live:
+		return wire.Terminal
+	}
+	return wire.PlainText
+}
+
+func (c *console) Send(output wire.Output) {
+	if c.recorder != nil {
+		c.recorder.Send(output)
+	}
+	c.screen.show(output)
+}
+
+// Input reads a line for the running cell. Between cells, standard input is the console's own.
+func (c *console) Input(ctx context.Context, prompt wire.Prompt) (string, error) {
+	c.mu.Lock()
+	running := c.running
+	c.mu.Unlock()
+	if running == nil {
+		return "", errors.New("no cell is running")
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(running.ctx, cancel)()
+	c.Send(wire.Stream{Text: prompt.Text})
+	if c.input.interactive {
+		defer c.screen.typed()
+	}
+	return c.input.line(ctx, prompt.Password)
+}

@@ -1,0 +1,131 @@
+package terminal
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"kiln/repl/notebook"
+)
+
+// maxLineBytes is the length of the longest line of piped input.
+const maxLineBytes = 64 << 20
+
+// An input reads lines of standard input in a way that can be cancelled.
+type input struct {
+	interactive bool
+	typedAhead  func() (key byte, empty bool) // keys that the line editor read and did not use; may be nil
+
+	turn  sync.Mutex
+	piped func() <-chan string
+	err   error // why piped has closed
+}
+
+func newInput() *input {
+	in := &input{interactive: IsInteractive()}
+	in.piped = sync.OnceValue(func() <-chan string {
+		lines := make(chan string)
+		go in.scan(lines)
+		return lines
+	})
+	return in
+}
+
+// IsInteractive reports whether standard input is a terminal.
+func IsInteractive() bool { return term.IsTerminal(unix.Stdin) }
+
+func (in *input) scan(lines chan<- string) {
+	defer close(lines)
+	scanner := bufio.NewScanner(notebook.Decode(os.Stdin))
+	scanner.Buffer(nil, maxLineBytes)
+	for scanner.Scan() {
+		lines <- scanner.Text()
+	}
+	if in.err = scanner.Err(); in.err == nil {
+		in.err = io.EOF
+	}
+}
+
+func (in *input) line(ctx context.Context, hidden bool) (string, error) {
+	in.turn.Lock()
+	defer in.turn.Unlock()
+	switch {
+	case in.interactive && hidden:
+		return readHidden(keyboard{ctx, in.typedAhead})
+	case in.interactive:
+		return readTyped(keyboard{ctx, in.typedAhead})
+	}
+	select {
+	case line, ok := <-in.piped():
+		if !ok {
+			return "", in.err
+		}
+		return line, nil
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+}
+
+func readTyped(keys keyboard) (string, error) {
+	var line strings.Builder
+	for key := make([]byte, 1); ; line.Write(key) {
+		if _, err := keys.Read(key); err != nil && (line.Len() == 0 || !errors.Is(err, io.EOF)) {
+			return "", err
+		} else if err != nil || key[0] == '\n' || key[0] == '\r' {
+			return line.String(), nil
+		}
+	}
+}
+
+func readHidden(keys keyboard) (string, error) {
+	state, err := term.MakeRaw(unix.Stdin)
+	if err != nil {
+		return "", err
+	}
+	defer term.Restore(unix.Stdin, state) //nolint:errcheck // It fails only if the terminal is gone.
+	return term.NewTerminal(struct {
+		io.Reader
+		io.Writer
+	}{keys, os.Stdout}, "").ReadPassword("")
+}
+
+// A keyboard reads the terminal a byte at a time, so that it takes nothing meant for the next prompt.
+type keyboard struct {
+	ctx        context.Context
+	typedAhead func() (key byte, empty bool)
+}
+
+func (k keyboard) Read(p []byte) (int, error) {
+	if k.typedAhead != nil {
+		if key, empty := k.typedAhead(); !empty {
+			p[0] = key
+			return 1, nil
+		}
+	}
+	for !keyWithin(20 * time.Millisecond) {
+		if err := k.ctx.Err(); err != nil {
+			return 0, err
+		}
+	}
+	if err := k.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return os.Stdin.Read(p[:1])
+}
+
+// keyWithin waits for standard input to be readable. It uses select, since macOS cannot poll a terminal.
+func keyWithin(wait time.Duration) bool {
+	var stdin unix.FdSet
+	stdin.Set(unix.Stdin)
+	timeout := unix.NsecToTimeval(wait.Nanoseconds())
+	n, _ := unix.Select(unix.Stdin+1, &stdin, nil, nil, &timeout)
+	return n > 0
+}

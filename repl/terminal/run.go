@@ -1,0 +1,118 @@
+package terminal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"regexp"
+	"strings"
+	"syscall"
+
+	"kiln/repl/notebook"
+	"kiln/repl/wire"
+)
+
+var errInterrupted = errors.New("interrupted")
+
+// RunNotebook runs the code cells of a notebook in a worker that command starts, and stops at the first that fails.
+// With record set, the cells keep their outputs. It honours nbclient's tags skip-execution and raises-exception.
+func RunNotebook(command []string, nb *notebook.Notebook, record bool) error {
+	var recorder *notebook.Recorder
+	if record {
+		recorder = new(notebook.Recorder)
+	}
+	c, err := openConsole(command, recorder, os.Interrupt, syscall.SIGTERM)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	for _, cell := range nb.Cells {
+		if cell.Kind != notebook.Code || strings.TrimSpace(cell.Source) == "" || cell.Tagged("skip-execution") {
+			continue
+		}
+		if c.interruptedBetweenCells() {
+			return errInterrupted
+		}
+		failure := c.execute(cell).Error
+		if failure == nil || cell.Tagged("raises-exception") && failure.Name != wire.Interrupted {
+			continue
+		}
+		if cell.Line > 0 {
+			return fmt.Errorf("stopped at cell %d, which begins on line %d", c.count, cell.Line)
+		}
+		return fmt.Errorf("stopped at cell %d", c.count)
+	}
+	return nil
+}
+
+// RunPiped runs standard input, a statement at a time, as if it were typed. A script with "// %%" lines runs by cells,
+// and a Go program as a whole. Like a shell it goes on after a failure, and then returns [ErrCellFailed].
+func RunPiped(command []string) (err error) {
+	c, err := openConsole(command, nil, os.Interrupt)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	script := &pipedScript{complete: c.session.IsComplete}
+	for more := true; more; {
+		line, readErr := c.input.line(ctx, false)
+		var cells []*notebook.Cell
+		if more = readErr == nil; more {
+			cells = script.add(line)
+		} else if cells = append(cells, script.Take()); !errors.Is(readErr, io.EOF) && ctx.Err() == nil {
+			return fmt.Errorf("read standard input: %w", readErr)
+		}
+		for _, cell := range cells {
+			if ctx.Err() != nil {
+				return errInterrupted
+			}
+			if cell != nil && cell.Kind == notebook.Code && c.execute(cell).Error != nil {
+				err = ErrCellFailed
+			}
+		}
+	}
+	return err
+}
+
+// A pipedScript decides where the cells of piped code end.
+type pipedScript struct {
+	notebook.Splitter
+	complete func(code string) wire.Completeness
+	program  bool // it has a package clause
+	waiting  bool // the pending text is whole declarations, which may refer to ones that follow
+	begun    int  // where in the pending text its last statement begins
+}
+
+var (
+	declaration = regexp.MustCompile(`^(func\s+\w|func\s*\([^)]*\)\s*\w+[(\[]|type\s)`)
+	onlyComment = regexp.MustCompile(`^\s*(//.*)?$`)
+)
+
+// add takes a line, and returns the cells that are now ready. Some may be nil.
+func (p *pipedScript) add(line string) (ready []*notebook.Cell) {
+	between := p.begun >= len(p.Pending()) // statements
+	if p.waiting && between && !declaration.MatchString(line) && !onlyComment.MatchString(line) {
+		ready, p.waiting, p.begun = append(ready, p.Take()), false, 0
+	}
+	p.program = p.program || between && strings.HasPrefix(line, "package ")
+	if ready = append(ready, p.Add(line)); p.Marked || p.program {
+		p.waiting = false
+		return ready
+	}
+	statement := strings.TrimPrefix(p.Pending()[min(p.begun, len(p.Pending())):], "\n")
+	switch {
+	case onlyComment.MatchString(statement):
+		p.begun = len(p.Pending())
+	case p.complete(statement).Status == wire.Incomplete:
+	case declaration.MatchString(statement):
+		p.waiting, p.begun = true, len(p.Pending())
+	default:
+		ready, p.waiting, p.begun = append(ready, p.Take()), false, 0
+	}
+	return ready
+}
