@@ -72,10 +72,11 @@ func start(t *testing.T) *client {
 }
 
 func (c *client) dial(port int, kind zmq4.SocketType) *zmq4.Conn {
-	raw, err := net.Dial(c.connection.address(port))
+	network, address := c.connection.address(port)
+	raw, err := net.Dial(network, address)
 	for attempt := 0; err != nil && attempt < 5000; attempt++ {
 		time.Sleep(2 * time.Millisecond)
-		raw, err = net.Dial(c.connection.address(port))
+		raw, err = net.Dial(network, address)
 	}
 	c.must(err)
 	c.t.Cleanup(func() { raw.Close() })

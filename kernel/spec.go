@@ -4,9 +4,13 @@ import (
 	"cmp"
 	_ "embed"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 
 	"github.com/google/renameio/v2"
 )
@@ -14,8 +18,8 @@ import (
 //go:embed logo.svg
 var logo []byte
 
-// UserDataDir returns where Jupyter keeps the current user's kernels and other data.
-func UserDataDir() (string, error) {
+// userDataDir returns where Jupyter keeps the current user's kernels and other data.
+func userDataDir() (string, error) {
 	if dir := os.Getenv("JUPYTER_DATA_DIR"); dir != "" {
 		return dir, nil
 	}
@@ -26,15 +30,23 @@ func UserDataDir() (string, error) {
 	return filepath.Join(cmp.Or(os.Getenv("XDG_DATA_HOME"), filepath.Join(home, ".local", "share")), "jupyter"), err
 }
 
-// PrefixDataDir returns where the Jupyter of a conda or virtual environment keeps its data.
-func PrefixDataDir(prefix string) string { return filepath.Join(prefix, "share", "jupyter") }
+// specDir returns the kernel's folder in the environment at prefix, or the user's own if prefix is empty.
+func specDir(prefix string) (dir string, err error) {
+	if dir = filepath.Join(prefix, "share", "jupyter"); prefix == "" {
+		dir, err = userDataDir()
+	}
+	return filepath.Join(dir, "kernels", "kiln"), err
+}
 
-// Install registers the kernel as "kiln" in one of Jupyter's data directories, and returns the folder that it wrote.
-// Jupyter will run command with the path of a connection file added.
-func Install(dataDir string, command []string) (string, error) {
-	dir := filepath.Join(dataDir, "kernels", "kiln")
+// Install registers the kernel as "kiln" in the conda or virtual environment at prefix, or for the user if that is empty.
+// Jupyter will run command with the path of a connection file added. It returns the folder that it wrote.
+func Install(prefix string, command []string) (string, error) {
+	dir, err := specDir(prefix)
+	if err != nil {
+		return "", err
+	}
 	spec, err := json.MarshalIndent(object{
-		"argv":           append(command[:len(command):len(command)], "{connection_file}"),
+		"argv":           append(slices.Clip(command), "{connection_file}"),
 		"display_name":   "Go (kiln)",
 		"language":       "go",
 		"interrupt_mode": "message",
@@ -50,4 +62,28 @@ func Install(dataDir string, command []string) (string, error) {
 		return "", err
 	}
 	return dir, renameio.WriteFile(filepath.Join(dir, "kernel.json"), append(spec, '\n'), 0o644)
+}
+
+// Installed returns the folder where Jupyter will find the kernel, or why it would fail to start it.
+func Installed() (string, error) {
+	prefixes := []string{"", "/usr/local", "/usr"}
+	if jupyter, err := exec.LookPath("jupyter"); err == nil {
+		prefixes = slices.Insert(prefixes, 0, filepath.Dir(filepath.Dir(jupyter)))
+	}
+	for _, prefix := range prefixes {
+		dir, _ := specDir(prefix) // With no home, there is no file either.
+		data, err := os.ReadFile(filepath.Join(dir, "kernel.json"))
+		if err != nil {
+			continue
+		}
+		var spec struct{ Argv []string }
+		if json.Unmarshal(data, &spec) != nil || len(spec.Argv) == 0 {
+			return "", fmt.Errorf("the kernel.json in %s is damaged", dir)
+		}
+		if _, err := exec.LookPath(spec.Argv[0]); err != nil {
+			return "", fmt.Errorf("%s names %s, which is gone", dir, spec.Argv[0])
+		}
+		return dir, nil
+	}
+	return "", errors.New("not registered with Jupyter")
 }

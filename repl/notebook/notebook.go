@@ -17,7 +17,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -168,71 +167,4 @@ func unixLines(text string) string { return strings.ReplaceAll(text, "\r\n", "\n
 func (c *Cell) Tagged(tag string) bool {
 	var tags []string
 	return json.Unmarshal(c.metadata["tags"], &tags) == nil && slices.Contains(tags, tag)
-}
-
-// Save writes the notebook as nbformat 4.5. If it fails, or is killed, an earlier file of that name is left whole.
-func (nb *Notebook) Save(path string) error {
-	metadata := objectOf(nb.metadata)
-	delete(metadata, "widgets") // the state of outputs that are gone
-	metadata["kernelspec"] = object{"name": "kiln", "display_name": "Go (kiln)", "language": "go"}
-	metadata["language_info"] = object{"name": "go", "mimetype": "text/x-go", "file_extension": ".go"}
-	cells, taken := []object{}, map[string]bool{}
-	for i, cell := range nb.Cells {
-		id := cell.id
-		for n := i + 1; !validID.MatchString(id) || taken[id]; n++ {
-			id = fmt.Sprint("cell-", n)
-		}
-		taken[id] = true
-		cells = append(cells, cell.object(id))
-	}
-	data, err := marshal(object{"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5})
-	if err != nil {
-		return err
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("save %s: it is not an ordinary file", path)
-	}
-	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path))); err != nil {
-		return fmt.Errorf("save %s: %w", path, err)
-	}
-	return nil
-}
-
-var validID = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
-
-type object = map[string]any
-
-func objectOf(fields map[string]json.RawMessage) object {
-	o := object{}
-	for name, value := range fields {
-		o[name] = value
-	}
-	return o
-}
-
-func (c *Cell) object(id string) object {
-	cell := object{"cell_type": c.Kind, "id": id, "metadata": objectOf(c.metadata), "source": multiline(c.Source)}
-	if c.Kind == Code {
-		outputs := []object{}
-		for _, output := range c.outputs {
-			outputs = append(outputs, output.object())
-		}
-		cell["execution_count"], cell["outputs"] = c.count, outputs
-	} else if bytes.HasPrefix(c.attachments, []byte("{")) {
-		cell["attachments"] = c.attachments
-	}
-	return cell
-}
-
-// marshal lays JSON out as Jupyter does, so that a file saved by both has small diffs.
-func marshal(value any) ([]byte, error) {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", " ")
-	err := encoder.Encode(value)
-	return text.Bytes(), err
 }

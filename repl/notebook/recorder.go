@@ -2,14 +2,10 @@ package notebook
 
 import (
 	"encoding/json"
-	"fmt"
 	"sync"
 
 	"kiln/repl/wire"
 )
-
-// maxCellText is how much of what one cell prints is saved.
-const maxCellText = 64 << 20
 
 // An output is one entry under a cell.
 type output struct {
@@ -43,19 +39,16 @@ func (o *output) object() object {
 type Recorder struct {
 	mu       sync.Mutex
 	cell     *Cell
-	printed  int
 	clearing bool // before the next output
 	displays map[string][]*output
 }
 
-// Begin sends later output to cell, which runs as number count. After Begin(nil, 0) nothing is recorded.
+// Begin sends later output to cell, which runs as number count.
 func (r *Recorder) Begin(cell *Cell, count int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.cell, r.printed, r.clearing = cell, 0, false
-	if cell != nil {
-		cell.count, cell.outputs = &count, nil
-	}
+	r.cell, r.clearing = cell, false
+	cell.count, cell.outputs = &count, nil
 }
 
 // Fail records the current cell's error.
@@ -88,7 +81,7 @@ func (r *Recorder) Send(sent wire.Output) {
 
 func (r *Recorder) clearIfDue() {
 	if r.clearing {
-		r.cell.outputs, r.printed, r.clearing = nil, 0, false
+		r.cell.outputs, r.clearing = nil, false
 	}
 }
 
@@ -99,12 +92,6 @@ func (r *Recorder) add(o *output) {
 
 func (r *Recorder) print(stream wire.Stream) {
 	r.clearIfDue()
-	if r.printed > maxCellText {
-		return
-	}
-	if r.printed += len(stream.Text); r.printed > maxCellText {
-		stream = wire.Stream{Stderr: true, Text: fmt.Sprintf("\nkiln: only the first %d MiB that a cell prints are saved\n", maxCellText>>20)}
-	}
 	if n := len(r.cell.outputs); n == 0 || r.cell.outputs[n-1].stream != stream.Name() {
 		r.add(&output{kind: "stream", stream: stream.Name()})
 	}

@@ -1,0 +1,53 @@
+// Command kiln is a Jupyter kernel and terminal REPL for Go, with tensors that stay on the GPU between cells.
+//
+// Each subcommand is a file of flags and wiring, and a line in [rootCommand].
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"kiln/repl/terminal"
+)
+
+func main() {
+	if err := rootCommand().Execute(); err != nil {
+		if !errors.Is(err, terminal.ErrCellFailed) {
+			fmt.Fprintln(os.Stderr, "kiln:", err)
+		}
+		os.Exit(1)
+	}
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "kiln",
+		Short: "A Jupyter kernel and terminal REPL for Go, with GPU tensors",
+		Long: `kiln is a Jupyter kernel and terminal REPL for Go, with tensors that stay on the GPU between cells.
+
+With no command it opens the REPL, or runs the code that is piped to it.
+KILN_DEVICE=cpu, cuda or cuda:N picks the device.`,
+		Version:           version(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
+		RunE: func(*cobra.Command, []string) error {
+			if terminal.IsInteractive() {
+				return terminal.Interact(workerArgs())
+			}
+			return terminal.RunPiped(workerArgs())
+		},
+	}
+	root.AddCommand(
+		installCommand(),
+		kernelCommand(),
+		labCommand(),
+		runCommand(),
+		versionCommand(),
+		workerCommand(),
+	)
+	return root
+}

@@ -1,0 +1,100 @@
+package notebook
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"github.com/google/renameio/v2"
+)
+
+// PrepareSave makes the folder of path and checks that Save could write there, so that a long run is not wasted.
+func PrepareSave(path string) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("cannot save a notebook as %s: it is not an ordinary file", path)
+	}
+	if filepath.Ext(path) == ".go" {
+		return fmt.Errorf("cannot save a notebook as %s: name an .ipynb", path)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return fmt.Errorf("cannot save %s: %w", path, err)
+	}
+	trial, err := renameio.TempFile(filepath.Dir(path), path)
+	if err != nil {
+		return fmt.Errorf("cannot save %s: %w", path, err)
+	}
+	return trial.Cleanup()
+}
+
+// Ran reports whether a [Recorder] has begun any cell.
+func (nb *Notebook) Ran() bool {
+	return slices.ContainsFunc(nb.Cells, func(cell *Cell) bool { return cell.count != nil })
+}
+
+// Save writes the notebook as nbformat 4.5. If it fails, or is killed, an earlier file of that name is left whole.
+func (nb *Notebook) Save(path string) error {
+	metadata := objectOf(nb.metadata)
+	delete(metadata, "widgets") // the state of outputs that are gone
+	metadata["kernelspec"] = object{"name": "kiln", "display_name": "Go (kiln)", "language": "go"}
+	metadata["language_info"] = object{"name": "go", "mimetype": "text/x-go", "file_extension": ".go"}
+	cells, taken := []object{}, map[string]bool{}
+	for i, cell := range nb.Cells {
+		id := cell.id
+		for n := i + 1; !validID.MatchString(id) || taken[id]; n++ {
+			id = fmt.Sprint("cell-", n)
+		}
+		taken[id] = true
+		cells = append(cells, cell.object(id))
+	}
+	data, err := marshal(object{"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5})
+	if err != nil {
+		return err
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path))); err != nil {
+		return fmt.Errorf("save %s: %w", path, err)
+	}
+	return nil
+}
+
+var validID = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
+
+type object = map[string]any
+
+func objectOf(fields map[string]json.RawMessage) object {
+	o := object{}
+	for name, value := range fields {
+		o[name] = value
+	}
+	return o
+}
+
+func (c *Cell) object(id string) object {
+	cell := object{"cell_type": c.Kind, "id": id, "metadata": objectOf(c.metadata), "source": multiline(c.Source)}
+	if c.Kind == Code {
+		outputs := []object{}
+		for _, output := range c.outputs {
+			outputs = append(outputs, output.object())
+		}
+		cell["execution_count"], cell["outputs"] = c.count, outputs
+	} else if bytes.HasPrefix(c.attachments, []byte("{")) {
+		cell["attachments"] = c.attachments
+	}
+	return cell
+}
+
+// marshal lays JSON out as Jupyter does, so that a file saved by both has small diffs.
+func marshal(value any) ([]byte, error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", " ")
+	err := encoder.Encode(value)
+	return text.Bytes(), err
+}
