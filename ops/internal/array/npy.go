@@ -108,6 +108,9 @@ func WriteNPYHeader(w io.Writer, e Element, shape []int) error {
 	for _, size := range shape {
 		sizes += strconv.Itoa(size) + ", "
 	}
+	if sizes = strings.TrimSuffix(sizes, ", "); len(shape) == 1 {
+		sizes += ","
+	}
 	header := fmt.Sprintf("{'descr': '%c%c%d', 'fortran_order': False, 'shape': (%s), }", order, e.Class, e.Size, sizes)
 	header += strings.Repeat(" ", 63-(10+len(header))%64) + "\n" // the data begins at a multiple of 64
 	start := binary.LittleEndian.AppendUint16([]byte(npyMagic+"\x01\x00"), uint16(len(header)))

@@ -52,6 +52,9 @@ func Read(path string, size int) (Pixels, error) {
 	if err != nil {
 		return Pixels{}, damaged(f, format, err)
 	}
+	if format == "webp" {
+		expandRange(img)
+	}
 	if canvas := image.Rect(0, 0, config.Width, config.Height); img.Bounds() != canvas {
 		whole := image.NewNRGBA(canvas) // a GIF's first frame may cover only a part
 		draw.Draw(whole, img.Bounds(), img, img.Bounds().Min, draw.Src)
@@ -62,6 +65,26 @@ func Read(path string, size int) (Pixels, error) {
 		img = imaging.Resize(imaging.CropCenter(img, side, side), size, size, imaging.CatmullRom)
 	}
 	return planes(img, orientation(f, format)), nil
+}
+
+// expandRange corrects a lossy WebP, whose levels go from 16 to 235 or 240. Go's decoder
+// presents them as JPEG's, which go from 0 to 255, so the image would look washed out.
+func expandRange(img image.Image) {
+	lossy, _ := img.(*image.YCbCr)
+	if withAlpha, ok := img.(*image.NYCbCrA); ok {
+		lossy = &withAlpha.YCbCr
+	}
+	if lossy == nil {
+		return
+	}
+	stretch := func(levels []uint8, from, to, gain float64) {
+		for i, level := range levels {
+			levels[i] = uint8(min(max((float64(level)-from)*gain+to+0.5, 0), 255))
+		}
+	}
+	stretch(lossy.Y, 16, 0, 255.0/219)
+	stretch(lossy.Cb, 128, 128, 255.0/224)
+	stretch(lossy.Cr, 128, 128, 255.0/224)
 }
 
 func fromStart(f *binfile.File) io.ReadSeeker { return io.NewSectionReader(f, 0, f.Size()) }
