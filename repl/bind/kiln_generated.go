@@ -4,6 +4,8 @@ package bind
 
 import (
 	"kiln/ops"
+	"kiln/ops/dataset"
+	"kiln/ops/tensorio"
 	"kiln/repl/display"
 )
 
@@ -116,6 +118,36 @@ var kilnPackages = []Package{
 		{"Where", ops.Where},
 		{"Zeros", ops.Zeros},
 		{"ZerosLike", ops.ZerosLike},
+	}, nil},
+	{"kiln/ops/dataset", "dataset", true, []symbol{
+		{"FashionMNIST", dataset.FashionMNIST},
+		{"FromTensors", dataset.FromTensors},
+		{"IDX", dataset.IDX},
+		{"ImageFolder", dataset.ImageFolder},
+		{"ImageSet", dataset.ImageSet},
+		{"InOrder", dataset.InOrder},
+		{"Loader", (*dataset.Loader)(nil)},
+		{"NewLoader", dataset.NewLoader},
+		{"Open", dataset.Open},
+		{"Opticks", dataset.Opticks},
+		{"Option", (*dataset.Option)(nil)},
+		{"Position", (*dataset.Position)(nil)},
+		{"ReadText", dataset.ReadText},
+		{"Seed", dataset.Seed},
+		{"Set", (*dataset.Set)(nil)},
+		{"TokenFile", dataset.TokenFile},
+		{"Tokens", dataset.Tokens},
+		{"WriteTokenFile", dataset.WriteTokenFile},
+	}, nil},
+	{"kiln/ops/tensorio", "tensorio", true, []symbol{
+		{"ReadImage", tensorio.ReadImage},
+		{"ReadNPY", tensorio.ReadNPY},
+		{"ReadNPZ", tensorio.ReadNPZ},
+		{"ReadSafetensors", tensorio.ReadSafetensors},
+		{"WriteImage", tensorio.WriteImage},
+		{"WriteNPY", tensorio.WriteNPY},
+		{"WriteNPZ", tensorio.WriteNPZ},
+		{"WriteSafetensors", tensorio.WriteSafetensors},
 	}, nil},
 	{"kiln/repl/display", "display", true, []symbol{
 		{"Clear", display.Clear},
