@@ -22,19 +22,20 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cuda/internal/driver"
+	"kiln/kernels/cuda/internal/nvrtc"
 )
 
 // ErrNoDevice is wrapped by the error of [Open] on a machine that has no NVIDIA
 // driver or GPU. Any other error is of one that is broken or too old.
 var ErrNoDevice = driver.ErrNoDevice
 
-// oldestCapability is that of the first GPUs with bfloat16 and tf32.
-const oldestCapability = 80
-
 // Backend is one GPU.
 type Backend struct {
 	ordinal int
 	faults  faults
+
+	// compiler opens NVRTC on first use.
+	compiler func() (*nvrtc.Compiler, error)
 
 	mu  sync.Mutex // Guards all below, and the calls of gpu.
 	gpu *driver.Context
@@ -57,7 +58,10 @@ type Backend struct {
 	vendor vendor
 }
 
-var _ kernels.Backend = (*Backend)(nil)
+var _ interface {
+	kernels.Backend
+	kernels.Compiler
+} = (*Backend)(nil)
 
 const counterCount = 4096
 
@@ -73,6 +77,7 @@ func Open(ordinal int) (_ *Backend, err error) {
 	b := &Backend{
 		ordinal:   ordinal,
 		gpu:       gpu,
+		compiler:  sync.OnceValues(func() (*nvrtc.Compiler, error) { return nvrtc.Open(gpu.Version) }),
 		modules:   map[string]driver.Module{},
 		functions: map[kernel]*function{},
 		// Graphs keep early launches from CUDA 12.3 on.
@@ -83,19 +88,6 @@ func Open(ordinal int) (_ *Backend, err error) {
 	}
 	return b, nil
 }
-
-func supported(p driver.Properties) error {
-	if p.Capability < oldestCapability {
-		return fmt.Errorf("the %s is sm_%d, and kiln needs sm_%d or later (an A100, an RTX 30 or newer)", p.Name, p.Capability, oldestCapability)
-	}
-	if p.Version < driver.OldestVersion {
-		return fmt.Errorf("the NVIDIA driver runs CUDA %s, and kiln needs %s: install driver 525 or later",
-			versionText(p.Version), versionText(driver.OldestVersion))
-	}
-	return nil
-}
-
-func versionText(version int) string { return fmt.Sprintf("%d.%d", version/1000, version%1000/10) }
 
 func (b *Backend) start() {
 	defer b.enter().leave()

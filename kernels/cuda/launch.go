@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"embed"
-	"errors"
 	"fmt"
 	"io/fs"
 	"unsafe"
@@ -138,11 +137,7 @@ func (b *Backend) loadModule(source string) (driver.Module, error) {
 	if err != nil {
 		return 0, err
 	}
-	module, err := b.gpu.Load(image)
-	if errors.Is(err, driver.UnsupportedPTX) {
-		err = fmt.Errorf("for an sm_%d GPU kiln needs NVIDIA driver 575 or later: %w", b.gpu.Capability, err)
-	}
-	return module, err
+	return b.gpu.Load(image)
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }

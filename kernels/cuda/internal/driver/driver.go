@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
 )
 
 // Handles of the driver's objects.
@@ -26,9 +27,6 @@ type (
 
 // ErrNoDevice means that the machine has no NVIDIA driver, or no GPU for it.
 var ErrNoDevice = errors.New("no NVIDIA GPU")
-
-// OldestVersion is the first driver that works, as 1000·major + 10·minor.
-const OldestVersion = 12000
 
 // Properties describe a GPU and its driver.
 type Properties struct {
@@ -106,7 +104,7 @@ func (c *Context) describe(device uintptr) error {
 	}
 	attribute := func(which uintptr) int { return number("cuDeviceGetAttribute", which, device) }
 	c.Properties = Properties{
-		Name:            GoString(&name[0]),
+		Name:            unix.ByteSliceToString(name),
 		Capability:      10*attribute(attributeMajor) + attribute(attributeMinor),
 		Multiprocessors: attribute(attributeMultiprocessors),
 		SharedBytes:     attribute(attributeSharedOptIn),
@@ -162,15 +160,3 @@ func addressOf[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }
 
 // pointerIn reads a C pointer that a call left in word.
 func pointerIn[T any](word *uint64) *T { return *(**T)(unsafe.Pointer(word)) }
-
-// GoString copies a C string.
-func GoString(text *byte) string {
-	if text == nil {
-		return ""
-	}
-	n := 0
-	for *(*byte)(unsafe.Add(unsafe.Pointer(text), n)) != 0 {
-		n++
-	}
-	return string(unsafe.Slice(text, n))
-}

@@ -6,12 +6,16 @@ type Geometry struct {
 	SharedBytes uint32
 }
 
+// WordBytes divides the size of every launch's arguments.
+const WordBytes = 8
+
 // A Launch is a kernel call but for the bytes of its arguments.
 type Launch struct {
 	Function Function
 	Geometry
-	// Offsets says where each parameter starts. Nil means that there is just one.
-	Offsets []int
+	// Words is set if each word of the arguments is a parameter. Otherwise they
+	// are all one parameter.
+	Words bool
 	// Early lets the kernel be scheduled while the one before it is finishing.
 	// It must execute griddepcontrol.wait before it touches memory.
 	Early bool
@@ -41,6 +45,7 @@ type nodeParams struct {
 
 const (
 	programmaticStreamSerialization = 6 // a CUlaunchAttributeID
+	maxThreadsPerBlock              = 0 // a CUfunction_attribute
 	maxDynamicSharedBytes           = 8 // a CUfunction_attribute
 )
 
@@ -55,12 +60,9 @@ type launchState struct {
 // parameters returns the address of an array that points to each parameter.
 func (c *Context) parameters(l *Launch, args []byte) uintptr {
 	base := c.pin(args)
-	pointers := c.launch.pointers[:0]
-	for _, offset := range l.Offsets {
+	pointers := append(c.launch.pointers[:0], base)
+	for offset := WordBytes; l.Words && offset < len(args); offset += WordBytes {
 		pointers = append(pointers, base+uintptr(offset))
-	}
-	if len(pointers) == 0 {
-		pointers = append(pointers, base)
 	}
 	c.launch.pointers = pointers
 	return addressOf(&pointers[0])
@@ -76,4 +78,10 @@ func (c *Context) AllowShared(f Function, bytes int) error {
 func (c *Context) ParameterSize(f Function) (bytes int, known bool) {
 	err := c.call("cuFuncGetParamInfo", uintptr(f), 0, addressOf(&c.out[1]), addressOf(&c.out[2]))
 	return int(c.out[2]), err == nil
+}
+
+// MaxThreads returns the largest block that a kernel can be launched with.
+func (c *Context) MaxThreads(f Function) (int, error) {
+	threads, err := c.get("cuFuncGetAttribute", maxThreadsPerBlock, uintptr(f))
+	return int(threads), err
 }

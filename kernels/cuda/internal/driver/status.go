@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
 )
 
 // Status is a CUresult.
@@ -11,10 +12,9 @@ type Status int32
 
 // The statuses that callers tell apart.
 const (
-	OutOfMemory    Status = 2
-	stubLibrary    Status = 34
-	noDevice       Status = 100
-	UnsupportedPTX Status = 222
+	OutOfMemory Status = 2
+	stubLibrary Status = 34
+	noDevice    Status = 100
 )
 
 func (s Status) Error() string { return fmt.Sprintf("CUDA error %d", int32(s)) }
@@ -35,5 +35,5 @@ func (c *Context) failure(call string, status Status) error {
 	if describe := c.symbol("cuGetErrorString"); describe != 0 {
 		_, _, _ = purego.SyscallN(describe, uintptr(status), addressOf(&c.out[0]))
 	}
-	return fmt.Errorf("%s (%w in %s)", GoString(pointerIn[byte](&c.out[0])), status, call)
+	return fmt.Errorf("%s (%w in %s)", unix.BytePtrToString(pointerIn[byte](&c.out[0])), status, call)
 }

@@ -131,6 +131,23 @@ func installFolders() []string {
 	return folders
 }
 
+// HeaderFolders lists the folders that hold CUDA's headers, nearest to l first.
+func (l *Library) HeaderFolders() []string {
+	libraries := installFolders()
+	if filepath.IsAbs(l.Path) {
+		libraries = slices.Insert(libraries, 0, filepath.Dir(l.Path))
+	}
+	var folders []string
+	for _, folder := range append(libraries, "/usr/lib") {
+		root := filepath.Dir(folder)
+		for _, header := range append(glob(root, "include/cuda_bf16.h"), glob(root, "targets/*/include/cuda_bf16.h")...) {
+			// CUDA 13 moved the C++ libraries into cccl.
+			folders = append(folders, filepath.Dir(header), filepath.Join(filepath.Dir(header), "cccl"))
+		}
+	}
+	return folders
+}
+
 // glob matches a pattern below root, whose own name is no pattern.
 func glob(root, pattern string) []string {
 	matches, _ := fs.Glob(os.DirFS(root), pattern)

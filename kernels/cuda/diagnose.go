@@ -1,0 +1,104 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"kiln/kernels/cuda/internal/archive"
+	"kiln/kernels/cuda/internal/driver"
+	"kiln/kernels/cuda/internal/library"
+)
+
+// A Finding is one line of a report on the machine. Advice is set unless it is OK.
+type Finding struct {
+	Subject, Detail, Advice string
+	OK                      bool
+}
+
+// Diagnose reports on a GPU, its driver and the optional libraries. It opens
+// each of them, which can take a second.
+func Diagnose(ordinal int) []Finding {
+	gpu, err := driver.Open(ordinal)
+	if errors.Is(err, ErrNoDevice) {
+		return []Finding{{Subject: "GPU", Detail: err.Error(), Advice: "kiln runs on the CPU. If this machine has an NVIDIA GPU, " +
+			"install its driver and check CUDA_VISIBLE_DEVICES; a container must be started with --gpus all."}}
+	} else if err != nil {
+		return []Finding{{Subject: "GPU", Detail: err.Error(), Advice: "See whether nvidia-smi works. After an update of the driver, restart the machine."}}
+	}
+	findings := assess(gpu.Properties)
+	if !findings[0].OK || !findings[1].OK {
+		return findings
+	}
+	if _, err := Open(ordinal); err != nil {
+		findings[0] = Finding{Subject: "GPU", Detail: gpu.Name + ": " + err.Error(), Advice: "See in nvidia-smi whether another process holds the GPU or its memory."}
+	}
+	for _, kind := range []library.Kind{library.CuBLASLt, library.CuDNN, library.NVRTC} {
+		findings = append(findings, findLibrary(kind, gpu.Version))
+	}
+	return findings
+}
+
+// The first GPUs with bfloat16 and tf32, and the first drivers that load our
+// machine code and our PTX.
+const (
+	oldestCapability          = 80
+	oldestDriver, oldestToJIT = 12000, 12090
+)
+
+// assess judges a GPU, and then its driver.
+func assess(p driver.Properties) []Finding {
+	gpu := Finding{Subject: "GPU", Detail: fmt.Sprintf("%s, %.0f GiB, sm_%d", p.Name, float64(p.Memory)/(1<<30), p.Capability)}
+	if gpu.OK = p.Capability >= oldestCapability; !gpu.OK {
+		gpu.Advice = "kiln needs a GPU of sm_80 or later: an A100, an RTX 30 or newer."
+	}
+	oldest, release := oldestDriver, 525
+	if gpu.OK && archive.MemberFor(p.Capability) == archive.PTX {
+		oldest, release = oldestToJIT, 575
+	}
+	software := Finding{Subject: "Driver", Detail: fmt.Sprintf("CUDA %s, through %s", versionText(p.Version), driver.Binding)}
+	if software.OK = p.Version >= oldest; !software.OK {
+		software.Advice = fmt.Sprintf("kiln needs CUDA %s on this GPU: install NVIDIA driver %d or later.", versionText(oldest), release)
+	}
+	return []Finding{gpu, software}
+}
+
+// supported returns why kiln cannot use a GPU, or nil.
+func supported(p driver.Properties) error {
+	for _, f := range assess(p) {
+		if !f.OK {
+			return fmt.Errorf("the %s is too old (%s). %s", strings.Replace(f.Subject, "Driver", "driver", 1), f.Detail, f.Advice)
+		}
+	}
+	return nil
+}
+
+func versionText(version int) string { return fmt.Sprintf("%d.%d", version/1000, version%1000/10) }
+
+var withoutLibrary = map[library.Kind]string{
+	library.CuBLASLt: "Matrix products use kiln's own kernels, which are slower.",
+	library.CuDNN:    "Convolution and attention use kiln's own kernels, which are slower.",
+	library.NVRTC:    "%%cuda cells cannot be compiled.",
+}
+
+func findLibrary(kind library.Kind, driverVersion int) Finding {
+	lib, err := library.Open(kind, driverVersion)
+	if err == nil {
+		return Finding{Subject: string(kind), Detail: lib.Path, OK: true}
+	}
+	remedy := installAdvice(kind)
+	if errors.Is(err, library.ErrTurnedOff) {
+		remedy = "Unset " + library.Setting + " to use it."
+	}
+	return Finding{Subject: string(kind), Detail: err.Error(), Advice: withoutLibrary[kind] + " " + remedy}
+}
+
+// installAdvice names the CUDA 12 packages, which run on every driver that kiln does.
+func installAdvice(kind library.Kind) string {
+	packages := map[library.Kind]string{
+		library.CuBLASLt: "nvidia-cublas-cu12",
+		library.CuDNN:    "nvidia-cudnn-cu12 nvidia-cuda-nvrtc-cu12",
+		library.NVRTC:    "nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12",
+	}
+	return fmt.Sprintf("Run `pip install %s`, start kiln in an environment that has PyTorch, or set CUDA_HOME.", packages[kind])
+}

@@ -1,0 +1,89 @@
+package cuda
+
+import (
+	"fmt"
+	"math"
+
+	"kiln/kernels"
+	"kiln/kernels/cuda/internal/driver"
+	"kiln/kernels/cuda/internal/library"
+	"kiln/kernels/cuda/internal/nvrtc"
+)
+
+// Compile builds CUDA C++ with NVRTC. The kernels stay loaded for good.
+func (b *Backend) Compile(name, source string) ([]kernels.UserKernel, error) {
+	compiler, err := b.compiler()
+	if err != nil {
+		return nil, fmt.Errorf("compiling CUDA needs NVRTC (%w). %s", err, installAdvice(library.NVRTC))
+	}
+	program, err := compiler.Compile(name, source, b.gpu.Capability)
+	if err != nil {
+		return nil, err
+	}
+	var loaded []kernels.UserKernel
+	err = attempt(func() {
+		defer b.enter().leave()
+		module := must(b.gpu.Load(program.Cubin))
+		for _, k := range program.Kernels {
+			handle := must(b.gpu.Function(module, k.Symbol))
+			loaded = append(loaded, &userKernel{b, k, function{handle: handle}, must(b.gpu.MaxThreads(handle))})
+		}
+	})
+	return loaded, err
+}
+
+type userKernel struct {
+	b          *Backend
+	signature  nvrtc.Kernel
+	function   function
+	maxThreads int
+}
+
+func (k *userKernel) Name() string { return k.signature.Name }
+
+func (k *userKernel) Params() []string { return k.signature.Params }
+
+func (k *userKernel) Launch(grid, block [3]int, sharedBytes int, args [][]byte) error {
+	geometry, err := k.geometry(grid, block, sharedBytes)
+	if err != nil {
+		return err
+	}
+	if len(args) != len(k.Params()) {
+		return fmt.Errorf("the kernel takes %d arguments, got %d", len(k.Params()), len(args))
+	}
+	words := make([]byte, driver.WordBytes*len(args))
+	for i, arg := range args {
+		if len(arg) > driver.WordBytes {
+			return fmt.Errorf("argument %d has %d bytes, and the limit is %d", i+1, len(arg), driver.WordBytes)
+		}
+		copy(words[i*driver.WordBytes:], arg)
+	}
+	defer k.b.enter().leave()
+	if err := attempt(func() { k.b.allowShared(&k.function, sharedBytes) }); err != nil {
+		return err
+	}
+	k.b.submit(&command{launch: driver.Launch{Function: k.function.handle, Geometry: geometry, Words: true}, data: words})
+	return nil
+}
+
+// geometry checks a launch's size now, since a graph may hold the launch back.
+func (k *userKernel) geometry(grid, block [3]int, sharedBytes int) (driver.Geometry, error) {
+	g := driver.Geometry{SharedBytes: uint32(sharedBytes)}
+	gridLimits, blockLimits := [3]int{math.MaxInt32, maxGridYZ, maxGridYZ}, [3]int{1024, 1024, 64}
+	for i, axis := range "XYZ" {
+		if grid[i] < 1 || grid[i] > gridLimits[i] {
+			return g, fmt.Errorf("the grid's %c must be 1 to %d, got %d", axis, gridLimits[i], grid[i])
+		}
+		if block[i] < 1 || block[i] > blockLimits[i] {
+			return g, fmt.Errorf("the block's %c must be 1 to %d, got %d", axis, blockLimits[i], block[i])
+		}
+		g.Grid[i], g.Block[i] = uint32(grid[i]), uint32(block[i])
+	}
+	if threads := block[0] * block[1] * block[2]; threads > k.maxThreads {
+		return g, fmt.Errorf("a block of this kernel has at most %d threads, got %d", k.maxThreads, threads)
+	}
+	if sharedBytes < 0 || sharedBytes > k.b.gpu.SharedBytes {
+		return g, fmt.Errorf("a block has at most %d bytes of shared memory, got %d", k.b.gpu.SharedBytes, sharedBytes)
+	}
+	return g, nil
+}
