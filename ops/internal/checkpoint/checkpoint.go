@@ -1,0 +1,81 @@
+// Package checkpoint reads and writes kiln's checkpoints, which are safetensors
+// files: a model's weights under their own names, other tensors under "kiln.",
+// and the rest in the metadata. docs/checkpoints.md gives the format.
+package checkpoint
+
+import (
+	"encoding/json"
+	"io"
+	"maps"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"kiln/ops"
+	"kiln/ops/internal/binfile"
+	"kiln/ops/internal/fields"
+	"kiln/ops/internal/safetensors"
+)
+
+const (
+	version = 1
+	// Prefix begins the names of tensors that are not weights, and kiln's metadata keys.
+	Prefix = "kiln."
+
+	versionKey = Prefix + "version"
+	// ModelKey holds the name of the model's type.
+	ModelKey = Prefix + "model"
+	// ConfigKey holds the model's field Config as JSON.
+	ConfigKey = Prefix + "config"
+	// TrainingKey holds a trainer's place in its run as JSON.
+	TrainingKey = Prefix + "training"
+)
+
+// Write saves tensors atomically, with metadata and a description of model.
+func Write(path string, model any, tensors map[string]*ops.Tensor, metadata map[string]string) error {
+	all := map[string]string{"format": "pt", versionKey: strconv.Itoa(version), ModelKey: fields.TypeName(model)}
+	if v := reflect.Indirect(reflect.ValueOf(model)); v.Kind() == reflect.Struct {
+		if field, ok := v.Type().FieldByName("Config"); ok && len(field.Index) == 1 {
+			// A user's Config need not be JSON, and nothing reads it back.
+			if config, err := json.Marshal(v.Field(field.Index[0]).Interface()); err == nil {
+				all[ConfigKey] = string(config)
+			}
+		}
+	}
+	maps.Copy(all, metadata)
+	return binfile.Save(path, func(w io.Writer) error { return safetensors.Write(w, tensors, all) })
+}
+
+// Open is Read of the file at path.
+func Open(path string) (map[string]*ops.Tensor, map[string]string, error) {
+	f, err := binfile.Open(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer f.Close()
+	return Read(f)
+}
+
+// Read returns the tensors and metadata of any safetensors file, unless a later kiln wrote it.
+func Read(f *binfile.File) (map[string]*ops.Tensor, map[string]string, error) {
+	if f.Kind() == binfile.Zip {
+		return nil, nil, f.Errorf("is %s, not safetensors; in Python, save with safetensors.torch.save_model", f.Kind())
+	}
+	tensors, metadata, err := safetensors.Read(f)
+	if err != nil {
+		return nil, nil, err
+	}
+	if text, ok := metadata[versionKey]; ok {
+		if v, err := strconv.Atoi(text); err != nil || v < 1 || v > version {
+			return nil, nil, f.Errorf("is a checkpoint of version %q; this kiln reads up to version %d", text, version)
+		}
+	}
+	return tensors, metadata, nil
+}
+
+// Weights returns the tensors that belong to the model itself.
+func Weights(tensors map[string]*ops.Tensor) map[string]*ops.Tensor {
+	weights := maps.Clone(tensors)
+	maps.DeleteFunc(weights, func(name string, _ *ops.Tensor) bool { return strings.HasPrefix(name, Prefix) })
+	return weights
+}

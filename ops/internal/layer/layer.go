@@ -1,0 +1,65 @@
+// Package layer holds what built-in layers and models share: how they announce
+// a Forward call, and whether they must run unfused.
+package layer
+
+import (
+	"sync/atomic"
+
+	"kiln/internal/layerhook"
+	"kiln/ops"
+)
+
+// Call runs forward as a Forward call of l on inputs. It allocates nothing
+// unless something listens.
+func Call(l any, forward func() *ops.Tensor, inputs ...*ops.Tensor) (y *ops.Tensor) {
+	if !layerhook.Active() {
+		return forward()
+	}
+	announced := make([]any, len(inputs))
+	for i, x := range inputs {
+		announced[i] = x
+	}
+	exit := layerhook.Enter(l, announced...)
+	defer func() { exit(y) }()
+	return forward()
+}
+
+var unfusers atomic.Int32
+
+// Unfuse makes layers run their plain twins until restore is called, so that
+// the output of each one exists and can be looked at.
+func Unfuse() (restore func()) {
+	unfusers.Add(1)
+	return func() { unfusers.Add(-1) }
+}
+
+// Unfused reports whether layers must run their plain twins.
+func Unfused() bool { return unfusers.Load() > 0 }
+
+// Temps collects temporaries, to discard them together:
+//
+//	var tmp layer.Temps
+//	defer tmp.Discard()
+//	return tmp.Keep(x.Scale(2)).Add(y)
+type Temps struct{ kept []*ops.Tensor }
+
+// Keep adds t, which may be nil, and returns it.
+func (s *Temps) Keep(t *ops.Tensor) *ops.Tensor {
+	s.kept = append(s.kept, t)
+	return t
+}
+
+// Discard gives up all that was kept.
+func (s *Temps) Discard() {
+	ops.Discard(s.kept...)
+	s.kept = nil
+}
+
+// Replace discards *h, which the caller owns, and stores next there.
+func Replace(h **ops.Tensor, next *ops.Tensor) {
+	ops.Discard(*h)
+	*h = next
+}
+
+// Infer runs f without gradients and in evaluation mode.
+func Infer(f func()) { ops.NoGrad(func() { ops.Eval(f) }) }

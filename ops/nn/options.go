@@ -1,0 +1,148 @@
+package nn
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"kiln/ops"
+	"kiln/ops/internal/layer"
+)
+
+// An Option changes a default of the layer being made. A layer refuses options
+// that mean nothing to it.
+type Option struct {
+	name  string
+	apply func(*settings)
+}
+
+type settings struct {
+	stride, dilation, groups int
+	padding, outputPadding   int
+	paddingGiven             bool
+	eps, momentum            float64
+	noBias, noAffine         bool
+	channelsLast, causal     bool
+	resample                 resampling
+}
+
+// Stride sets the step between the windows of a convolution or a pooling.
+func Stride(n int) Option {
+	requirePositive("nn.Stride", "stride", n)
+	return Option{"Stride", func(s *settings) { s.stride = n }}
+}
+
+// Padding sets the zeros added at each edge, instead of as many as keep the size.
+func Padding(n int) Option {
+	requireNotNegative("nn.Padding", float64(n))
+	return Option{"Padding", func(s *settings) { s.padding, s.paddingGiven = n, true }}
+}
+
+// OutputPadding adds n rows and columns to the output of a transposed convolution.
+func OutputPadding(n int) Option {
+	requireNotNegative("nn.OutputPadding", float64(n))
+	return Option{"OutputPadding", func(s *settings) { s.outputPadding = n }}
+}
+
+// Dilation sets the spacing of a convolution's taps.
+func Dilation(n int) Option {
+	requirePositive("nn.Dilation", "dilation", n)
+	return Option{"Dilation", func(s *settings) { s.dilation = n }}
+}
+
+// Groups splits the channels of a convolution, or of a block's norms, into n groups.
+func Groups(n int) Option {
+	requirePositive("nn.Groups", "groups", n)
+	return Option{"Groups", func(s *settings) { s.groups = n }}
+}
+
+// NoBias leaves out a layer's bias.
+func NoBias() Option { return Option{"NoBias", func(s *settings) { s.noBias = true }} }
+
+// Eps sets what a norm adds to the variance. The default is 1e-5.
+func Eps(eps float64) Option {
+	requireNotNegative("nn.Eps", eps)
+	return Option{"Eps", func(s *settings) { s.eps = eps }}
+}
+
+// Affine says whether a norm has a weight and a bias. All but InstanceNorm do by default.
+func Affine(on bool) Option {
+	return Option{"Affine", func(s *settings) { s.noAffine = !on }}
+}
+
+// Momentum sets the share of each batch in a batch norm's running statistics.
+// The default is 0.1.
+func Momentum(share float64) Option {
+	requireShare("nn.Momentum", share)
+	return Option{"Momentum", func(s *settings) { s.momentum = share }}
+}
+
+// ChannelsLast makes an InstanceNorm take channels at the last axis, not at axis 1.
+func ChannelsLast() Option {
+	return Option{"ChannelsLast", func(s *settings) { s.channelsLast = true }}
+}
+
+// Causal lets each position of an attention layer see only itself and earlier ones.
+func Causal() Option { return Option{"Causal", func(s *settings) { s.causal = true }} }
+
+// Up makes a ResBlock double the height and width.
+func Up() Option { return Option{"Up", func(s *settings) { s.resample = up }} }
+
+// Down makes a ResBlock halve the height and width.
+func Down() Option { return Option{"Down", func(s *settings) { s.resample = down }} }
+
+// configure applies options, which must be among the space-separated names in allowed.
+func configure(op, allowed string, options []Option) settings {
+	s := settings{eps: 1e-5, momentum: 0.1}
+	names := strings.Fields(allowed)
+	for _, option := range options {
+		if !slices.Contains(names, option.name) {
+			panic(ops.Errorf(op, "takes the options %s, got %q", strings.Join(names, ", "), option.name))
+		}
+		option.apply(&s)
+	}
+	return s
+}
+
+func requirePositive(op, what string, values ...int) {
+	if slices.Min(values) < 1 {
+		var got any = values
+		if len(values) == 1 {
+			got = values[0]
+		}
+		panic(ops.Errorf(op, "needs positive %s, got %v", what, got))
+	}
+}
+
+func requireNotNegative(op string, value float64) {
+	if !(value >= 0) {
+		panic(ops.Errorf(op, "needs a value of at least 0, got %v", value))
+	}
+}
+
+func requireShare(op string, value float64) {
+	if !(value >= 0 && value <= 1) {
+		panic(ops.Errorf(op, "needs a value from 0 to 1, got %v", value))
+	}
+}
+
+func requireDivisible(op, what string, n, parts int) {
+	if n%parts != 0 {
+		panic(ops.Errorf(op, "cannot split %d channels into %d equal %s", n, parts, what))
+	}
+}
+
+// uniform is PyTorch's default for weights and biases alike: within ±1/√fanIn.
+func uniform(fanIn int, shape ...int) *ops.Tensor {
+	var tmp layer.Temps
+	defer tmp.Discard()
+	bound := 1 / math.Sqrt(float64(fanIn))
+	return tmp.Keep(tmp.Keep(ops.Rand(shape...)).Scale(2 * bound)).AddScalar(-bound)
+}
+
+func (s settings) bias(fanIn, n int) *ops.Tensor {
+	if s.noBias {
+		return nil
+	}
+	return uniform(fanIn, n).RequireGrad()
+}
