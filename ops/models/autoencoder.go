@@ -1,0 +1,99 @@
+package models
+
+import (
+	"cmp"
+	"fmt"
+
+	"kiln/internal/turn"
+	"kiln/ops"
+	"kiln/ops/internal/layer"
+	"kiln/ops/nn"
+)
+
+// AutoencoderConfig is the shape of an Autoencoder.
+type AutoencoderConfig struct {
+	// Channels is the number of the image's channels (3).
+	Channels int
+	// Width is the number of channels at full size (256); the code has half as many.
+	Width int
+	// ChannelsLast makes the model take and return images as (B, H, W, Channels).
+	ChannelsLast bool
+}
+
+func (c AutoencoderConfig) withDefaults() (AutoencoderConfig, error) {
+	c.Channels, c.Width = cmp.Or(c.Channels, 3), cmp.Or(c.Width, 256)
+	if !sizesValid(c.Channels, c.Width/2) {
+		return c, fmt.Errorf("needs at least 1 channel and a Width of at least 2, got %+v", c)
+	}
+	return c, nil
+}
+
+func (c AutoencoderConfig) values() float64 {
+	image, wide, code := float64(c.Channels), float64(c.Width), float64(c.Width/2)
+	return dense(9*image, wide) + dense(9*wide, code) + dense(9*code, code) + dense(9*code, wide) + dense(9*wide, image)
+}
+
+// Autoencoder squeezes images to a quarter of their height and width with 3×3
+// convolutions and max pooling, and rebuilds them by upsampling.
+type Autoencoder struct {
+	Config           AutoencoderConfig
+	Encoder, Decoder nn.Sequential
+}
+
+// NewAutoencoder returns an untrained autoencoder.
+func NewAutoencoder(config AutoencoderConfig) *Autoencoder {
+	c, err := config.withDefaults()
+	if err != nil {
+		panic(ops.Errorf("models.NewAutoencoder", "%v", err))
+	}
+	wide, code := c.Width, c.Width/2
+	// ReLU commutes with max pooling, and after it has a quarter of the work.
+	return &Autoencoder{c, nn.Sequential{
+		nn.NewConv2D(c.Channels, wide, 3), nn.NewMaxPool2D(2), nn.NewReLU(),
+		nn.NewConv2D(wide, code, 3), nn.NewMaxPool2D(2), nn.NewReLU(),
+	}, nn.Sequential{
+		nn.NewConv2D(code, code, 3), nn.NewReLU(), nn.NewUpsample(2),
+		nn.NewConv2D(code, wide, 3), nn.NewReLU(), nn.NewUpsample(2),
+		nn.NewConv2D(wide, c.Channels, 3),
+	}}
+}
+
+// Forward returns the reconstruction of images (B, Channels, H, W), whose
+// height and width are multiples of 4.
+func (a *Autoencoder) Forward(images *ops.Tensor) *ops.Tensor {
+	return layer.Call(a, func() *ops.Tensor {
+		code := a.Encode(images)
+		defer ops.Discard(code)
+		turn.Poll()
+		return a.Decode(code)
+	}, images)
+}
+
+// Encode returns the code of images, (B, Width/2, H/4, W/4).
+func (a *Autoencoder) Encode(images *ops.Tensor) *ops.Tensor {
+	x, want := images, "(B, %d, H, W)"
+	if a.Config.ChannelsLast {
+		want = "(B, H, W, %d)"
+		if x.Rank() == 4 {
+			x = x.Permute(0, 3, 1, 2)
+			defer ops.Discard(x)
+		}
+	}
+	if x.Rank() != 4 || x.Dim(1) != a.Config.Channels || x.Dim(2)%4 != 0 || x.Dim(3)%4 != 0 {
+		panic(ops.Errorf("models.Autoencoder", "needs images %s with H and W multiples of 4, got %v; ChannelsLast in its Config chooses the order",
+			fmt.Sprintf(want, a.Config.Channels), images.Shape()))
+	}
+	return a.Encoder.Forward(x)
+}
+
+// Decode returns the images of a code.
+func (a *Autoencoder) Decode(code *ops.Tensor) *ops.Tensor {
+	images := a.Decoder.Forward(code)
+	if a.Config.ChannelsLast {
+		layer.Replace(&images, images.Permute(0, 2, 3, 1))
+	}
+	return images
+}
+
+// String draws the model as a tree.
+func (a *Autoencoder) String() string { return nn.Describe(a).String() }
