@@ -1,0 +1,206 @@
+package train
+
+import (
+	"kiln/internal/turn"
+	"kiln/ops"
+	"kiln/ops/internal/layer"
+)
+
+// Advance runs the next phase: it draws a batch, computes the loss, computes
+// the gradients, or updates the weights. The report shows what is known so far.
+func (t *Trainer) Advance() Report {
+	report := t.advance()
+	if report.Phase == Update {
+		t.validateIfDue()
+	}
+	if report.Phase == Update || report.Stopped != "" {
+		t.notify(Progress{Step: t.steps, Target: t.steps, Loss: report.Loss, Rate: report.Rate, Done: true,
+			Stopped: report.Stopped, stepped: report.Phase == Update})
+	}
+	return report
+}
+
+// Step runs the phases that are left of a step, and reports on it layer by layer.
+func (t *Trainer) Step() Report { return untilUpdate(t.Advance) }
+
+func untilUpdate(advance func() Report) Report {
+	for {
+		if report := advance(); report.Phase == Update || report.Stopped != "" {
+			return report
+		}
+	}
+}
+
+// Skip passes over the batch of the next step, such as one that stopped a run.
+func (t *Trainer) Skip() {
+	t.abandon()
+	p := t.place()
+	p.Data.Batch += t.config.Accumulate
+	p.Random.Seed++
+	t.goTo(p)
+}
+
+// advance is Advance without validation or observers.
+func (t *Trainer) advance() (report Report) {
+	t.attempt(func() {
+		switch t.next {
+		case Batch:
+			t.fetch()
+			report = t.report(Batch)
+		case Forward:
+			t.forward()
+			report = t.report(Forward)
+		case Backward:
+			t.backward()
+			report = t.report(Backward)
+		case Update:
+			report = t.reportedUpdate()
+		}
+	})
+	t.last = report
+	return report
+}
+
+// attempt runs f in the trainer's own modes, and takes the step back if f does not return.
+func (t *Trainer) attempt(f func()) {
+	outer, returned := ops.CurrentModes(), false
+	ops.SetModes(ops.Modes{Precision: outer.Precision, Seed: t.random.Seed, Counter: t.random.Counter})
+	defer func() {
+		own := ops.CurrentModes()
+		t.random = stream{own.Seed, own.Counter}
+		ops.SetModes(outer)
+		if !returned || t.rejected != "" {
+			t.abandon()
+		}
+	}()
+	f()
+	returned = true
+}
+
+// place returns where the step under way began, or where the next will.
+func (t *Trainer) place() place {
+	if t.next != Batch {
+		return t.start
+	}
+	p := place{Random: t.random}
+	if t.config.Data != nil {
+		p.Data = t.config.Data.Position()
+	}
+	return p
+}
+
+// abandon takes back the step under way, if any.
+func (t *Trainer) abandon() {
+	if t.next != Batch {
+		t.config.Optimizer.ZeroGrad()
+		for _, b := range t.buffers {
+			b.live.CopyFrom(b.saved)
+		}
+		t.goTo(t.start)
+	}
+}
+
+func (t *Trainer) goTo(p place) {
+	t.next, t.random, t.rejected = Batch, p.Random, ""
+	t.loss, t.total = nil, nil
+	if t.config.Data != nil {
+		_ = t.config.Data.Seek(p.Data) // fails only on a negative batch, which Load refuses
+	}
+}
+
+func (t *Trainer) fetch() {
+	turn.Poll()
+	t.start = t.place()
+	for _, b := range t.buffers {
+		b.saved.CopyFrom(b.live)
+	}
+	t.next, t.part, t.total, t.batches = Forward, 0, nil, make([]batch, t.config.Accumulate)
+	for i := range t.batches {
+		if t.config.Data != nil {
+			t.batches[i].inputs, t.batches[i].labels = t.config.Data.NextLabeled()
+		}
+	}
+}
+
+func (t *Trainer) lossOf(b batch) *ops.Tensor {
+	turn.Poll()
+	loss := t.config.Loss(b.inputs, b.labels)
+	if loss == nil {
+		panic(ops.Errorf("train", "the Loss returned nil"))
+	}
+	if loss.Len() != 1 {
+		panic(ops.Errorf("train", "the Loss must return a single value, got shape %v; take its Mean", loss.Shape()))
+	}
+	return loss
+}
+
+func (t *Trainer) forward() {
+	if t.part == 0 {
+		t.config.Optimizer.ZeroGrad()
+	}
+	t.loss = t.lossOf(t.batches[t.part])
+	if len(t.batches) > 1 {
+		t.loss = t.loss.Scale(1 / float64(len(t.batches)))
+	}
+	var tmp layer.Temps
+	defer tmp.Discard()
+	value := tmp.Keep(tmp.Keep(t.loss.Detach()).To(ops.Float32)).Reshape(1)
+	if t.total != nil {
+		value = tmp.Keep(t.total).Add(tmp.Keep(value))
+	}
+	t.total, t.next = value, Backward
+}
+
+func (t *Trainer) backward() {
+	t.loss.Backward()
+	t.loss, t.next = nil, Update
+	if t.part+1 < len(t.batches) {
+		t.part, t.next = t.part+1, Forward
+	}
+}
+
+// rate is the learning rate of the next update.
+func (t *Trainer) rate() float64 {
+	if t.config.Schedule == nil {
+		return t.config.Optimizer.Rate()
+	}
+	return t.config.Optimizer.Rate() * t.config.Schedule(t.steps)
+}
+
+// update applies the gradients at the given rate. Nothing in it can be interrupted.
+func (t *Trainer) update(rate float64) {
+	optimizer := t.config.Optimizer
+	defer optimizer.SetRate(optimizer.Rate())
+	optimizer.SetRate(rate)
+	if t.config.ClipNorm > 0 {
+		ops.Discard(ops.ClipGradNorm(optimizer.Params(), t.config.ClipNorm))
+	}
+	optimizer.Step()
+	if t.ema != nil {
+		// A young average forgets quickly, so that the random start does not linger.
+		t.ema.Decay = min(t.config.EMA, float64(t.steps+1)/float64(t.steps+10))
+		t.ema.Update()
+	}
+	t.steps++
+	t.next = Batch
+}
+
+// wholeStep is the phases after Batch in one call, which can be captured. It
+// returns the loss, and waits for the device only if there are conditions to check.
+func (t *Trainer) wholeStep(rate float64) *ops.Tensor {
+	for t.next != Update {
+		t.forward()
+		t.backward()
+	}
+	if t.rejected = t.check(); t.rejected == "" {
+		t.update(rate)
+		t.config.Optimizer.ZeroGrad() // or each would be copied out of the graph
+	}
+	return t.total
+}
+
+func (t *Trainer) validateIfDue() {
+	if t.config.Validation != nil && t.steps%t.config.ValidateEvery == 0 {
+		t.record.validated(t.steps, t.Validate())
+	}
+}

@@ -1,0 +1,183 @@
+// Package train runs a training loop that can be paused, looked into and rewound.
+//
+// A [Trainer] goes by phase ([Trainer.Advance]), by step ([Trainer.Step]), for
+// many steps ([Trainer.Run]) or in the background ([Trainer.Start]), and all give
+// the same losses. It has a random stream of its own, so nothing done between
+// steps changes its course. A step that is interrupted or fails is taken back
+// whole. [Trainer.Snapshot] and [Trainer.Rewind] branch a run, and [Trainer.Save]
+// and [Trainer.Load] carry it over a restart.
+//
+// A trainer is used by one goroutine at a time, but for Stop, Running and Wait.
+// Cells take turns with background training, so they may use it and its model freely.
+package train
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"kiln/ops"
+	"kiln/ops/dataset"
+	"kiln/ops/internal/layer"
+	"kiln/ops/nn"
+	"kiln/ops/optim"
+)
+
+// Config is what a trainer trains, on what, and how. Model and Loss are required.
+type Config struct {
+	Model any
+	// Loss returns the loss of a batch as a single value. The labels are nil if the data has none.
+	Loss func(inputs, labels *ops.Tensor) *ops.Tensor
+	// Data gives the batches. Without it Loss gets nil, and finds its own.
+	Data *dataset.Loader
+	// Optimizer updates the model. The default is AdamW at a rate of 1e-3.
+	Optimizer optim.Optimizer
+	// Schedule scales the optimizer's rate at each step.
+	Schedule optim.Schedule
+	// Accumulate is the number of batches whose gradients are averaged for a step (1).
+	Accumulate int
+	// ClipNorm limits the norm of all gradients together. 0 means no limit.
+	ClipNorm float64
+	// EMA is the decay of an average of the weights, such as 0.999. 0 means none.
+	EMA float64
+
+	// Validation gives the batches of Trainer.Validate.
+	Validation *dataset.Loader
+	// ValidateEvery is the number of steps between validations (100).
+	ValidateEvery int
+	// ValidationBatches limits a validation to its first batches. 0 means all.
+	ValidationBatches int
+
+	// Metadata is written into checkpoints.
+	Metadata map[string]string
+}
+
+// Phase is a part of a step.
+type Phase int
+
+// The phases, in order. When batches accumulate, Forward and Backward come once for each.
+const (
+	Batch Phase = iota
+	Forward
+	Backward
+	Update
+)
+
+// String names the phase.
+func (p Phase) String() string {
+	return map[Phase]string{Batch: "batch", Forward: "forward", Backward: "backward", Update: "update"}[p]
+}
+
+// A Trainer is a model in training.
+type Trainer struct {
+	config Config
+	ema    *optim.EMA
+	steps  int
+	random stream
+
+	// The step under way.
+	next     Phase
+	start    place
+	batches  []batch
+	part     int         // the batch that Forward or Backward takes next
+	loss     *ops.Tensor // of that batch, after Forward
+	total    *ops.Tensor // the mean loss, as far as it is summed
+	rejected string      // the reason of a condition that it met
+
+	conditions []Condition
+	buffers    []bufferCopy
+	observers  []*func(Progress)
+	record     record
+	last       Report
+
+	current  atomic.Pointer[run]
+	stepping sync.Mutex // held during a step in the background
+}
+
+type batch struct{ inputs, labels *ops.Tensor }
+
+// A stream is a place among the random numbers.
+type stream struct{ Seed, Counter uint64 }
+
+// A place is all but tensors that decides what a step does.
+type place struct {
+	Random stream
+	Data   dataset.Position
+}
+
+// New returns a trainer at step 0. Its random stream is drawn from that of ops.
+func New(config Config) *Trainer {
+	const op = "train.New"
+	params := nn.Params(config.Model)
+	switch {
+	case config.Loss == nil:
+		panic(ops.Errorf(op, "needs a Loss"))
+	case min(config.Accumulate, config.ValidateEvery, config.ValidationBatches) < 0 || !(config.ClipNorm >= 0):
+		panic(ops.Errorf(op, "needs Accumulate, ClipNorm, ValidateEvery and ValidationBatches of at least 0"))
+	case config.Optimizer == nil:
+		config.Optimizer = optim.NewAdamW(params, 1e-3)
+	}
+	for i, p := range config.Optimizer.Params() {
+		if !slices.Contains(params, p) {
+			panic(ops.Errorf(op, "parameter %d of the optimizer, of shape %v, is not in the Model; was the model made again since?", i, p.Shape()))
+		}
+	}
+	config.Accumulate, config.ValidateEvery = cmp.Or(config.Accumulate, 1), cmp.Or(config.ValidateEvery, 100)
+	halves := ops.RandInt(0, 1<<24, 2).Ints()
+	t := &Trainer{config: config, buffers: bufferCopies(config.Model), random: stream{Seed: uint64(halves[0]<<24 | halves[1])}}
+	if config.EMA != 0 {
+		t.ema = optim.NewEMA(params, config.EMA)
+	}
+	t.record.branch(0, nil)
+	return t
+}
+
+// Steps returns the number of updates made.
+func (t *Trainer) Steps() int { return t.steps }
+
+// Model returns the model in training.
+func (t *Trainer) Model() any { return t.config.Model }
+
+// Optimizer returns the optimizer, whose rate may be changed at any time.
+func (t *Trainer) Optimizer() optim.Optimizer { return t.config.Optimizer }
+
+// EMA returns the average of the weights, or nil if the Config asks for none.
+func (t *Trainer) EMA() *optim.EMA { return t.ema }
+
+// String says where the trainer is.
+func (t *Trainer) String() string {
+	text := fmt.Sprintf("trainer at step %d, next phase %v", t.steps, t.next)
+	if t.Running() {
+		text = fmt.Sprintf("trainer at step %d, running", t.steps)
+	}
+	if losses := t.History().Current().Losses; len(losses) > 0 {
+		text += fmt.Sprintf(", loss %.4g", losses[len(losses)-1])
+	}
+	return text
+}
+
+// Validate returns the mean loss over the Validation data, in evaluation mode
+// and with the same random numbers each time.
+func (t *Trainer) Validate() float64 {
+	if t.config.Validation == nil {
+		panic(ops.Errorf("Trainer.Validate", "needs Validation data in the Config"))
+	}
+	modes := ops.CurrentModes()
+	defer ops.SetModes(modes)
+	modes.Seed, modes.Counter = 0, 0
+	ops.SetModes(modes)
+	var sum, examples float64
+	layer.Infer(func() {
+		batches := 0
+		for inputs, labels := range t.config.Validation.All() {
+			n := float64(inputs.Dim(0))
+			sum, examples = sum+n*t.lossOf(batch{inputs, labels}).Item(), examples+n
+			if batches++; batches == t.config.ValidationBatches {
+				break
+			}
+		}
+	})
+	return sum / examples
+}
