@@ -90,6 +90,22 @@ func TestStandardInput(t *testing.T) {
 	c.expect("rest, _ := io.ReadAll(lines); fmt.Printf(\"%s\", rest)", "one\ntwo\n")
 }
 
+func TestLongStandardInput(t *testing.T) {
+	c := startOn(t, wire.PlainText)
+	go func() {
+		for i := range 20_000 {
+			c.lines <- fmt.Sprint(i)
+		}
+		close(c.lines)
+	}()
+	c.expect(`sum := 0
+		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+			n, _ := strconv.Atoi(lines.Text())
+			sum += n
+		}
+		sum`, "=> 199990000\n")
+}
+
 func BenchmarkHundredThousandPrints(b *testing.B) {
 	c := start(b)
 	for b.Loop() {

@@ -20,6 +20,10 @@ const (
 	longestPause  = 25 * time.Millisecond
 )
 
+// A cell that has read this many lines is reading a file, and is given the rest
+// without being waited for. What it leaves stays in the pipe for later cells.
+const typedLines = 500
+
 // An input is the pipe on descriptor 0. Its end is a closed pipe, and the next
 // cell gets a new one on the same descriptor, so a bufio.Reader outlives it.
 type input struct {
@@ -57,7 +61,7 @@ func (c *Console) Begin(ctx context.Context, stdin bool) (end func(), err error)
 
 // serve gives standard input a line each time that a reader waits for one.
 func (c *Console) serve(ctx context.Context, w *os.File) {
-	for c.input.await(ctx) {
+	for lines := 0; lines >= typedLines && c.Medium() != wire.Jupyter || c.input.await(ctx); lines++ {
 		line, err := c.Input(ctx, wire.Prompt{})
 		if err == nil {
 			_, err = w.WriteString(line + "\n")
