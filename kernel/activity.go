@@ -35,14 +35,13 @@ func (a *activity) current() (*request, context.Context) {
 	return a.request, a.ctx
 }
 
-// ifRunning calls f, and reports true, if there is a request. The activity cannot end meanwhile.
-func (a *activity) ifRunning(f func()) bool {
+// ifRunning calls f if there is a request. The activity cannot end meanwhile.
+func (a *activity) ifRunning(f func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.request != nil {
 		f()
 	}
-	return a.request != nil
 }
 
-func (a *activity) interrupt() bool { return a.ifRunning(func() { a.cancel() }) }
+func (a *activity) interrupt() { a.ifRunning(func() { a.cancel() }) }

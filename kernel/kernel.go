@@ -205,9 +205,9 @@ func (k *kernel) confirmShutdown(r *request) {
 
 func (k *kernel) interrupt() {
 	k.session.EndStuckCell()
-	if cell, comm := k.cell.interrupt(), k.comm.interrupt(); cell || comm {
-		k.pace.hurry()
-	}
+	k.comm.interrupt()
+	k.cell.ifRunning(k.pace.hurry)
+	k.cell.interrupt()
 }
 
 // whileBusy handles a request that is not a cell.

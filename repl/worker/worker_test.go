@@ -82,8 +82,8 @@ func start(t *testing.T) (*worker.Supervisor, *transcript) {
 	return session, front
 }
 
-func run(session *worker.Supervisor, code string) *wire.Error {
-	return session.Execute(context.Background(), wire.Cell{Code: code}).Error
+func run(session *worker.Supervisor, code string) wire.Outcome {
+	return session.Execute(context.Background(), wire.Cell{Code: code})
 }
 
 func pid(t *testing.T, session *worker.Supervisor, front *transcript) int {
@@ -145,7 +145,7 @@ func TestCrashSaysWhatHappenedAndWhatWasLost(t *testing.T) {
 	} {
 		session, front := start(t)
 		run(session, "declare x net\nopen slider jupyter.widget")
-		err := run(session, "print before\n"+code)
+		err := run(session, "print before\n"+code).Error
 		if err == nil || err.Name != worker.Crashed || !strings.Contains(err.Message, want) {
 			t.Fatalf("%s: got %v, want %q", code, err, want)
 		}
@@ -175,7 +175,7 @@ func TestDeathWhileIdleIsReported(t *testing.T) {
 	}
 	front.await(t, "memory runs out")
 	front.await(t, "lost: x.")
-	if err := run(session, "print again"); err != nil {
+	if err := run(session, "print again").Error; err != nil {
 		t.Error(err)
 	}
 }
@@ -196,7 +196,7 @@ func TestRepeatedInterruptEndsAStuckCell(t *testing.T) {
 	if err := <-failure; err == nil || !strings.Contains(err.Message, "repeated interrupt") {
 		t.Errorf("got %v", err)
 	}
-	if err := run(session, "print again"); err != nil {
+	if err := run(session, "print again").Error; err != nil {
 		t.Error(err)
 	}
 }
@@ -207,7 +207,7 @@ func TestFaultsOfTheSessionKeepTheProcess(t *testing.T) {
 	if help := session.Inspect("panic", 5); help != nil {
 		t.Errorf("help: %v", help)
 	}
-	if err := run(session, "panic oops"); err == nil || err.Message != "oops" {
+	if err := run(session, "panic oops").Error; err == nil || err.Message != "oops" {
 		t.Errorf("got %v", err)
 	}
 	run(session, "huge 65")
