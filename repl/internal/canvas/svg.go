@@ -11,6 +11,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // SVG writes the canvas as a document.
@@ -82,10 +83,23 @@ func (m Bitmap) writeSVG(b *strings.Builder) {
 		length(m.Box.X), length(m.Box.Y), length(m.Box.W), length(m.Box.H), DataURL("image/png", PNG(m.Image)))
 }
 
+// pngBuffers spares each tile of a grid the megabyte that a new compressor takes.
+var pngBuffers bufferPool
+
+type bufferPool struct{ pool sync.Pool }
+
+func (p *bufferPool) Put(b *png.EncoderBuffer) { p.pool.Put(b) }
+
+func (p *bufferPool) Get() *png.EncoderBuffer {
+	b, _ := p.pool.Get().(*png.EncoderBuffer)
+	return b
+}
+
 // PNG encodes an image that is not empty.
 func PNG(img image.Image) []byte {
 	var data bytes.Buffer
-	if err := png.Encode(&data, img); err != nil {
+	encoder := png.Encoder{BufferPool: &pngBuffers}
+	if err := encoder.Encode(&data, img); err != nil {
 		panic(err)
 	}
 	return data.Bytes()

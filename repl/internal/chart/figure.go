@@ -9,7 +9,7 @@ import (
 	"kiln/repl/internal/canvas"
 )
 
-// A Panel is series on one pair of axes.
+// A Panel is series on one pair of axes. One with none leaves a gap among others.
 type Panel struct {
 	Title  string
 	X, Y   Axis
@@ -106,6 +106,9 @@ func (f Figure) Canvas() *canvas.Canvas {
 	warnings := slices.Clone(f.Warnings)
 	for row := range slices.Chunk(f.Panels, columns) {
 		for i := range row {
+			if row[i].Series == nil && len(f.Panels) > 1 {
+				continue
+			}
 			width := c.Width / float64(columns)
 			left := row[i].draw(c, canvas.Box{X: float64(i) * width, Y: c.Height, W: width, H: height})
 			warnings = append(warnings, left.warnings(&row[i])...)

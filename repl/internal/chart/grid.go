@@ -26,24 +26,15 @@ type Band struct {
 	Tiles []Tile
 }
 
-// Shading says which values are the ends of the colours.
-type Shading int
-
-// The shadings.
-const (
-	Fixed   Shading = iota // Grid.Min and Grid.Max, in grey
-	Shared                 // the range of all tiles, in colour, with a key
-	PerTile                // the range of each tile, in colour
-)
-
 // A Grid is bands of tiles.
 type Grid struct {
 	Title    string
 	Bands    []Band
 	Columns  int     // 0 means as many as suit
 	TileSize float64 // the longer side of a tile; 0 means a size that suits
-	Shading  Shading
-	Min, Max float64
+	Heat     bool    // colour, with a key, in place of grey
+	Min, Max float64 // the ends of the colours; if they are equal, the data's
+	PerTile  bool    // each tile has ends of its own
 	Notes    []string
 }
 
@@ -53,23 +44,31 @@ const maxGridWidth = 840
 // A key maps values to colours.
 type key struct {
 	lo, hi float64
-	colors ColorMap
+	colors colorMap
 }
 
-// keyFor covers the values of tiles, with zero in the middle if they have both signs.
-func keyFor(tiles ...Tile) key {
-	var values extent
-	for _, t := range tiles {
-		for _, v := range t.Values {
-			if finite(float64(v)) {
-				values.add(float64(v))
+// keyFor covers the values of tiles. A heat map of both signs has zero in the middle.
+func (g Grid) keyFor(tiles ...Tile) key {
+	values := extent{lo: g.Min, hi: g.Max}
+	if g.PerTile || g.Min == g.Max {
+		values = extent{}
+		for _, t := range tiles {
+			for _, v := range t.Values {
+				if finite(float64(v)) {
+					values.add(float64(v))
+				}
 			}
 		}
 	}
-	if reach := max(-values.lo, values.hi); values.lo < 0 && values.hi > 0 {
-		return key{-reach, reach, Diverging}
+	switch reach := max(-values.lo, values.hi); {
+	case !g.Heat:
+		return key{values.lo, values.hi, grey}
+	case min(-values.lo, values.hi) > reach/4 && values.seen:
+		return key{-reach, reach, diverging}
+	case values.lo < 0 && values.lo == -values.hi:
+		return key{values.lo, values.hi, diverging}
 	}
-	return key{values.lo, values.hi, Sequential}
+	return key{values.lo, values.hi, sequential}
 }
 
 func (k key) share(v float32) float64 {
@@ -81,6 +80,9 @@ func (k key) share(v float32) float64 {
 
 // notFinite marks a pixel that holds NaN or Inf, in a colour that no map has.
 var notFinite = color.NRGBA{0x00, 0xff, 0x40, 0xff}
+
+// Photo returns the tile as an image, with -1 as black and 1 as white.
+func (t Tile) Photo() image.Image { return t.image(key{-1, 1, grey}) }
 
 func (t Tile) image(k key) image.Image {
 	img, plane := image.NewNRGBA(image.Rect(0, 0, t.W, t.H)), t.H*t.W
@@ -144,7 +146,7 @@ func (g Grid) layout(tiles []Tile) gridLayout {
 		zoom = math.Floor(2*zoom) / 2 // whole pixels in a picture of double density
 	}
 	l.w, l.h = max(w*zoom, 1), max(h*zoom, 1)
-	if g.Shading != Fixed { // a thin matrix is stretched until it can be seen
+	if g.Heat { // a thin matrix is stretched until it can be seen
 		l.w, l.h = max(l.w, min(24, l.h)), max(l.h, min(24, l.w))
 	}
 	return l
@@ -161,10 +163,7 @@ func (g Grid) Canvas() *canvas.Canvas {
 	}
 	c.Width = math.Ceil(max(c.Width, min(canvas.TextWidth(g.Title, titleSize)+20, maxGridWidth)))
 	addTitle(c, g.Title)
-	shared := key{g.Min, g.Max, Grey}
-	if g.Shading == Shared {
-		shared = keyFor(tiles...)
-	}
+	shared := g.keyFor(tiles...)
 	for _, band := range g.Bands {
 		if band.Label != "" {
 			c.Add(label(l.gutter-8, c.Height+l.h/2+4, canvas.Fit(band.Label, textSize, 151), textSize, canvas.End))
@@ -173,7 +172,7 @@ func (g Grid) Canvas() *canvas.Canvas {
 			g.addRow(c, row, l, shared)
 		}
 	}
-	if g.Shading == Shared {
+	if g.Heat && !g.PerTile {
 		addKey(c, shared, l.gutter)
 	}
 	addNotes(c, g.Notes, ink)
@@ -190,12 +189,12 @@ func (g Grid) addRow(c *canvas.Canvas, row []Tile, l gridLayout, k key) {
 			c.Add(label(box.X+l.w/2, box.Bottom()+12, canvas.Fit(t.Caption, smallSize, (l.w+l.gap)*1.1), smallSize, canvas.Middle))
 			captioned = l.captioned
 		}
-		if g.Shading == Fixed { // a photograph keeps its shape
+		if !g.Heat { // a photograph keeps its shape
 			zoom := min(l.w/float64(t.W), l.h/float64(t.H))
 			box.W, box.H = zoom*float64(t.W), zoom*float64(t.H)
 		}
-		if g.Shading == PerTile {
-			k = keyFor(t)
+		if g.PerTile {
+			k = g.keyFor(t)
 		}
 		c.Add(canvas.Bitmap{Box: box, Image: t.image(k)})
 	}

@@ -83,18 +83,18 @@ func significant(x float64, digits int) string {
 	return fmt.Sprintf("%se%d", mantissa, power)
 }
 
-// A ColorMap gives the colours of evenly spaced values.
-type ColorMap []color.NRGBA
+// A colorMap gives the colours of evenly spaced values.
+type colorMap []color.NRGBA
 
 // Colour maps for intensities, for magnitudes, and for values of either sign.
 var (
-	Grey       = ColorMap{{0, 0, 0, 255}, {255, 255, 255, 255}}
-	Sequential = ColorMap{{16, 12, 48, 255}, {84, 28, 124, 255}, {182, 54, 121, 255}, {248, 130, 92, 255}, {252, 244, 184, 255}}
-	Diverging  = ColorMap{{24, 72, 160, 255}, {104, 164, 224, 255}, {240, 238, 234, 255}, {240, 144, 104, 255}, {172, 28, 44, 255}}
+	grey       = colorMap{{0, 0, 0, 255}, {255, 255, 255, 255}}
+	sequential = colorMap{{16, 12, 48, 255}, {84, 28, 124, 255}, {182, 54, 121, 255}, {248, 130, 92, 255}, {252, 244, 184, 255}}
+	diverging  = colorMap{{24, 72, 160, 255}, {104, 164, 224, 255}, {240, 238, 234, 255}, {240, 144, 104, 255}, {172, 28, 44, 255}}
 )
 
 // at returns the colour of a share from 0 to 1.
-func (m ColorMap) at(share float64) color.NRGBA {
+func (m colorMap) at(share float64) color.NRGBA {
 	place := share * float64(len(m)-1)
 	i := min(int(place), len(m)-2)
 	mix := func(a, b uint8) uint8 { return uint8(float64(a) + (float64(b)-float64(a))*(place-float64(i)) + 0.5) }

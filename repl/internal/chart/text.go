@@ -37,6 +37,9 @@ func (f Figure) Text(style TextStyle) string {
 	rows := max(textRows+2-2*len(f.Panels), 4)
 	for i := range f.Panels {
 		p := &f.Panels[i]
+		if p.Series == nil {
+			continue
+		}
 		add(strings.TrimSpace(p.Title + " " + p.Y.Label))
 		frame, left := p.survey()
 		if style != Words {
@@ -57,7 +60,7 @@ func (f Figure) Text(style TextStyle) string {
 	for _, note := range append(f.Notes[:len(f.Notes):len(f.Notes)], f.Warnings...) {
 		add(note)
 	}
-	return strings.Join(lines, "\n")
+	return cmp.Or(strings.Join(lines, "\n"), "no points")
 }
 
 // ansiPalette holds the nearest of a terminal's 256 colours to each of the palette's.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"kiln/ops"
 )
 
 // Limits on the text of a value.
@@ -59,14 +61,16 @@ func (d *describer) value(v reflect.Value, depth int) {
 		d.WriteString("…")
 	case v.Kind() == reflect.Interface:
 		d.value(v.Elem(), depth)
-	case v.CanInterface() && d.byMethod(v.Interface(), depth):
+	case v.Type() == reflect.TypeFor[*ops.Tensor]() && !v.IsNil(): // also in an unexported field
+		d.WriteString(briefTensor((*ops.Tensor)(v.UnsafePointer())))
+	case v.CanInterface() && d.byMethod(v.Interface()):
 	default:
 		d.byKind(v, depth)
 	}
 }
 
 // byMethod lets a value describe itself, if it can.
-func (d *describer) byMethod(value any, depth int) bool {
+func (d *describer) byMethod(value any) bool {
 	switch value.(type) {
 	case fmt.Formatter, error, fmt.Stringer:
 		fmt.Fprint(d, value)

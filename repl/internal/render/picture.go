@@ -71,9 +71,15 @@ type Figure chart.Figure
 func (f Figure) Draw(target Target) Output {
 	style := map[wire.Medium]chart.TextStyle{wire.PlainText: chart.Braille, wire.Terminal: chart.ColorBraille}[target.Medium]
 	out := drawCanvas(Output{Data: wire.Plain(chart.Figure(f).Text(style))}, chart.Figure(f).Canvas(), target)
-	if target.Medium == wire.Terminal { // braille reads better than coloured blocks
-		out.Metadata = append(out.Metadata[:len(out.Metadata)-1], `,"kiln":{"textArt":true}}`...)
+	if target.Medium == wire.Terminal {
+		return preferText(out)
 	}
+	return out
+}
+
+// preferText tells a terminal that the text is better than the picture in coloured blocks.
+func preferText(out Output) Output {
+	out.Metadata = append(out.Metadata[:len(out.Metadata)-1], `,"kiln":{"textArt":true}}`...)
 	return out
 }
 

@@ -2,7 +2,8 @@
 //
 // It works in two stages. [FormOf] looks at a value: it may call the user's methods and run tensor
 // ops, so it needs the turn. The [Form] that it returns holds only copies, and can be drawn later,
-// on any goroutine. To give a type a display of its own, add a case to FormOf.
+// on any goroutine. To give a type a display of its own, add a case to one of the
+// functions that FormOf tries.
 package render
 
 import (
@@ -10,6 +11,8 @@ import (
 	"image"
 	"reflect"
 
+	"kiln/ops"
+	"kiln/ops/dataset"
 	"kiln/repl/wire"
 )
 
@@ -76,13 +79,30 @@ func FormOf(value any) Form {
 	if isNil(value) {
 		return Text(describe(value, maxText))
 	}
+	for _, special := range []func(any) Form{dataForm, diffusionForm, trainingForm, layerForm} {
+		if form := special(value); form != nil {
+			return form
+		}
+	}
+	return Text(describe(value, maxText))
+}
+
+func dataForm(value any) Form {
 	switch v := value.(type) {
 	case Form:
 		return v
 	case image.Image:
 		return photoOf(v)
+	case *ops.Tensor:
+		return tensorCard(v)
+	case map[string]*ops.Tensor:
+		return tensorTable(v)
+	case *dataset.Set:
+		return preview(v, v.String())
+	case *dataset.Loader:
+		return preview(v.Set(), v.String())
 	}
-	return Text(describe(value, maxText))
+	return nil
 }
 
 // Cheap reports whether capturing a resolved value takes next to no time.

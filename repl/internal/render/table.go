@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	"github.com/rivo/uniseg"
-
-	"kiln/repl/wire"
 )
 
 // Limits that keep a table under MaxBytes.
@@ -35,16 +33,15 @@ type Table struct {
 }
 
 // Draw implements [Form].
-func (t Table) Draw(target Target) Output {
+func (t Table) Draw(target Target) Output { return t.within(MaxBytes).Draw(target) }
+
+// within writes as many rows as fit in size bytes.
+func (t Table) within(size int) card {
 	right := t.numericColumns()
 	for rows := max(maxTableCells/max(len(right), 1), 1); ; rows = rows * 3 / 4 {
 		part := t.head(rows)
-		out := Output{Data: wire.Plain(part.text(right))}
-		if target.Rich() {
-			out.Data[HTMLType] = []byte(part.html(right))
-		}
-		if out.Size() <= MaxBytes || rows == 0 {
-			return out
+		if c := (card{text: part.text(right), markup: part.html(right)}); len(c.text)+len(c.markup) <= size || rows == 0 {
+			return c
 		}
 	}
 }

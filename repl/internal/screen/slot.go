@@ -11,11 +11,11 @@ import (
 )
 
 // After a drawing, a slot rests for the longest of these three. Even with a few slots live, drawing
-// then takes under 3% of the time and stays below the megabyte a second at which Jupyter drops output.
+// then takes under 3% of the time, and a remote browser keeps up.
 const (
 	minRest        = 100 * time.Millisecond
 	restPerDrawing = 120     // times as long as the drawing took
-	bytesPerSecond = 250_000 // the time to send it at this rate
+	bytesPerSecond = 500_000 // the time to send it at this rate
 
 	maxRest = 10 * time.Second
 )
@@ -32,6 +32,7 @@ type Slot struct {
 	draft    render.Form // what is on the screen, if it was drawn as a draft
 	restedAt time.Time
 	timer    *time.Timer
+	queued   bool // a goroutine waits for the turn, to draw it
 }
 
 // NewSlot returns a slot, which appears at its first update.
@@ -58,7 +59,8 @@ func (s *Slot) Update(value any) {
 	}
 }
 
-// Later is a value for [Slot.Update] that is worked out only if it is drawn.
+// Later is a value for [Slot.Update] that is worked out only if it is drawn. The time that takes, mostly
+// a wait for work that the device had to do anyway, does not lengthen the slot's rest.
 type Later func() any
 
 // drawLate draws an update that nothing came to replace.
@@ -66,11 +68,17 @@ func (s *Slot) drawLate() {
 	s.mu.Lock()
 	s.timer = nil
 	_, captured := s.held.(render.Form)
-	waiting := s.drawn < s.updates
+	queue := s.drawn < s.updates && !captured && !s.queued
+	s.queued = s.queued || queue
 	s.mu.Unlock()
 	if captured {
 		s.drawIf(true, func(held any) bool { _, ok := held.(render.Form); return ok })
-	} else if waiting {
+	} else if queue {
+		defer func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.queued = false
+		}()
 		current().call(func() { s.drawHeld(true) })
 	}
 }
@@ -88,10 +96,10 @@ func (s *Slot) drawIf(draft bool, suits func(held any) bool) {
 	s.restedAt = time.Now().Add(minRest)
 	s.mu.Unlock()
 
-	start := time.Now()
 	if later, ok := value.(Later); ok {
 		value = later()
 	}
+	start := time.Now()
 	s.send(render.FormOf(value), update, draft, start)
 }
 

@@ -1,0 +1,173 @@
+package render
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"kiln/ops"
+	"kiln/repl/internal/canvas"
+	"kiln/repl/internal/chart"
+)
+
+// How a tensor is shown depends on how many values it has.
+const (
+	maxBriefValues = 8   // inside another value, it shows them; alone, it needs no statistics
+	maxShownValues = 100 // beyond this it shows a picture
+	maxLineValues  = 4096
+	sparkBins      = 24
+)
+
+func briefTensor(t *ops.Tensor) string {
+	if t.Len() <= maxBriefValues {
+		return strings.Join(strings.Fields(t.String()), " ")
+	}
+	return fmt.Sprintf("Tensor %v %v", t.Shape(), t.DType())
+}
+
+func tensorCard(t *ops.Tensor) Form {
+	traits := fmt.Sprintf("%v · %s", t.DType(), ops.Device())
+	if t.Len() > maxBriefValues {
+		traits += " · " + Bytes(int64(t.Len())*int64(t.DType().Size()))
+	}
+	if t.RequiresGrad() {
+		traits += " · requires grad"
+	}
+	t = t.Detach()
+	if t.Rank() == 0 {
+		value := t.String()
+		return card{text: value + "  " + traits, markup: line(span("font-weight:600", value), span(muted, traits))}
+	}
+	name := fmt.Sprint("Tensor ", t.Shape())
+	c := card{text: name + " " + traits, markup: line(span("font-weight:600", name), span(muted, traits))}
+	c.caption = []string{c.text}
+	stats := t.Stats()
+	if t.Len() > maxBriefValues || stats.NaNs+stats.Infs > 0 {
+		c.addStats(t, stats)
+	}
+	if t.Len() > maxShownValues {
+		c.picture = tensorPicture(t, stats)
+	}
+	if t.Len() > 0 && c.picture == nil && t.Rank() <= 4 {
+		values := t.String()
+		c.text, c.markup = c.text+"\n"+values, c.markup+preformatted(values)
+	}
+	return c
+}
+
+// Spread counts a tensor's finite values in bins between its least and its greatest.
+func Spread(t *ops.Tensor, stats ops.Stats, bins int) []int {
+	if stats.Min < stats.Max {
+		return t.Histogram(stats.Min, stats.Max, bins)
+	}
+	counts := make([]int, bins)
+	counts[bins/2] = t.Len() - stats.NaNs - stats.Infs
+	return counts
+}
+
+func (c *card) addStats(t *ops.Tensor, stats ops.Stats) {
+	var words, parts []string
+	spark := ""
+	if stats.NaNs+stats.Infs < t.Len() {
+		counts := Spread(t, stats, sparkBins)
+		spark = "  " + chart.Sparkline(counts)
+		parts = append(parts, imageTag(chart.SmallHistogram(counts), MaxBytes))
+		for i, value := range []float64{stats.Min, stats.Max, stats.Mean, stats.Std} {
+			name := []string{"min", "max", "mean", "std"}[i]
+			words, parts = append(words, name+" "+chart.Number(value)), append(parts, span(muted, name)+" "+chart.Number(value))
+		}
+	}
+	if flags := flaws(stats); flags != "" {
+		words = append(words, flags)
+		parts = append(parts, span("color:#fff;padding:1px 6px;border-radius:4px;background:"+alarm, flags))
+	}
+	summary := strings.Join(words, "  ")
+	c.text, c.markup, c.caption = c.text+"\n"+summary+spark, c.markup+line(parts...), append(c.caption, summary)
+}
+
+// flaws counts what is not finite, or is empty.
+func flaws(stats ops.Stats) string {
+	var flags []string
+	if stats.NaNs > 0 {
+		flags = append(flags, Count(int64(stats.NaNs))+" NaN")
+	}
+	if stats.Infs > 0 {
+		flags = append(flags, Count(int64(stats.Infs))+" Inf")
+	}
+	return strings.Join(flags, ", ")
+}
+
+// tensorPicture draws as much of a tensor as suits its shape, or returns nil.
+func tensorPicture(t *ops.Tensor, stats ops.Stats) *canvas.Canvas {
+	const most, leastSide = 8, 8
+	if t.Len() == slices.Max(t.Shape()) {
+		return vectorPicture(t)
+	}
+	if images := AsImages(t); t.Rank() > 2 && images != nil && (t.Rank() == 4 || images.Dim(0) == 1) &&
+		images.Dim(1) != 4 && min(images.Dim(2), images.Dim(3)) >= leastSide {
+		grid := Photos(images, most)
+		if stats.Min < -1 || stats.Max > 1 {
+			grid.Min, grid.Max = stats.Min, stats.Max
+		}
+		return grid.Canvas()
+	}
+	if t.Rank() == 4 && t.Dim(2) == t.Dim(3) && t.Dim(2) > 1 && t.Dim(2) < leastSide {
+		return Filters(t, 3, 16).Canvas()
+	}
+	index := ""
+	for t.Rank() > 2 && t.Dim(-1) == 1 {
+		t = t.Squeeze(-1)
+	}
+	for ; t.Rank() > 3; t = t.Select(0, 0) {
+		index += "0, "
+	}
+	if t.Rank() == 2 {
+		grid := Maps(t.Unsqueeze(0), 1, 256)
+		grid.TileSize = 256
+		return grid.Canvas()
+	}
+	grid := Maps(t, most, 96)
+	grid.Notes = []string{fmt.Sprintf("[%si] for i < %d of %d", index, min(most, t.Dim(0)), t.Dim(0))}
+	return grid.Canvas()
+}
+
+func vectorPicture(t *ops.Tensor) *canvas.Canvas {
+	if t.Len() > maxLineValues {
+		return nil
+	}
+	panel := chart.Panel{Series: []chart.Series{{Y: Floats(t)}}}
+	return chart.Figure{Panels: []chart.Panel{panel}, Width: 480, Height: 130}.Canvas()
+}
+
+// Floats copies out a tensor's values.
+func Floats(t *ops.Tensor) []float64 {
+	if t.DType() == ops.Int64 {
+		return Widen(t.Ints())
+	}
+	return Widen(t.Floats())
+}
+
+// Widen converts numbers to float64.
+func Widen[T float32 | int](values []T) []float64 {
+	wide := make([]float64, len(values))
+	for i, value := range values {
+		wide[i] = float64(value)
+	}
+	return wide
+}
+
+// tensorTable lists named tensors, such as those of a file.
+func tensorTable(tensors map[string]*ops.Tensor) Form {
+	table := Table{Header: []string{"name", "shape", "type", "min", "max", "mean", "std", ""}}
+	for i, name := range slices.Sorted(maps.Keys(tensors)) {
+		row := []string{name}
+		if t := tensors[name]; t != nil && i < maxTableCells/len(table.Header) {
+			s := t.Stats()
+			row = append(row, fmt.Sprint(t.Shape()), t.DType().String(),
+				chart.Number(s.Min), chart.Number(s.Max), chart.Number(s.Mean), chart.Number(s.Std), flaws(s))
+		}
+		table.Rows = append(table.Rows, row)
+	}
+	return table
+}

@@ -1,0 +1,148 @@
+package render
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"kiln/ops"
+	"kiln/ops/train"
+	"kiln/repl/internal/chart"
+)
+
+func trainingForm(value any) Form {
+	switch v := value.(type) {
+	case train.History:
+		return Figure(Losses(v))
+	case *train.Trainer:
+		figure := Losses(v.History())
+		if figure.Title = v.String(); len(figure.Panels[0].Series) == 0 {
+			return Text(figure.Title)
+		}
+		return Figure(figure)
+	case train.Report:
+		return reportCard(v)
+	}
+	return nil
+}
+
+// Losses draws each branch of a history. The axis is logarithmic where the losses span a wide range.
+func Losses(h train.History) chart.Figure {
+	panel := chart.Panel{X: chart.Axis{Label: "step"}, Y: chart.Axis{Label: "loss"}}
+	var lowest, highest []float64
+	longest := 0
+	for _, b := range h.Branches {
+		longest = max(longest, len(b.Losses))
+	}
+	for i, b := range h.Branches {
+		if len(b.Losses) == 0 {
+			continue
+		}
+		line := chart.Series{Name: b.Name, Y: b.Losses, X: make([]float64, len(b.Losses)), Color: i, Smooth: longest / 15}
+		lo, hi := b.Losses[0], b.Losses[0]
+		for step, loss := range b.Losses {
+			if line.X[step] = float64(b.Start + step + 1); loss < lo {
+				lo = loss
+			} else if loss > hi {
+				hi = loss
+			}
+		}
+		lowest, highest, panel.Series = append(lowest, lo), append(highest, hi), append(panel.Series, line)
+		if len(b.Validation) > 0 {
+			panel.Series = append(panel.Series, validation(b, len(h.Branches)+i, len(h.Branches) > 1))
+		}
+	}
+	panel.Y.Log = len(lowest) > 0 && slices.Min(lowest) > 0 && slices.Max(highest) > 8*slices.Min(lowest)
+	return chart.Figure{Panels: []chart.Panel{panel}, Height: 260}
+}
+
+func validation(b train.Branch, color int, named bool) chart.Series {
+	s := chart.Series{Name: "validation", Mark: chart.DottedLine, Color: color}
+	if run, _, _ := strings.Cut(b.Name, ","); named {
+		s.Name += " of " + run
+	}
+	for _, p := range b.Validation {
+		s.X, s.Y = append(s.X, float64(p.Step)), append(s.Y, p.Loss)
+	}
+	return s
+}
+
+// reportCard shows a step as far as it has come: its batch at first or if it stopped the run, and later its layers.
+func reportCard(r train.Report) Form {
+	c := card{text: shorten(r.String(), MaxBytes/5), markup: reportHeadline(r), caption: []string{r.Headline()}}
+	if r.Inputs != nil && (r.Layers == nil || r.Stopped != "") {
+		c.addBatch(r.Inputs, r.Labels)
+	}
+	if r.Layers == nil {
+		return c
+	}
+	table := Table{Header: []string{"#", "layer", "weight norm", "gradient norm"}}
+	if r.Phase == train.Update {
+		table.Header = append(table.Header, "update / weight")
+	}
+	var gradients, ratios []float64
+	for i, l := range r.Layers {
+		row := []string{fmt.Sprint(i), l.Name, chart.Number(l.WeightNorm), fmt.Sprintf("%.2e", l.GradNorm), fmt.Sprintf("%.1e", l.UpdateRatio)}
+		table.Rows, table.Shares = append(table.Rows, row[:len(table.Header)]), append(table.Shares, l.GradNorm/r.GradNorm)
+		gradients, ratios = append(gradients, l.GradNorm), append(ratios, l.UpdateRatio)
+	}
+	const few = 12
+	c.below += folded(fmt.Sprintf("%d layers", len(r.Layers)), table.within(MaxBytes/2).markup, len(r.Layers) <= few)
+	if c.picture == nil && len(r.Layers) > few {
+		figure := chart.Figure{Panels: []chart.Panel{byLayer("gradient norm", gradients, 1)}, Height: 190}
+		if r.Phase == train.Update {
+			figure.Panels = append(figure.Panels, byLayer("update / weight", ratios, 2))
+		}
+		c.picture = figure.Canvas()
+	}
+	return c
+}
+
+func reportHeadline(r train.Report) string {
+	var phases []string
+	for phase := train.Batch; phase <= train.Update; phase++ {
+		style := muted
+		if phase == r.Phase {
+			style = "color:#fff;padding:2px 8px;border-radius:10px;background:" + accent
+		}
+		phases = append(phases, span(style, phase.String()))
+	}
+	parts := []string{span("font-weight:600", "step "+Count(int64(r.Step))), strings.Join(phases, span(muted, " › "))}
+	figure := func(name string, value float64) { parts = append(parts, span(muted, name)+" "+chart.Number(value)) }
+	if r.Phase >= train.Forward {
+		figure("loss", r.Loss)
+	}
+	if r.Layers != nil {
+		figure("gradient norm", r.GradNorm)
+	}
+	if r.Phase == train.Update {
+		figure("rate", r.Rate)
+	}
+	if r.Stopped != "" {
+		return line(parts...) + line(span("font-weight:600;color:"+alarm, "stopped because "+shorten(r.Stopped, 500)))
+	}
+	return line(parts...)
+}
+
+func (c *card) addBatch(inputs, labels *ops.Tensor) {
+	const most = 16
+	text := "batch: " + briefTensor(inputs)
+	if inputs.Len() > 0 && inputs.DType().IsFloat() {
+		text = strings.TrimSpace(text + " " + flaws(inputs.Stats()))
+	}
+	if inputs.Rank() != 4 || inputs.Len() == 0 || AsImages(inputs) == nil {
+		c.markup += line(span(muted, text))
+		if inputs.Len() > maxBriefValues && inputs.Rank() <= 2 {
+			c.markup += preformatted(inputs.String())
+		}
+		return
+	}
+	grid := Photos(AsImages(inputs), most)
+	grid.TileSize, grid.Columns = 64, 8
+	if labels != nil && labels.Rank() == 1 && labels.Len() == inputs.Dim(0) {
+		for i, label := range Floats(Head(labels.Detach(), 0, most)) {
+			grid.Bands[0].Tiles[i].Caption = chart.Number(label)
+		}
+	}
+	c.picture, c.below = grid.Canvas(), line(span(muted, text))
+}

@@ -1,0 +1,87 @@
+package plot
+
+import (
+	"fmt"
+	"math"
+
+	"kiln/ops"
+	"kiln/ops/diffusion"
+	"kiln/repl/internal/chart"
+	"kiln/repl/internal/render"
+)
+
+// Schedules compares the beta, alpha-bar and log-SNR of noise schedules.
+func Schedules(schedules ...*diffusion.Schedule) *Figure {
+	checkSchedules("plot.Schedules", schedules)
+	return &Figure{render.Schedules(schedules...)}
+}
+
+func checkSchedules(op string, schedules []*diffusion.Schedule) {
+	if len(schedules) == 0 || len(schedules) > 24 {
+		panic(ops.Errorf(op, "needs from 1 to 24 schedules, got %d", len(schedules)))
+	}
+	for i, s := range schedules {
+		if s == nil {
+			panic(ops.Errorf(op, "schedule %d is nil", i+1))
+		}
+	}
+}
+
+// Noising draws an image, or the first of a batch, as it is noised from the first timestep to the last,
+// in a row for each schedule. The noise is the same throughout, and the random stream is left alone.
+func Noising(image *ops.Tensor, schedules ...*diffusion.Schedule) *Picture {
+	const op, frames = "plot.Noising", 10
+	checkSchedules(op, schedules)
+	x0 := asImages(op, image)
+	if x0.Len() == 0 {
+		panic(ops.Errorf(op, "needs an image, got shape %v", image.Shape()))
+	}
+	x0 = x0.Slice(0, 0, 1).To(ops.Float32)
+	noise := fixedNoise(x0)
+	grid := chart.Grid{Min: -1, Max: 1}
+	for i, s := range schedules {
+		steps := make([]int, frames)
+		for frame := range steps {
+			steps[frame] = int(math.Round(float64(frame*(s.Steps()-1)) / (frames - 1)))
+		}
+		tiles := render.ImageTiles(s.AddNoise(x0, ops.NewInts(steps, frames), noise), 128)
+		if i == len(schedules)-1 || schedules[i+1].Steps() != s.Steps() {
+			for frame, t := range steps {
+				tiles[frame].Caption = fmt.Sprint("t = ", t)
+			}
+		}
+		grid.Bands = append(grid.Bands, chart.Band{Label: s.Name(), Tiles: tiles})
+	}
+	return &Picture{grid}
+}
+
+func fixedNoise(like *ops.Tensor) *ops.Tensor {
+	defer ops.SetModes(ops.CurrentModes())
+	ops.Seed(0)
+	return ops.RandnLike(like)
+}
+
+// Trajectory draws a sampler's path as a strip: for each of its first images, the noisy image at
+// several steps, over the clean image that the model predicted there.
+func Trajectory(t diffusion.Trajectory) *Picture {
+	checkTrajectory("plot.Trajectory", t)
+	return &Picture{render.Strip(t)}
+}
+
+// An Animation is a moving picture. A terminal shows it as a strip.
+type Animation struct{ form render.Form }
+
+// Display returns what is shown for the animation.
+func (a *Animation) Display() any { return a.form }
+
+// Animate plays a sampler's trajectory in a loop: the noisy images, over the clean ones predicted.
+func Animate(t diffusion.Trajectory) *Animation {
+	checkTrajectory("plot.Animate", t)
+	return &Animation{render.Movie(t)}
+}
+
+func checkTrajectory(op string, t diffusion.Trajectory) {
+	if !render.Drawable(t) {
+		panic(ops.Errorf(op, "needs a trajectory of images (N, C, H, W) with at least one step"))
+	}
+}

@@ -1,0 +1,107 @@
+package plot
+
+import (
+	"fmt"
+	"slices"
+
+	"kiln/ops"
+	"kiln/ops/nn"
+	"kiln/repl/internal/chart"
+	"kiln/repl/internal/render"
+)
+
+// FeatureMaps draws each channel of activations (C, H, W), or of the first example of (N, C, H, W).
+//
+//	plot.FeatureMaps(recording.Activation("conv1"))
+func FeatureMaps(activations *ops.Tensor) *Picture {
+	p := Heatmap(firstExample("plot.FeatureMaps", "C, H, W", activations))
+	if len(p.grid.Bands[0].Tiles) > 16 {
+		p.grid.Columns = 16
+	}
+	return p
+}
+
+// Attention draws the weights of each head, with a row for each query and a column for each key, of
+// (heads, queries, keys) or of the first example of (N, heads, queries, keys).
+//
+//	plot.Attention(recording.Attention("blocks.0.attention"))
+func Attention(weights *ops.Tensor) *Picture {
+	p := Heatmap(firstExample("plot.Attention", "heads, queries, keys", weights))
+	tiles := p.grid.Bands[0].Tiles
+	for head := range tiles {
+		tiles[head].Caption = fmt.Sprint("head ", head)
+	}
+	p.grid.TileSize, p.grid.Columns = 192, min(max(len(tiles)/2, 4), 8)
+	p.grid.Notes = append(p.grid.Notes, "queries down, keys across")
+	return p
+}
+
+func firstExample(op, axes string, t *ops.Tensor) *ops.Tensor {
+	if t == nil || t.Len() == 0 || t.Rank() != 3 && t.Rank() != 4 {
+		panic(ops.Errorf(op, "needs (N, %s) or (%[1]s), got %s", axes, render.Brief(t)))
+	}
+	if t.Rank() == 4 {
+		return t.Detach().Select(0, 0)
+	}
+	return t
+}
+
+// Filters draws the kernels of a convolution, given as an *nn.Conv2D or as its weight (O, I, H, W).
+// Kernels over three channels are drawn in colour.
+func Filters(convolution any) *Picture {
+	weight, _ := convolution.(*ops.Tensor)
+	if layer, _ := convolution.(*nn.Conv2D); layer != nil {
+		weight = layer.Weight
+	}
+	if weight == nil || weight.Rank() != 4 || weight.Len() == 0 {
+		panic(ops.Errorf("plot.Filters", "needs an *nn.Conv2D or a weight (O, I, H, W), got %s", render.Brief(convolution)))
+	}
+	return &Picture{render.Filters(weight, 8, 16)}
+}
+
+// maxHistograms is the most layers that Histograms draws.
+const maxHistograms = 48
+
+// Histograms draws the distribution of each named layer's output, over that of its gradient where
+// there is one. With no names it picks layers from all along the model.
+func Histograms(recording *nn.Recording, names ...string) *Figure {
+	const op, columns = "plot.Histograms", 4
+	if recording == nil || len(recording.Layers) == 0 {
+		panic(ops.Errorf(op, "needs a recording with layers"))
+	}
+	if len(names) > maxHistograms {
+		panic(ops.Errorf(op, "draws at most %d layers, got %d", maxHistograms, len(names)))
+	}
+	if all := recording.Names(); len(names) == 0 {
+		for i := range min(len(all), 2*columns) {
+			names = append(names, all[i*len(all)/min(len(all), 2*columns)])
+		}
+	}
+	f := chart.Figure{Columns: min(columns, len(names)), Height: 140}
+	for row := range slices.Chunk(names, columns) {
+		outputs, gradients := make([]chart.Panel, f.Columns), make([]chart.Panel, f.Columns)
+		for i, name := range row {
+			layer := recording.Layer(name)
+			outputs[i] = histogramPanel(&f, name, "output", layer.Output)
+			if layer.Grad != nil {
+				gradients[i] = histogramPanel(&f, name, "gradient", layer.Grad)
+				gradients[i].Series[0].Color = 1
+			}
+		}
+		f.Panels = append(f.Panels, outputs...)
+		if slices.ContainsFunc(gradients, func(p chart.Panel) bool { return p.Series != nil }) {
+			f.Panels = append(f.Panels, gradients...)
+		}
+	}
+	return &Figure{f}
+}
+
+func histogramPanel(f *chart.Figure, layer, part string, t *ops.Tensor) chart.Panel {
+	s := deviceSample(t)
+	if s.omitted > 0 {
+		f.Warnings = append(f.Warnings, fmt.Sprintf("%s: %d NaN or Inf in the %s", layer, s.omitted, part))
+	}
+	bars := s.bars(40)
+	bars.Name = part
+	return chart.Panel{Title: layer, Series: []chart.Series{bars}}
+}

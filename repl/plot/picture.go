@@ -1,0 +1,172 @@
+package plot
+
+import (
+	"fmt"
+	"image/color"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
+
+	"kiln/ops"
+	"kiln/repl/internal/canvas"
+	"kiln/repl/internal/chart"
+	"kiln/repl/internal/render"
+)
+
+// maxImages is the most images that a picture shows.
+const maxImages = 256
+
+// A Picture is a grid of images or heat maps, in one or more rows. It never changes.
+type Picture struct{ grid chart.Grid }
+
+// Images draws images in [-1, 1], or integers from 0 to 255. Each argument is a batch (N, C, H, W) or
+// (N, H, W), or one image (C, H, W) or (H, W), with 1, 3 or 4 channels, first or last. Each batch begins
+// a row, so that several can be compared.
+func Images(batches ...*ops.Tensor) *Picture {
+	if len(batches) > maxImages {
+		panic(ops.Errorf("plot.Images", "takes at most %d batches, got %d", maxImages, len(batches)))
+	}
+	p := &Picture{chart.Grid{Min: -1, Max: 1}}
+	var shown []*ops.Tensor
+	count, total := 0, 0
+	for _, batch := range batches {
+		images := asImages("plot.Images", batch)
+		first := render.Head(images, 0, maxImages/len(batches))
+		if first.DType() == ops.Int64 {
+			first = first.To(ops.Float32).Scale(1 / 127.5).AddScalar(-1)
+		} else if first.DType() == ops.Bool {
+			first = first.To(ops.Float32).Scale(2).AddScalar(-1)
+		}
+		shown, count, total = append(shown, first), count+first.Dim(0), total+images.Dim(0)
+	}
+	singles := !slices.ContainsFunc(shown, func(t *ops.Tensor) bool { return t.Dim(0) != 1 })
+	for i, images := range shown {
+		if i == 0 || !singles {
+			p.grid.Bands = append(p.grid.Bands, chart.Band{})
+		}
+		band := &p.grid.Bands[len(p.grid.Bands)-1]
+		band.Tiles = append(band.Tiles, render.ImageTiles(images, render.MaxSide(count))...)
+	}
+	if count < total {
+		p.grid.Notes = []string{fmt.Sprintf("the first %d of %d", count, total)}
+	}
+	return p
+}
+
+func asImages(op string, t *ops.Tensor) *ops.Tensor {
+	if t == nil {
+		panic(ops.Errorf(op, "got a nil tensor"))
+	}
+	images := render.AsImages(t)
+	if images == nil {
+		panic(ops.Errorf(op, "needs images (N, C, H, W), (C, H, W) or (H, W) with 1, 3 or 4 channels, got shape %v; "+
+			"plot.FeatureMaps draws any number of channels", t.Shape()))
+	}
+	return images
+}
+
+// Heatmap draws a matrix (H, W), or several (N, H, W), in colours with a key.
+func Heatmap(t *ops.Tensor) *Picture {
+	if t == nil || t.Rank() != 2 && t.Rank() != 3 {
+		panic(ops.Errorf("plot.Heatmap", "needs a matrix (H, W) or several (N, H, W), got %s", render.Brief(t)))
+	}
+	if t = t.Detach(); t.Rank() == 3 {
+		return &Picture{render.Maps(t, maxMaps, min(render.MaxSide(2*min(t.Dim(0), maxMaps)), 192))}
+	}
+	grid := render.Maps(t.Unsqueeze(0), 1, 360)
+	grid.TileSize = 360
+	return &Picture{grid}
+}
+
+// maxMaps is the most heat maps that a picture shows of one tensor.
+const maxMaps = 64
+
+// Display returns what is shown for the picture.
+func (p *Picture) Display() any { return render.Grid(p.grid) }
+
+// String describes the picture.
+func (p *Picture) String() string { return p.grid.Text() }
+
+// Save writes the picture to a .png or .svg file.
+func (p *Picture) Save(path string) error { return save(path, p.grid.Canvas()) }
+
+// edit returns a changed copy.
+func (p *Picture) edit(change func(g *chart.Grid)) *Picture {
+	edited := *p
+	edited.grid.Bands = slices.Clone(p.grid.Bands)
+	change(&edited.grid)
+	return &edited
+}
+
+// Title puts a heading above the picture.
+func (p *Picture) Title(title string) *Picture {
+	return p.edit(func(g *chart.Grid) { g.Title = title })
+}
+
+// Names labels the rows, one for each batch.
+func (p *Picture) Names(names ...string) *Picture {
+	if len(names) > len(p.grid.Bands) {
+		panic(ops.Errorf("plot.Names", "got %d names for %d rows; Captions labels single images", len(names), len(p.grid.Bands)))
+	}
+	return p.edit(func(g *chart.Grid) {
+		for i, name := range names {
+			g.Bands[i].Label = name
+		}
+	})
+}
+
+// Captions labels the images, in order.
+func (p *Picture) Captions(captions ...string) *Picture {
+	return p.edit(func(g *chart.Grid) {
+		for i := range g.Bands {
+			tiles := slices.Clone(g.Bands[i].Tiles)
+			for j := 0; j < len(tiles) && len(captions) > 0; j++ {
+				tiles[j].Caption, captions = captions[0], captions[1:]
+			}
+			g.Bands[i].Tiles = tiles
+		}
+	})
+}
+
+// Columns sets how many images go in a row.
+func (p *Picture) Columns(n int) *Picture {
+	if n < 1 {
+		panic(ops.Errorf("plot.Columns", "needs at least 1, got %d", n))
+	}
+	return p.edit(func(g *chart.Grid) { g.Columns = n })
+}
+
+// Size sets the longer side of each image, in pixels, as far as the page's width allows.
+func (p *Picture) Size(side int) *Picture {
+	if side < 1 || side > 4000 {
+		panic(ops.Errorf("plot.Size", "needs a size from 1 to 4000, got %d", side))
+	}
+	return p.edit(func(g *chart.Grid) { g.TileSize = float64(side) })
+}
+
+// Range sets the values at the ends of the colours: black and white in an image.
+func (p *Picture) Range(lo, hi float64) *Picture {
+	checkRange("plot.Range", lo, hi)
+	return p.edit(func(g *chart.Grid) { g.Min, g.Max, g.PerTile = lo, hi, false })
+}
+
+// Normalize stretches the colours over each image's own range.
+func (p *Picture) Normalize() *Picture { return p.edit(func(g *chart.Grid) { g.PerTile = true }) }
+
+func save(path string, c *canvas.Canvas) error {
+	var data []byte
+	switch strings.ToLower(filepath.Ext(path)) {
+	case ".svg":
+		data = c.SVG()
+	case ".png":
+		data = canvas.PNG(c.Raster(min(2, 8000/max(c.Width, c.Height)), color.Transparent))
+	default:
+		return fmt.Errorf("saving %s: the name must end in .png or .svg", path)
+	}
+	if err := renameio.WriteFile(path, data, 0o666); err != nil {
+		return fmt.Errorf("saving %s: %w", path, err)
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package widget
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+
+	"kiln/repl/internal/render"
+	"kiln/repl/internal/screen"
+	"kiln/repl/wire"
+)
+
+const viewType = "application/vnd.jupyter.widget-view+json"
+
+// moduleVersions are those of ipywidgets 8.
+var moduleVersions = map[string]string{"base": "2.0.0", "controls": "2.0.0", "output": "1.0.0"}
+
+// openModel opens one of Jupyter's standard widgets. Attributes that state lacks have their defaults.
+func openModel(module, name string, state screen.State, onChange func(screen.State)) *screen.Model {
+	for part, suffix := range map[string]string{"_model": "Model", "_view": "View"} {
+		state[part+"_name"] = name + suffix
+		state[part+"_module"] = "@jupyter-widgets/" + module
+		state[part+"_module_version"] = moduleVersions[module]
+	}
+	return screen.Open(state, onChange)
+}
+
+// layout opens a set of CSS properties, and returns the reference to it.
+func layout(properties screen.State) string {
+	return openModel("base", "Layout", properties, nil).Reference()
+}
+
+// outputs draws forms as an Output widget holds them, which is as a notebook file does.
+func outputs(forms []render.Form) []screen.State {
+	list := []screen.State{}
+	for _, form := range forms {
+		out := form.Draw(render.Target{Medium: wire.Jupyter, Draft: true})
+		data, metadata := screen.State{}, json.RawMessage("{}")
+		for mime, content := range out.Data {
+			switch mime {
+			case wire.PNG:
+				data[mime] = content // JSON has it in base64
+			case viewType:
+				data[mime] = json.RawMessage(content)
+			default:
+				data[mime] = string(content)
+			}
+		}
+		if out.Metadata != nil {
+			metadata = out.Metadata
+		}
+		list = append(list, screen.State{"output_type": "display_data", "data": data, "metadata": metadata})
+	}
+	return list
+}
+
+// A widgetView is the display of a widget, with a still for clients that have no widgets.
+type widgetView struct {
+	model *screen.Model
+	still render.Form
+}
+
+func (w widgetView) Draw(target render.Target) render.Output {
+	out := w.still.Draw(target)
+	out.Data = maps.Clone(out.Data)
+	out.Data[viewType] = fmt.Appendf(nil, `{"model_id":%q,"version_major":2,"version_minor":0}`, w.model.ID)
+	return out
+}
