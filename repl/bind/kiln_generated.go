@@ -12,6 +12,8 @@ import (
 	"kiln/ops/tensorio"
 	"kiln/ops/train"
 	"kiln/repl/display"
+	"kiln/repl/plot"
+	"kiln/repl/widget"
 )
 
 var kilnPackages = []Package{
@@ -336,13 +338,45 @@ var kilnPackages = []Package{
 		{"Spike", train.Spike},
 		{"Trainer", (*train.Trainer)(nil)},
 	}, nil},
+	{"kiln/repl/plot", "plot", true, []symbol{
+		{"Animate", plot.Animate},
+		{"Animation", (*plot.Animation)(nil)},
+		{"Attention", plot.Attention},
+		{"FeatureMaps", plot.FeatureMaps},
+		{"Figure", (*plot.Figure)(nil)},
+		{"Filters", plot.Filters},
+		{"Heatmap", plot.Heatmap},
+		{"Histogram", plot.Histogram},
+		{"Histograms", plot.Histograms},
+		{"History", plot.History},
+		{"Images", plot.Images},
+		{"Lines", plot.Lines},
+		{"Live", plot.Live},
+		{"Monitor", (*plot.Monitor)(nil)},
+		{"Noising", plot.Noising},
+		{"Panels", plot.Panels},
+		{"Picture", (*plot.Picture)(nil)},
+		{"Scatter", plot.Scatter},
+		{"Schedules", plot.Schedules},
+		{"Trajectory", plot.Trajectory},
+	}, nil},
 	{"kiln/repl/display", "display", true, []symbol{
 		{"Clear", display.Clear},
 		{"HTML", (*display.HTML)(nil)},
 		{"Handle", (*display.Handle)(nil)},
 		{"Markdown", (*display.Markdown)(nil)},
 		{"New", display.New},
+		{"Progress", display.Progress},
 		{"SVG", (*display.SVG)(nil)},
 		{"Show", display.Show},
+	}, nil},
+	{"kiln/repl/widget", "widget", true, []symbol{
+		{"Checkbox", widget.Checkbox},
+		{"Control", (*widget.Control)(nil)},
+		{"Dropdown", widget.Dropdown},
+		{"FloatSlider", widget.FloatSlider},
+		{"Interact", widget.Interact},
+		{"Slider", widget.Slider},
+		{"View", (*widget.View)(nil)},
 	}, nil},
 }
