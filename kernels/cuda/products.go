@@ -1,32 +1,145 @@
 package cuda
 
-import "kiln/kernels"
+import (
+	"kiln/kernels"
+	"kiln/kernels/cuda/internal/cublaslt"
+	"kiln/kernels/cuda/internal/cudnn"
+)
 
-// vendor is the state of cuBLASLt and cuDNN. Its zero value is ready.
-type vendor struct{}
+// MatMul multiplies matrices, with our kernels or cuBLASLt's.
+func (b *Backend) MatMul(m kernels.MatMul) {
+	defer b.enter().leave()
+	b.fastest(b.matMulContest(m, func() { b.ownMatMul(m) }))
+}
 
-// MatMul multiplies matrices.
-func (b *Backend) MatMul(kernels.MatMul) { panic("cuda: MatMul is not written") }
-
-// Conv convolves images.
-func (b *Backend) Conv(_, _, _, _, _ kernels.View, _ kernels.Conv) {
-	panic("cuda: Conv is not written")
+// Conv convolves images, with our kernels or a library's.
+func (b *Backend) Conv(y, x, w, bias, add kernels.View, c kernels.Conv) {
+	defer b.enter().leave()
+	b.fastest(b.convContest(cudnn.Forward, x, w, y, bias, add, c, func() { b.ownConv(y, x, w, bias, add, c) }))
 }
 
 // ConvBackwardData is the gradient of Conv's images.
-func (b *Backend) ConvBackwardData(_, _, _ kernels.View, _ kernels.Conv) {
-	panic("cuda: Conv is not written")
+func (b *Backend) ConvBackwardData(dx, dy, w kernels.View, c kernels.Conv) {
+	defer b.enter().leave()
+	var none kernels.View
+	b.fastest(b.convContest(cudnn.BackwardData, dx, w, dy, none, none, c, func() { b.ownConvBackwardData(dx, dy, w, c) }))
 }
 
 // ConvBackwardFilter is the gradient of Conv's filters.
-func (b *Backend) ConvBackwardFilter(_, _, _ kernels.View, _ kernels.Conv) {
-	panic("cuda: Conv is not written")
+func (b *Backend) ConvBackwardFilter(dw, dy, x kernels.View, c kernels.Conv) {
+	defer b.enter().leave()
+	var none kernels.View
+	b.fastest(b.convContest(cudnn.BackwardFilter, x, dw, dy, none, none, c, func() { b.ownConvBackwardFilter(dw, dy, x, c) }))
 }
 
-// Attention attends.
-func (b *Backend) Attention(kernels.Attention) { panic("cuda: Attention is not written") }
+// Attention attends, always with our kernels.
+func (b *Backend) Attention(a kernels.Attention) {
+	defer b.enter().leave()
+	b.ownAttention(a)
+}
 
 // AttentionBackward is the gradient of Attention.
-func (b *Backend) AttentionBackward(_, _, _, _ kernels.View, _ kernels.Attention) {
-	panic("cuda: Attention is not written")
+func (b *Backend) AttentionBackward(dq, dk, dv, dOut kernels.View, a kernels.Attention) {
+	defer b.enter().leave()
+	b.ownAttentionBackward(dq, dk, dv, dOut, a)
+}
+
+// libraryLimit keeps from the libraries tensors that 32-bit offsets do not reach.
+const libraryLimit = 1 << 30
+
+// fitLibrary reports whether a library may be given the views.
+func fitLibrary(alignment int, views ...kernels.View) bool {
+	for _, v := range views {
+		reach := 0
+		for axis, size := range v.Shape {
+			reach += (size - 1) * v.Strides[axis]
+		}
+		if int(v.Addr)%alignment != 0 || reach >= libraryLimit {
+			return false
+		}
+	}
+	return true
+}
+
+func (b *Backend) matMulContest(m kernels.MatMul, own func()) contest {
+	matrix := func(v kernels.View) cublaslt.Matrix {
+		batchStride := v.Strides[0] * min(v.Shape[0]-1, 1)
+		if v.Strides[2] == 1 && v.Strides[1] >= v.Shape[2] {
+			return cublaslt.Matrix{Stride: v.Strides[1], BatchStride: batchStride}
+		}
+		return cublaslt.Matrix{Stride: v.Strides[2], BatchStride: batchStride, ByColumns: true}
+	}
+	product := cublaslt.MatMul{
+		Batch: m.C.Shape[0], M: m.C.Shape[1], N: m.C.Shape[2], K: m.A.Shape[2], A: matrix(m.A), B: matrix(m.B),
+		In: m.A.DType, Out: m.C.DType, Bias: m.Bias.Present(), Add: m.Add.Present(), TF32: m.TF32,
+	}
+	return contest{
+		problem: problem{matMul: product},
+		flops:   2 * m.C.Len() * product.K,
+		open:    fitLibrary(cublaslt.Alignment, m.A, m.B, m.C, m.Bias, m.Add),
+		own:     own,
+		borrowed: func(p *libraryPlan) {
+			bias := m.Bias
+			if bias.Present() && bias.DType != m.C.DType { // A convolution's is always float32.
+				bias.Addr, bias.DType = b.scratch(bias.Len()*m.C.DType.Size()), m.C.DType
+				b.apply(kernels.Map{Op: kernels.Copy, Dst: bias, A: m.Bias})
+			}
+			b.runLibrary(p, [5]kernels.Addr{m.A.Addr, m.B.Addr, m.C.Addr, bias.Addr, m.Add.Addr})
+		},
+	}
+}
+
+// convContest takes the tensors of a convolution, or their gradients, whichever the pass has.
+func (b *Backend) convContest(pass cudnn.Pass, x, w, y, bias, add kernels.View, c kernels.Conv, own func()) contest {
+	if w.Shape[2]*w.Shape[3] == 1 && c.Stride == [2]int{1, 1} && c.Padding == [2]int{} && c.Groups == 1 {
+		m := pointwiseProduct(pass, x, w, y)
+		m.Bias, m.Add, m.TF32 = bias, add, c.TF32
+		return b.matMulContest(m, own)
+	}
+	conv := cudnn.Conv{Conv: c, Pass: pass, DType: x.DType, X: [4]int(x.Shape), W: [4]int(w.Shape), Y: [4]int(y.Shape)}
+	finishes := bias.Present() || add.Present()
+	return contest{
+		problem: problem{conv: conv, finishes: finishes},
+		flops:   2 * y.Len() * w.Len() / w.Shape[0],
+		open:    fitLibrary(cudnn.Alignment, x, w, y),
+		own:     own,
+		borrowed: func(p *libraryPlan) {
+			b.runLibrary(p, [5]kernels.Addr{x.Addr, w.Addr, y.Addr})
+			if finishes {
+				b.finishConv(y, bias, add)
+			}
+		},
+	}
+}
+
+// pointwiseProduct is a pass of a 1x1 convolution as a product of matrices.
+func pointwiseProduct(pass cudnn.Pass, x, w, y kernels.View) kernels.MatMul {
+	byRows := func(v kernels.View) kernels.View {
+		width := v.Shape[1]
+		return kernels.View{Addr: v.Addr, DType: v.DType, Shape: []int{1, v.Len() / width, width}, Strides: []int{0, width, 1}}
+	}
+	transposed := func(v kernels.View) kernels.View {
+		v = byRows(v)
+		v.Shape[1], v.Shape[2], v.Strides[1], v.Strides[2] = v.Shape[2], v.Shape[1], 1, v.Strides[1]
+		return v
+	}
+	switch pass {
+	case cudnn.Forward:
+		return kernels.MatMul{C: byRows(y), A: byRows(x), B: transposed(w)}
+	case cudnn.BackwardData:
+		return kernels.MatMul{C: byRows(x), A: byRows(y), B: byRows(w)}
+	}
+	return kernels.MatMul{C: byRows(w), A: transposed(y), B: byRows(x)}
+}
+
+var finishConvKernels = packed("finish_conv", "finish_conv")
+
+// finishConv adds to y the bias and the residual that cuDNN leaves out.
+func (b *Backend) finishConv(y, bias, add kernels.View) {
+	k, pack := finishConvKernels.choose(y.DType, y.Shape[1], y.Addr, bias.Addr, add.Addr)
+	packs := y.Len() / pack
+	launch(b, k, flat(packs), &struct {
+		y, bias, add       kernels.Addr
+		packs, packsInARow uint32
+	}{y.Addr, bias.Addr, add.Addr, uint32(packs), uint32(y.Shape[1] / pack)})
 }
