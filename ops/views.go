@@ -222,7 +222,10 @@ func (t *Tensor) Chunk(axis, n int) []*Tensor {
 		c.failf("needs at least 1 chunk, got %d", n)
 	}
 	var sizes []int
-	for left, each := t.shape[axis], (t.shape[axis]-1)/n+1; left > 0 || sizes == nil; left -= each {
+	if t.shape[axis] == 0 {
+		sizes = make([]int, n)
+	}
+	for left, each := t.shape[axis], (t.shape[axis]-1)/n+1; left > 0; left -= each {
 		sizes = append(sizes, min(left, each))
 	}
 	return c.split(t, axis, sizes)

@@ -1,0 +1,179 @@
+package ops_test
+
+import (
+	"math"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"testing"
+
+	"kiln/ops"
+)
+
+func TestMisuseNamesTheOpAndTheCause(t *testing.T) {
+	m, images := ops.Zeros(2, 3), ops.Zeros(1, 6, 4, 4)
+	for want, f := range map[string]func(){
+		"Add: shapes [2 3] and [2] do not broadcast":             func() { m.Add(ops.Zeros(2)) },
+		"Add: needs a tensor, got nil":                           func() { m.Add(nil) },
+		"Shape: needs a tensor, got nil":                         func() { m.Grad().Shape() },
+		"MatMul: needs shapes (..., M, K) and (..., K, N), got":  func() { ops.MatMul(m, m) },
+		"MatMul: each operand must hold floats":                  func() { ops.MatMul(m.To(ops.Int64), m.T()) },
+		"Reshape: cannot turn shape [2 3] (6 elements)":          func() { m.Reshape(4, -1) },
+		"Sum: axis 2 is out of range for 2 axes":                 func() { m.Sum(2) },
+		"Var: axis 0 appears twice":                              func() { m.Var(0, -2) },
+		"Slice: [1:4] is out of range":                           func() { m.Slice(1, 1, 4) },
+		"Split: sizes [1 1] must add up":                         func() { m.Split(1, 1, 1) },
+		"At: index 3 is out of range":                            func() { m.At(0, 3) },
+		"New: shape [2 2] needs 4 values, got 3":                 func() { ops.New(make([]float32, 3), 2, 2) },
+		"Zeros: sizes cannot be negative":                        func() { ops.Zeros(-1) },
+		"Zeros: shape [4294967296 4294967296] has too many":      func() { ops.Zeros(1<<32, 1<<32) },
+		"Ones: a tensor has at most 8 axes":                      func() { ops.Ones(1, 1, 1, 1, 1, 1, 1, 1, 1) },
+		"needs an input with 3 channels, got 6":                  func() { ops.Conv2D(images, ops.Zeros(2, 3, 3, 3), nil, ops.ConvOptions{}) },
+		"Conv2D: a window 5 wide does not fit":                   func() { ops.Conv2D(images, ops.Zeros(2, 6, 5, 5), nil, ops.ConvOptions{}) },
+		"GroupNorm: the 6 channels of shape [1 6 4 4] do not":    func() { ops.GroupNorm(images, nil, nil, 4, eps) },
+		"LayerNorm: an input of shape [2 3] needs parameters of": func() { ops.LayerNorm(m, ops.Ones(2), nil, eps) },
+		"MSE: needs a prediction and a target of one shape":      func() { ops.MSE(m, ops.Zeros(3)) },
+		"Embedding: the ids must hold integers":                  func() { ops.Embedding(m, m) },
+		"Attention: the mask's shape [3] does not broadcast":     func() { ops.Attention(m, m, m, ops.AttentionOptions{Mask: ops.Zeros(3)}) },
+		"Fill: cannot write to an expanded tensor":               func() { m.Expand(2, 2, 3).Fill(1) },
+		"AddInPlace: a result of floats cannot be stored":        func() { ops.Arange(3).AddInPlace(ops.Ones(3)) },
+		"Multinomial: weights must be finite":                    func() { ops.Multinomial(vector(1, -1), 1, true) },
+		"AsStrided: shape [2 2] with strides [3 1] from 2":       func() { m.Reshape(6).AsStrided(2, []int{2, 2}, []int{3, 1}) },
+		"Item: needs a tensor of one element":                    func() { m.Item() },
+	} {
+		checkFails(t, want, f)
+	}
+}
+
+func TestIntegersStayExact(t *testing.T) {
+	const big = 1<<60 + 1
+	x := ops.NewInts([]int{big, big + 1})
+	if got := x.Sub(ops.NewInts([]int{1})).Scale(2).Ints(); !slices.Equal(got, []int{2*big - 2, 2 * big}) {
+		t.Errorf("got %v", got)
+	}
+	if got := x.Eq(x.Max()).Bools(); !slices.Equal(got, []bool{false, true}) {
+		t.Errorf("got %v", got)
+	}
+	checkFails(t, "works on integers up to", func() { x.CumSum(0) })
+}
+
+func TestString(t *testing.T) {
+	for want, x := range map[string]tensor{
+		"tensor(0.5000)":                                 ops.Scalar(0.5),
+		"tensor([[ 1, -2],\n        [30,  4]])":          ops.New([]float32{1, -2, 30, 4}, 2, 2),
+		"tensor([ true, false])":                         ops.NewBools([]bool{true, false}),
+		"tensor([1.0000e-03,        NaN])":               vector(1e-3, float32(math.NaN())),
+		"tensor([1.5000], bfloat16)":                     vector(1.5).To(ops.BFloat16),
+		"tensor([], shape=[0 2])":                        ops.Zeros(0, 2),
+		"tensor([0, 0, 0, ..., 0, 0, 7], shape=[10000])": ops.Zeros(10000).Set(7, -1),
+	} {
+		if got := x.String(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestStatsAndHistogram(t *testing.T) {
+	x := vector(1, 3, float32(math.Inf(1)), float32(math.NaN()), 3, 1)
+	if got, want := x.Stats(), (ops.Stats{Min: 1, Max: 3, Mean: 2, Std: 1, NaNs: 1, Infs: 1}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	if got := x.Histogram(0, 3, 3); !slices.Equal(got, []int{0, 2, 2}) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestRandomChainsOfViews(t *testing.T) {
+	random := rand.New(rand.NewPCG(7, 7))
+	for range 200 {
+		want := randomArray(random, 2, 3, 1, 4, 6)
+		got := want.tensor(ops.Float32)
+		for range 5 {
+			switch axis := random.IntN(len(want.shape)); random.IntN(4) {
+			case 0:
+				axes := random.Perm(len(want.shape))
+				got, want = got.Permute(axes...), want.permute(axes...)
+			case 1:
+				start, step := random.IntN(want.shape[axis]), 1+random.IntN(2)
+				got = got.SliceStep(axis, start, want.shape[axis], step)
+				want = want.take(axis, (want.shape[axis]-start+step-1)/step, func(i int) int { return start + i*step })
+			case 2:
+				if want.shape[axis] == 1 {
+					got, want = got.Expand(with(want.shape, axis, 2)...), want.take(axis, 2, func(int) int { return 0 })
+				}
+			default:
+				shape := []int{len(want.data)}
+				for range 4 {
+					if factor := 1 + random.IntN(4); shape[0]%factor == 0 {
+						shape = append(with(shape, 0, shape[0]/factor), factor)
+					}
+				}
+				got, want = got.Reshape(shape...), want.reshape(shape...)
+			}
+			checkClose(t, "the view", got, want, 0)
+		}
+	}
+}
+
+func TestNormsOfValuesFarFromZero(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 3))
+	x := each(randomArray(random, 2, 8, 4096), func(v float64) float64 { return float64(float32(100 + 0.01*v)) })
+	want := groupNorm(x, 1)
+	checkClose(t, "GroupNorm", ops.GroupNorm(x.tensor(ops.Float32), nil, nil, 1, eps), want, 2e-5)
+	checkClose(t, "LayerNorm", ops.LayerNorm(x.tensor(ops.Float32).Flatten(1), nil, nil, eps), want.reshape(2, 32768), 2e-5)
+}
+
+func TestBatchNormKeepsRunningStatistics(t *testing.T) {
+	mean, variance := vector(0, 10), vector(1, 1)
+	ops.BatchNorm(ops.New([]float32{1, 0, 3, 0}, 2, 2), nil, nil, mean, variance, 0.1, eps)
+	checkValues(t, mean, 0.2, 9)
+	checkValues(t, variance, 1.1, 0.9)
+}
+
+func TestWatchReportsOutermostOps(t *testing.T) {
+	x := ops.Ones(4, 8).RequireGrad()
+	var names []string
+	var flops []int64
+	stop := ops.Watch(func(e ops.OpEvent) {
+		if e.Outputs[0].Sum(); e.Elapsed() < 0 {
+			t.Errorf("%s took %v", e.Op, e.Elapsed())
+		}
+		names, flops = append(names, e.Op), append(flops, e.FLOPs)
+	})
+	ops.MatMul(x, x.T()).Sum().Backward()
+	stop()
+	x.Exp()
+	if !slices.Equal(names, []string{"MatMul", "Sum", "MatMul", "Transpose"}[:len(names)]) || flops[0] != 256 || flops[2] != 512 {
+		t.Errorf("got %v with FLOPs %v", names, flops)
+	}
+}
+
+func TestThirtyMillionInAGroup(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs 30 million elements, and -short was given")
+	}
+	// Three values in equal numbers have a mean and a variance known in closed form.
+	values := []float32{99.99, 100, 100.02}
+	want := groupNorm(array{[]int{1, 3}, []float64{float64(values[0]), float64(values[1]), float64(values[2])}}, 1)
+	x := vector(values...).Expand(10_000_000, 3).Contiguous()
+	checkClose(t, "GroupNorm", ops.GroupNorm(x.Reshape(1, 4, -1), nil, nil, 1, eps).Reshape(-1, 3).Slice(0, -1, 10_000_000), want, 1e-4)
+	checkClose(t, "LayerNorm", ops.LayerNorm(x.Reshape(1, -1), nil, nil, eps).Slice(1, 0, 3), want, 1e-4)
+}
+
+func TestMoreThanTwoBillionElements(t *testing.T) {
+	if testing.Short() || os.Getenv("KILN_MEMORY") == "exact" {
+		t.Skip("needs 9 GB, too much with -short or under a memory checker")
+	}
+	defer ops.EmptyCache()
+	const rows, width = 1<<21 + 3, 1024
+	x := ops.Scalar(0).To(ops.BFloat16).Expand(rows, width).Contiguous().Set(3, -1, -2).Set(1, 5, 0)
+	y := x.AddScalar(1)
+	checkValues(t, y.Select(0, -1).Slice(0, -3, width), 1, 4, 1)
+	ops.Discard(y)
+	checkValues(t, x.Sum(), 4)
+	checkValues(t, ops.Embedding(x, ops.NewInts([]int{rows - 1})).Sum(), 3)
+	checkValues(t, ops.MatMul(x, ops.Ones(width).To(ops.BFloat16)).Slice(0, -2, rows), 0, 3)
+	if got := x.Reshape(-1).ArgMax(0).Item(); got != rows*width-2 {
+		t.Errorf("the largest is at %v, want %d", got, rows*width-2)
+	}
+}
