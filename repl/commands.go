@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"kiln/internal/turn"
 	"kiln/repl/internal/cell"
 	"kiln/repl/wire"
 )
@@ -27,7 +28,8 @@ func (r run) command(folder string, environment []string, name string, args ...s
 	cmd.Stdout, cmd.Stderr = r.console.Pipes()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	err := cmd.Run()
+	var err error
+	turn.Yield(func() { err = cmd.Run() })
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}

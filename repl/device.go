@@ -28,7 +28,7 @@ func (r run) diagnose(failure error) {
 	if err := r.deviceLost(); err != nil {
 		r.outcome.Fatal = fmt.Sprintf("the CUDA context was lost, and every tensor with it (%v)", err)
 	} else if strings.Contains(r.outcome.Error.Message, "out of memory") {
-		r.callback(context.WithoutCancel(r.ctx), func() {
+		r.aside(context.Background(), func() {
 			table := r.memoryTable()
 			for _, row := range table.Rows[:min(len(table.Rows), 5)] {
 				r.outcome.Error.Trace = append(r.outcome.Error.Trace, fmt.Sprintf("%s holds %s", row[0], row[1]))

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"slices"
 
-	"kiln/internal/turn"
 	"kiln/repl/internal/cell"
 	"kiln/repl/internal/render"
 	"kiln/repl/internal/screen"
@@ -37,6 +36,7 @@ func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcom
 		return wire.Outcome{Error: report(err)}
 	}
 	defer end()
+	defer s.takeTurn()()
 	r := run{Session: s, ctx: ctx, name: "cell", outcome: &outcome}
 	if c.Count > 0 {
 		r.name = fmt.Sprintf("In[%d]", c.Count)
@@ -45,7 +45,7 @@ func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcom
 	if err == nil && !c.Silent && len(values) > 0 {
 		err = s.call(ctx, func() { screen.Result(values...) })
 	}
-	s.callback(context.WithoutCancel(ctx), screen.Flush)
+	s.aside(context.Background(), screen.Flush)
 	if err != nil {
 		outcome.Error = report(err)
 		r.diagnose(err)
@@ -114,9 +114,7 @@ func (s *Session) isNegation(operand string) bool {
 
 // code runs Go.
 func (r run) code(source string) ([]any, error) {
-	e := r.engine.Load()
-	defer turn.Take(e.Poll)()
-	return e.Run(r.ctx, r.name, source)
+	return r.engine.Load().Run(r.ctx, r.name, source)
 }
 
 // expressions evaluates what a client asks for along with a cell.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,8 +14,11 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"kiln/ops"
+	"kiln/ops/train"
 	"kiln/repl/internal/assist"
 	"kiln/repl/internal/cell"
+	"kiln/repl/internal/reach"
 	"kiln/repl/internal/render"
 	"kiln/repl/internal/screen"
 	"kiln/repl/wire"
@@ -105,10 +109,28 @@ func (r run) reset(part cell.Part) ([]any, error) {
 	if flag := part.Text(); flag != "" && flag != "-f" { // IPython's habit
 		return nil, misuse(part)
 	}
-	err := r.call(r.ctx, screen.Reset)
+	err := r.call(r.ctx, func() {
+		r.stopTraining()
+		screen.Reset()
+	})
+	if err != nil {
+		return nil, err
+	}
 	r.engine.Store(r.newEngine())
 	r.outcome.Reset, r.outcome.Declared = true, nil
-	return nil, err
+	return nil, nil
+}
+
+// stopTraining ends the runs in the background, which nothing could name afterwards.
+func (s *Session) stopTraining() {
+	for _, v := range s.engine.Load().Scope().Variables() {
+		reach.Walk(v.Value, func(v reflect.Value, _ reach.Field) bool {
+			if v.Type() == reflect.TypeFor[*train.Trainer]() && !v.IsNil() {
+				v.Interface().(*train.Trainer).Stop()
+			}
+			return v.Type() != reflect.TypeFor[*ops.Tensor]() && !reach.IsSystem(v.Type())
+		})
+	}
 }
 
 // unquote reads an argument as it was typed, with or without quotes.

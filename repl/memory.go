@@ -62,7 +62,7 @@ func (h *holding) addTensor(t *ops.Tensor) {
 	}
 }
 
-// holdings returns what each variable holds, oldest first. Call it with the turn.
+// holdings returns what each variable holds, oldest first.
 func (s *Session) holdings() (all []holding) {
 	for _, v := range s.engine.Load().Scope().Variables() {
 		all = append(all, holdingOf(v))

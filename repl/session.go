@@ -49,7 +49,10 @@ func New(front wire.Front) (*Session, error) {
 	s.alive, s.close = context.WithCancel(context.Background())
 	s.engine.Store(s.newEngine())
 	go s.Banner() //nolint:errcheck // the front asks again, and so does the first op
-	screen.Install(console, func(f func()) { s.callback(context.Background(), f) })
+	screen.Install(console, func(f func()) {
+		defer s.takeTurn()()
+		s.aside(context.Background(), f)
+	})
 	return s, nil
 }
 
@@ -66,24 +69,25 @@ func (s *Session) Close() error {
 // Comm delivers a message from a widget's view. Its callbacks wait for a running cell to end.
 func (s *Session) Comm(ctx context.Context, message wire.Comm) {
 	screen.Comm(message, func(f func()) {
-		s.callback(ctx, f)
-		s.callback(context.WithoutCancel(ctx), screen.Flush)
+		defer s.takeTurn()()
+		s.aside(ctx, f)
+		s.aside(context.Background(), screen.Flush)
 	})
 }
 
-// callback runs code that no cell waits for, so its failure goes to standard error.
-func (s *Session) callback(ctx context.Context, f func()) {
+// takeTurn waits until tensors and variables are the caller's alone: no cell,
+// callback or step of training in the background is under way.
+func (s *Session) takeTurn() (release func()) { return turn.Take(func() { s.engine.Load().Poll() }) }
+
+// call runs f, which may use the functions of cells, as a cell runs. The caller has the turn.
+func (s *Session) call(ctx context.Context, f func()) error { return s.engine.Load().Call(ctx, f) }
+
+// aside is call for code whose failure is not the cell's, and so goes to standard error.
+func (s *Session) aside(ctx context.Context, f func()) {
 	if err := s.call(ctx, f); err != nil {
 		fmt.Fprintln(s.console.Stderr(), strings.Join(report(err).Report(), "\n"))
 	}
 	s.console.Flush()
-}
-
-// call runs f, which may use tensors and the functions of cells, as a cell runs.
-func (s *Session) call(ctx context.Context, f func()) error {
-	e := s.engine.Load()
-	defer turn.Take(e.Poll)()
-	return e.Call(ctx, f)
 }
 
 // A library is the bound packages, printing to the session's console.

@@ -1,11 +1,14 @@
 package repl
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -250,6 +253,29 @@ func TestInterrupts(t *testing.T) {
 		c.background(code)()
 		c.expect("kept", "=> 3\n")
 	}
+}
+
+func TestWidgetCallsBackBetweenCells(t *testing.T) {
+	c := start(t)
+	c.must(`var seen []int
+		widget.Interact(func(n int) any {
+			seen = append(seen, n)
+			return 6 / n
+		}, widget.Slider("n", 0, 4))`)
+	slider := c.comms[slices.IndexFunc(c.comms, func(m wire.Comm) bool { return bytes.Contains(m.Data, []byte("IntSliderModel")) })]
+	move := func(n int) {
+		data := fmt.Appendf(nil, `{"method": "update", "state": {"value": %d}}`, n)
+		c.Comm(t.Context(), wire.Comm{Kind: wire.CommMessage, ID: slider.ID, Data: data})
+	}
+	move(0)
+	mentions(t, c.take(), "«", "divide by zero", "In[1]:4:")
+
+	interrupt := c.background(`defer func() { seen = append(seen, -1) }(); fmt.Print("started"); for {}`)
+	var moving sync.WaitGroup
+	moving.Go(func() { move(3) })
+	interrupt()
+	moving.Wait()
+	mentions(t, c.must("seen"), "=> [2 0 -1 3]")
 }
 
 func BenchmarkTrivialCell(b *testing.B) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"kiln/ops"
+	"kiln/ops/train"
 )
 
 const smallModel = `
@@ -72,6 +73,26 @@ func TestResetFreesTensors(t *testing.T) {
 	c.must("%reset")
 	if held := ops.MemoryInUse() - before; held > 0 {
 		t.Errorf("%d bytes are still held", held)
+	}
+}
+
+func TestCellsRunBetweenBackgroundSteps(t *testing.T) {
+	c := start(t)
+	c.must(smallModel + `trainer := train.New(train.Config{Model: net, Loss: func(_, _ *ops.Tensor) *ops.Tensor {
+		return net.Forward(ops.Randn(2, 4, 8, 8)).Mean()
+	}})
+	trainer.Start(1 << 40)`)
+	values, err := c.engine.Load().Run(t.Context(), "test", "trainer")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for range 20 {
+		c.expect("w := nn.Params(net)[0].Floats()\ntime.Sleep(time.Millisecond)\nslices.Equal(w, nn.Params(net)[0].Floats())", "=> true\n")
+	}
+	trainer := values[0].(*train.Trainer)
+	before := trainer.Running()
+	if c.must("%reset"); !before || trainer.Running() {
+		t.Errorf("running before %%reset: %t, and after: %t", before, trainer.Running())
 	}
 }
 
