@@ -81,9 +81,14 @@ func (b *backend) correlate(c *correlation) {
 	switch {
 	case c.taps() == 0:
 		compute = func(w *worker, p patch, _, _, n int, y, _, _ simd.Mat) { w.fill(p.stops(), n, y, 0) }
-	case c.groups > 1 && c.groups == c.channels && c.groups == c.out.channels:
+	case c.isDepthwise(c.groups, c.out.channels):
 		b.eachPatch(c, 1, c.channels, b.depthwise(c))
 		return
+	case c.suitsWinograd(c.groups, c.out.channels):
+		b.winograd(c)
+		return
+	case c.narrows(c.groups, c.out.channels) && c.taps() <= 49 && c.down.dilation == 1 && c.across.dilation == 1:
+		compute = b.narrow(c)
 	default:
 		compute = b.direct(c)
 	}
@@ -92,7 +97,7 @@ func (b *backend) correlate(c *correlation) {
 
 // eachPatch shares out the output: by patches and groups, and if those are few, by multiples of unit channels.
 func (b *backend) eachPatch(c *correlation, groups, unit int, compute method) {
-	inputs, outputs, stops := c.channels/groups, c.out.channels/groups, c.samples*c.down.stops*c.across.stops
+	inputs, outputs, stops := c.channels/groups, c.out.channels/groups, c.stops()
 	wanted := min(4*len(b.workers), ceilDiv(stops*max(c.out.channels, 16)*inputs*max(c.taps(), 1), smallProduct))
 	fits := 4 * blockSize / (inputs * c.down.stride * c.across.stride)
 	patches := c.patches(max(min(fits, 512, stops*groups/wanted), 16*simd.TileRows))
@@ -102,22 +107,27 @@ func (b *backend) eachPatch(c *correlation, groups, unit int, compute method) {
 		task /= channels.count()
 		group, p := task%groups, patches.patch(task/groups)
 		channel := group*outputs + first
-		out := c.out.slice(channel, n)
 		bias, add := c.bias.at(0, channel).mat(), w.read(p.stops(), n, c.add.pixel(p.sample, p.row, p.col).at(0, channel))
 		if c.spacing == [2]int{1, 1} {
-			y := w.stage(p.stops(), n, out.pixel(p.sample, p.row, p.col))
+			to := c.destination(p.sample, p.row, p.col).at(0, channel)
+			y := w.stage(p.stops(), n, to)
 			compute(w, p, group, first, n, y, bias, add)
-			w.store(p.stops(), n, out.pixel(p.sample, p.row, p.col), y)
+			w.store(p.stops(), n, to, y)
 			return
 		}
 		y := w.mat(p.stops(), n)
 		compute(w, p, group, first, n, y, bias, add)
 		for line := range p.samples * p.rows {
-			to := out.pixel(p.sample+line/p.rows, c.corner[0]+(p.row+line%p.rows)*c.spacing[0], c.corner[1]+p.col*c.spacing[1])
-			to.rowStride *= c.spacing[1]
-			w.store(p.cols, n, to, y.At(line*p.cols, 0))
+			w.store(p.cols, n, c.destination(p.sample+line/p.rows, p.row+line%p.rows, p.col).at(0, channel), y.At(line*p.cols, 0))
 		}
 	})
+}
+
+// destination returns the outputs of a row of stops, from col on.
+func (c *correlation) destination(sample, row, col int) matrix {
+	to := c.out.pixel(sample, c.corner[0]+row*c.spacing[0], c.corner[1]+col*c.spacing[1])
+	to.rowStride *= c.spacing[1]
+	return to
 }
 
 func (c *correlation) filterAt(group, tap int) matrix {
@@ -138,21 +148,58 @@ func (b *backend) direct(c *correlation) method {
 		}
 	})
 	return func(w *worker, p patch, group, first, n int, y, bias, add simd.Mat) {
-		band := w.band(windows{c.slice(group*inputs, inputs), c.down, c.across}, p)
-		a := factor{ptr: band.Ptr, starts: w.spaced(band.lines, p.cols, band.step), depth: inputs, step: 1}
+		band := w.band(c.slice(group*inputs, inputs), p)
+		a := simd.Factor{Ptr: band.Ptr, Starts: w.spaced(band.lines, p.cols, band.step), RowStride: 1, Depth: inputs, Step: 1}
 		taps := band.taps
 		if c.across.dilation == 1 { // then a row of a window is one run
-			a.depth, taps = inputs*c.across.taps, w.spaced(oneTap, c.down.taps, band.taps[min(c.across.taps, len(taps)-1)])
+			a.Depth, taps = inputs*c.across.taps, w.spaced(oneTap, c.down.taps, band.taps[min(c.across.taps, len(taps)-1)])
 		}
 		for j, cols := range (cut{n, outputs.size}).pieces {
 			panel := panels.At((group*outputs.count()+(first+j)/outputs.size)*depth, 0)
 			y, bias, add := y.At(0, j), optionalAt(bias, 0, j), optionalAt(add, 0, j)
-			for tap, count := range evenCut(len(taps), 4*productDepth/a.depth, 1).pieces {
-				a.taps = taps[tap:][:count]
-				w.multiply(p.stops(), cols, y, a, panel.At(tap*a.depth, 0), bias, add)
+			for tap, count := range evenCut(len(taps), 4*productDepth/a.Depth, 1).pieces {
+				a.Taps = taps[tap:][:count]
+				w.multiply(p.stops(), cols, y, a, panel.At(tap*a.Depth, 0), bias, add)
 				bias, add = none, y
 			}
 		}
+	}
+}
+
+// narrow fills vectors with taps where outputs are too few. It multiplies every
+// pixel by all taps, and then each stop collects its terms from its neighbours.
+func (b *backend) narrow(c *correlation) method {
+	inputs, outputs := c.channels/c.groups, c.out.channels/c.groups
+	filters := b.workers[0].mat(c.groups*inputs, roundUp(c.taps()*outputs, 16))
+	for i := range c.groups * c.taps() {
+		group, tap := i/c.taps(), i%c.taps()
+		b.workers[0].load(inputs, outputs, filters.At(group*inputs, tap*outputs), c.filterAt(group, tap))
+	}
+	return func(w *worker, p patch, group, _, n int, y, bias, add simd.Mat) {
+		band := w.band(c.slice(group*inputs, inputs), p)
+		pixels := p.samples * c.down.reach(p.rows) * c.across.reach(p.cols)
+		terms := w.mat(pixels, filters.Stride)
+		w.multiply(pixels, c.taps()*n, terms, byRows(band.Mat, inputs), filters.At(group*inputs, 0), none, none)
+		w.sumTaps(band, p.cols, n, y, bias, add, func(line, tap int, sum, before simd.Mat) {
+			w.combine(p.cols, n, sum, 1, terms.At((band.lines[line]+band.taps[tap])/inputs, tap*n), 1, before)
+		})
+	}
+}
+
+// sumTaps makes y one line of cols stops at a time. include sets sum to before plus a tap's term.
+func (w *worker) sumTaps(band band, cols, n int, y, bias, add simd.Mat, include func(line, tap int, sum, before simd.Mat)) {
+	bias = w.readOr(0, 1, n, matrixOf(bias))
+	sum := w.padded(cols, n)
+	for line := range band.lines {
+		before := bias
+		for tap := range band.taps {
+			include(line, tap, sum, before)
+			before = sum
+		}
+		if add.Ptr != nil {
+			w.addTo(cols, n, sum, add.At(line*cols, 0))
+		}
+		w.load(cols, n, y.At(line*cols, 0), matrixOf(sum))
 	}
 }
 
@@ -166,16 +213,8 @@ func (b *backend) depthwise(c *correlation) method {
 	}
 	return func(w *worker, p patch, _, _, n int, y, bias, add simd.Mat) {
 		band := w.band(c.windows, p)
-		bias = w.readOr(0, 1, n, matrixOf(bias))
-		for line := range band.lines {
-			sum, before := y.At(line*p.cols, 0), bias
-			for tap := range band.taps {
-				w.Map(kernels.MulAdd)(p.cols, n, sum, band.seen(line, tap), everyRow(filters, tap), before, 0, 0)
-				before = sum
-			}
-		}
-		if add.Ptr != nil {
-			w.addTo(p.stops(), n, y, add)
-		}
+		w.sumTaps(band, p.cols, n, y, bias, add, func(line, tap int, sum, before simd.Mat) {
+			w.Map(kernels.MulAdd)(p.cols, n, sum, band.seen(line, tap), everyRow(filters, tap), before, 0, 0)
+		})
 	}
 }

@@ -5,67 +5,105 @@ import (
 	"kiln/kernels/cpu/internal/simd"
 )
 
-// ConvBackwardFilter multiplies the transposed windows by dy. A unit of the sum
-// is some input channels at every tap, as rows, by some output channels.
+// A filterGradient multiplies the transposed windows by the image above, which has a pixel for each stop.
+type filterGradient struct {
+	windows
+	above  image
+	groups int
+	// dw is the first tap of the first group, with a row for each channel of the
+	// windows and a column for each of above.
+	dw                 matrix
+	nextGroup, nextTap int
+	// inputs and outputs cut a group's rows and columns into units.
+	inputs, outputs cut
+}
+
+// A filterUnit is some rows and columns of dw, at every tap.
+type filterUnit struct {
+	channel, inputs, output, outputs int
+	dw                               matrix
+}
+
+func (g *filterGradient) units() int { return g.groups * g.inputs.count() * g.outputs.count() }
+
+func (g *filterGradient) unit(i int) filterUnit {
+	input, inputs := g.inputs.piece(i % g.inputs.count())
+	i /= g.inputs.count()
+	output, outputs := g.outputs.piece(i % g.outputs.count())
+	group := i / g.outputs.count()
+	return filterUnit{group*g.inputs.total + input, inputs, group*g.outputs.total + output, outputs, g.dw.skip(group*g.nextGroup).at(input, output)}
+}
+
 func (b *backend) ConvBackwardFilter(dw, dy, x kernels.View, c kernels.Conv) {
 	b.begin()
 	defer b.end()
-	v, above := windowsOf(x, dy, dw, c), imageOf(dy)
-	if c.Groups > 1 && c.Groups == v.channels && c.Groups == above.channels {
-		b.depthwiseFilter(dw, above, v)
-		return
+	g := &filterGradient{
+		windows: windowsOf(x, dy, dw, c), above: imageOf(dy), groups: c.Groups,
+		dw: rowsOf(dw, dw.Len()/dw.Shape[0]).transposed(), nextGroup: dw.Len() / c.Groups, nextTap: dw.Shape[1],
 	}
-	inputs := evenCut(v.channels/c.Groups, max(16, 288/v.taps()), 16)
-	outputs := evenCut(above.channels/c.Groups, 128, 64)
-	units, patches := c.Groups*inputs.count()*outputs.count(), v.patches(productDepth)
-	parts := partsFor(units, min(patches.count(), dy.Len()/above.channels/(2*productDepth)))
-	locate := func(unit int) (group, input, ins, output, outs int) {
-		input, ins = inputs.piece(unit % inputs.count())
-		unit /= inputs.count()
-		output, outs = outputs.piece(unit % outputs.count())
-		group = unit / outputs.count()
-		return group, input, ins, group*outputs.total + output, outs
+	switch {
+	case g.isDepthwise(c.Groups, g.above.channels):
+		b.depthwiseFilter(g)
+	case g.suitsWinograd(c.Groups, g.above.channels):
+		b.winogradFilter(g)
+	case g.narrows(c.Groups, g.above.channels):
+		g.swap()
+		fallthrough
+	default:
+		b.directFilter(g)
 	}
-	b.accumulate(units, parts, v.taps()*inputs.size, outputs.size, func(w *worker, unit, part int, sum simd.Mat) {
-		group, input, ins, output, outs := locate(unit)
-		start := w.position
+}
+
+// swap slides the windows over the other image instead, with the taps in reverse, so that
+// vectors run along the channels of this one. The stride must be 1.
+func (g *filterGradient) swap() {
+	reverse := func(s sweep, size int) sweep {
+		s.stops, s.origin = size, 1-s.reach(1)-s.origin
+		return s
+	}
+	g.windows, g.above = windows{g.above, reverse(g.down, g.height), reverse(g.across, g.width)}, g.image
+	g.dw, g.nextTap = g.dw.skip((g.taps()-1)*g.nextTap).transposed(), -g.nextTap
+}
+
+func (b *backend) directFilter(g *filterGradient) {
+	g.inputs = evenCut(g.channels/g.groups, max(16, 288/g.taps()), 16)
+	g.outputs = evenCut(g.above.channels/g.groups, min(max(2*blockSize/(g.taps()*g.inputs.size), 128), 256), 64)
+	patches := g.patches(productDepth)
+	parts := partsFor(g.units(), min(patches.count(), g.stops()/(2*productDepth)))
+	b.accumulate(g.units(), parts, g.taps()*g.inputs.size, g.outputs.size, func(w *worker, unit, part int, sum simd.Mat) {
+		u, start := g.unit(unit), w.position
 		for i, end := share(patches.count(), parts, part); i < end; i++ {
 			p := patches.patch(i)
-			band := w.band(windows{v.slice(group*inputs.total+input, ins), v.down, v.across}, p)
-			a := factor{ptr: band.Ptr, starts: w.spaced(band.taps, ins, 1), taps: band.lines, depth: p.cols, step: band.step}
-			for j, cols := range (cut{outs, w.Width}).pieces {
-				panel := w.copyOf(p.stops(), cols, above.pixel(p.sample, p.row, p.col).at(0, output+j))
-				w.multiply(len(a.starts), cols, sum.At(0, j), a, panel, none, sum.At(0, j))
-			}
+			band := w.band(g.slice(u.channel, u.inputs), p)
+			a := simd.Factor{Ptr: band.Ptr, Starts: w.spaced(band.taps, u.inputs, 1), RowStride: 1, Taps: band.lines, Depth: p.cols, Step: band.step}
+			above := w.paddedCopy(p.stops(), u.outputs, g.above.pixel(p.sample, p.row, p.col).at(0, u.output))
+			w.multiply(len(a.Starts), u.outputs, sum, a, above, none, sum)
 			w.position = start
 		}
 	}, func(w *worker, unit int, sum simd.Mat) {
-		_, input, ins, output, outs := locate(unit)
-		for tap := range v.taps() {
-			filters := rowsOf(dw, v.taps()*inputs.total).at(output, tap*inputs.total+input)
-			w.store(ins, outs, filters.transposed(), sum.At(tap*ins, 0))
+		u := g.unit(unit)
+		for tap := range g.taps() {
+			w.store(u.inputs, u.outputs, u.dw.skip(tap*g.nextTap), sum.At(tap*u.inputs, 0))
 		}
 	})
 }
 
-func (b *backend) depthwiseFilter(dw kernels.View, dy image, v windows) {
-	patches := v.patches(max(blockSize/v.channels, 64))
+func (b *backend) depthwiseFilter(g *filterGradient) {
+	patches := g.patches(max(blockSize/g.channels, 64))
 	parts := partsFor(1, patches.count())
-	b.accumulate(1, parts, v.taps(), v.channels, func(w *worker, _, part int, total simd.Mat) {
+	b.accumulate(1, parts, g.taps(), g.channels, func(w *worker, _, part int, total simd.Mat) {
 		start := w.position
 		for i, end := share(patches.count(), parts, part); i < end; i++ {
 			p := patches.patch(i)
-			band, above := w.band(v, p), w.read(p.stops(), v.channels, dy.pixel(p.sample, p.row, p.col))
+			band, above := w.band(g.windows, p), w.read(p.stops(), g.channels, g.above.pixel(p.sample, p.row, p.col))
 			for tap := range band.taps {
-				sum := w.filled(v.channels, 0)
+				sum := w.filled(g.channels, 0)
 				for line := range band.lines {
-					w.Map(kernels.MulAdd)(p.cols, v.channels, sum, band.seen(line, tap), above.At(line*p.cols, 0), sum, 0, 0)
+					w.Map(kernels.MulAdd)(p.cols, g.channels, sum, band.seen(line, tap), above.At(line*p.cols, 0), sum, 0, 0)
 				}
-				w.addTo(1, v.channels, total.At(tap, 0), sum)
+				w.addTo(1, g.channels, total.At(tap, 0), sum)
 			}
 			w.position = start
 		}
-	}, func(w *worker, _ int, total simd.Mat) {
-		w.store(v.taps(), v.channels, rowsOf(dw, v.taps()).transposed(), total)
-	})
+	}, func(w *worker, _ int, total simd.Mat) { w.store(g.taps(), g.channels, g.dw, total) })
 }

@@ -42,11 +42,18 @@ func (b *backend) MatMul(m kernels.MatMul) {
 			c: rowsOf(m.C, width).at(item*height+i, j), add: rowsOf(m.Add, width).at(item*height+i, j),
 		}
 	}
-	units, dots := batch*rows.count()*cols.count(), height <= 2 && depth >= 64 && m.B.Strides[1] == 1
+	units, compute := batch*rows.count()*cols.count(), (*worker).computeTiles
+	if height <= 4 && depth >= 64 && m.B.Strides[1] == 1 {
+		compute = (*worker).computeDots
+	} else if height <= 2*simd.TileRows && m.B.Strides[2] == 1 {
+		compute = (*worker).computeShort
+	}
 	if parts == 1 {
 		b.eachSpan(evenCut(units, smallProduct/(rows.size*max(cols.size, 16)*depth), 1), func(w *worker, first, n int) {
+			start := w.position
 			for unit := first; unit < first+n; unit++ {
-				w.compute(block(unit), dots)
+				compute(w, block(unit))
+				w.position = start
 			}
 		})
 		return
@@ -54,7 +61,7 @@ func (b *backend) MatMul(m kernels.MatMul) {
 	b.accumulate(units, parts, rows.size, cols.size, func(w *worker, unit, part int, sum simd.Mat) {
 		p := block(unit)
 		first, end := share(depth, parts, part)
-		w.compute(product{rows: p.rows, cols: p.cols, depth: end - first, a: p.a.at(0, first), b: p.b.at(first, 0), c: matrixOf(sum)}, dots)
+		compute(w, product{rows: p.rows, cols: p.cols, depth: end - first, a: p.a.at(0, first), b: p.b.at(first, 0), c: matrixOf(sum)})
 	}, func(w *worker, unit int, sum simd.Mat) { w.conclude(block(unit), sum) })
 }
 
@@ -68,17 +75,18 @@ func (w *worker) conclude(p product, sum simd.Mat) {
 	w.store(p.rows, p.cols, p.c, sum)
 }
 
-func (w *worker) compute(p product, dots bool) {
+// computeShort suits a few rows against a b that is not transposed. It reads b in place, a few long rows at a time.
+func (w *worker) computeShort(p product) {
+	a, c, add := w.read(p.rows, p.depth, p.a), w.stage(p.rows, p.cols, p.c), none
 	start := w.position
-	if dots {
-		w.computeDots(p)
-	} else {
-		w.computeTiles(p)
+	for k, depth := range (cut{p.depth, 16}).pieces {
+		w.multiply(p.rows, p.cols, c, byRows(a.At(0, k), depth), w.read(depth, p.cols, p.b.at(k, 0)), none, add)
+		add, w.position = c, start
 	}
-	w.position = start
+	w.conclude(p, c)
 }
 
-// computeDots suits a row or two against a transposed b, as when a model
+// computeDots suits a few rows against a transposed b, as when a model
 // generates one token: b is read once, in order, and not copied.
 func (w *worker) computeDots(p product) {
 	a, c := w.read(p.rows, p.depth, p.a), w.stage(p.rows, p.cols, p.c)
@@ -97,7 +105,7 @@ func (w *worker) computeTiles(p product) {
 	c, bias, add := w.stage(p.rows, p.cols, p.c), w.read(1, p.cols, p.bias), w.read(p.rows, p.cols, p.add)
 	start := w.position
 	for k, depth := range evenCut(p.depth, productDepth, 16).pieces {
-		var a factor
+		var a simd.Factor
 		if block := p.a.at(0, k); block.colStride == 1 {
 			a = byRows(w.paddedCopy(p.rows, depth, block), depth)
 		} else {
@@ -106,6 +114,11 @@ func (w *worker) computeTiles(p product) {
 		panel := w.mat(depth, min(w.Width, roundUp(p.cols, w.Lanes)))
 		for j, cols := range (cut{p.cols, w.Width}).pieces {
 			w.load(depth, cols, panel, p.b.at(k, j))
+			if j+cols < p.cols {
+				w.expect(p.rows, depth, w.Width, p.b.at(k, j+cols))
+			} else if k+depth < p.depth {
+				w.expect(p.rows, depth, w.Width, p.b.at(k+depth, 0))
+			}
 			w.multiply(p.rows, cols, c.At(0, j), a, panel, optionalAt(bias, 0, j), optionalAt(add, 0, j))
 		}
 		bias, add, w.position = none, c, start

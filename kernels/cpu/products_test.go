@@ -142,6 +142,19 @@ func TestConvAtBlockEdges(t *testing.T) {
 	})
 }
 
+func TestWinograd(t *testing.T) {
+	unpadded, wide := square(2, 16, 17, 13, 3, 1, 1), square(1, 16, 16, 3, 3, 1, 1)
+	unpadded.Padding, wide.size[1] = [2]int{0, 3}, 290
+	everywhere(t, func(b *bench) {
+		for _, c := range []convCase{
+			unpadded, wide, square(17, 99, 70, 3, 3, 1, 1), square(3, 16, 19, 29, 3, 1, 1), square(2, 34, 32, 10, 3, 1, 2),
+			square(2, 16, 16, 21, 6, 2, 1), // the phases of its dx have 3 by 3 taps
+		} {
+			b.checkConv(c)
+		}
+	})
+}
+
 func (b *bench) checkAttention(heads, queries, keys, depth, width int) {
 	interleaved := func(draw func(...int) kernels.View, length, size int) kernels.View {
 		return permuted(draw(1, length, heads, size), 0, 2, 1, 3)

@@ -1,67 +1,62 @@
 package cpu
 
 import (
+	"math"
+
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
 )
 
+// Random works on four rows, one for each word of a block, and interleaves them last.
 func (b *backend) Random(dst kernels.View, r kernels.Random) {
 	b.begin()
 	defer b.end()
-	b.eachSpan(cut{dst.Len(), blockSize / 4}, func(w *worker, first, n int) {
-		words := take[uint32](w, roundUp(n, 4))
-		for i := 0; i < n; i += 4 {
-			block := r.Counter + uint64(first+i)/4
-			words[i], words[i+1], words[i+2], words[i+3] = philox(r.Seed, uint32(block), uint32(block>>32), 0, 0)
-		}
-		to := repeated(dst).at(0, first)
+	b.eachSpan(cut{dst.Len(), blockSize / 2}, func(w *worker, first, n int) {
+		blocks, to := ceilDiv(n, 4), repeated(dst).at(0, first)
+		words := w.philox(r.Seed, r.Counter+uint64(first/4), blocks)
 		if r.Kind != kernels.Integers {
-			w.store(1, n, to, simd.Repeat(w.draw(r, words)))
+			w.distribute(r, blocks, words)
+		}
+		values := w.copyOf(blocks, 4, matrixOf(words).transposed())
+		if r.Kind != kernels.Integers {
+			w.store(1, n, to, values)
 			return
 		}
-		values, span := take[int64](w, n), uint64(r.Hi-r.Lo)
-		for i := range values {
-			values[i] = int64(r.Lo) + int64(uint64(words[i])*span>>32)
+		integers, span := take[int64](w, n), uint64(r.Hi-r.Lo)
+		for i, word := range values.Row(0, n) {
+			integers[i] = int64(r.Lo) + int64(uint64(math.Float32bits(word))*span>>32)
 		}
-		storeRow(to, values)
+		storeRow(to, integers)
 	})
 }
 
-func (w *worker) draw(r kernels.Random, words []uint32) []float32 {
-	values, lo, hi := take[float32](w, len(words)), float32(r.Lo), float32(r.Hi)
-	switch r.Kind {
-	case kernels.Uniform:
-		for i, word := range words {
-			values[i] = lo + (hi-lo)*unit(word)
-		}
-	case kernels.Bernoulli:
-		outcomes := [2]float32{0, hi}
-		for i, word := range words {
-			values[i] = outcomes[truth(unit(word) < lo)&1]
-		}
-	case kernels.Normal:
-		pairs := len(words) / 2
-		first, second := take[float32](w, pairs), take[float32](w, pairs)
-		for i := range pairs {
-			first[i], second[i] = unit(words[2*i]), unit(words[2*i+1])
-		}
-		w.BoxMuller(1, pairs, simd.Repeat(first), simd.Repeat(second), lo, hi)
-		for i := range pairs {
-			values[2*i], values[2*i+1] = first[i], second[i]
-		}
+// philox returns the words of n blocks from counter on, as the bits of floats.
+func (w *worker) philox(key, counter uint64, n int) simd.Mat {
+	words := w.padded(4, n)
+	low, high := words.Row(0, n), words.Row(1, n)
+	for i := range low {
+		low[i], high[i] = halvesOf(counter + uint64(i))
 	}
-	return values
+	w.fill(2, n, words.At(2, 0), 0)
+	key0, key1 := halvesOf(key)
+	w.Philox(1, n, words, words.At(1, 0), words.At(2, 0), words.At(3, 0), key0, key1)
+	return words
 }
 
-func unit(word uint32) float32 { return float32(word>>8) * 0x1p-24 }
+func halvesOf(x uint64) (low, high float32) {
+	return math.Float32frombits(uint32(x)), math.Float32frombits(uint32(x >> 32))
+}
 
-// philox is Philox4x32-10, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
-func philox(key uint64, c0, c1, c2, c3 uint32) (_, _, _, _ uint32) {
-	k0, k1 := uint32(key), uint32(key>>32)
-	for range 10 {
-		p0, p1 := 0xD2511F53*uint64(c0), 0xCD9E8D57*uint64(c2)
-		c0, c1, c2, c3 = uint32(p1>>32)^c1^k0, uint32(p1), uint32(p0>>32)^c3^k1, uint32(p0)
-		k0, k1 = k0+0x9E3779B9, k1+0xBB67AE85
+func (w *worker) distribute(r kernels.Random, n int, words simd.Mat) {
+	lo, hi := float32(r.Lo), float32(r.Hi)
+	w.Unit(4, n, words)
+	switch r.Kind {
+	case kernels.Uniform:
+		w.Map(kernels.Affine)(4, n, words, words, none, none, hi-lo, lo)
+	case kernels.Bernoulli:
+		w.Map(kernels.Less)(4, n, words, words, w.filled(n, lo), none, 0, 0)
+		w.Map(kernels.Where)(4, n, words, words, w.filled(n, hi), words, 0, 0)
+	case kernels.Normal:
+		w.BoxMuller(2, n, strided(words, 2*words.Stride), strided(words.At(1, 0), 2*words.Stride), lo, hi)
 	}
-	return c0, c1, c2, c3
 }

@@ -7,9 +7,15 @@ import (
 	"kiln/kernels"
 )
 
-func philoxBlock(key uint64, counter [4]uint32) (words [4]uint32) {
-	words[0], words[1], words[2], words[3] = philox(key, counter[0], counter[1], counter[2], counter[3])
-	return words
+// philoxBlock follows Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
+func philoxBlock(key uint64, c [4]uint32) [4]uint32 {
+	k0, k1 := uint32(key), uint32(key>>32)
+	for range 10 {
+		p0, p1 := 0xD2511F53*uint64(c[0]), 0xCD9E8D57*uint64(c[2])
+		c = [4]uint32{uint32(p1>>32) ^ c[1] ^ k0, uint32(p1), uint32(p0>>32) ^ c[3] ^ k1, uint32(p0)}
+		k0, k1 = k0+0x9E3779B9, k1+0xBB67AE85
+	}
+	return c
 }
 
 // The answers are those published with Random123.

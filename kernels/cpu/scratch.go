@@ -12,7 +12,7 @@ import (
 const (
 	scratchChunk = 2 << 20
 	// keptScratch is the most that a worker holds between kernels.
-	keptScratch = 32 << 20
+	keptScratch = 64 << 20
 )
 
 // scratch is a stack of uninitialized memory. Setting position back to an

@@ -18,7 +18,7 @@ const (
 type worker struct {
 	*simd.Set
 	scratch
-	tile    simd.Tile
+	panel   simd.Panel
 	current tile
 	_       [64]byte // keeps the next worker off this one's cache line
 }

@@ -22,12 +22,6 @@ func (im image) pixel(sample, row, col int) matrix {
 	return im.at((sample*im.height+row)*im.width+col, 0)
 }
 
-// slice keeps n channels.
-func (im image) slice(first, n int) image {
-	im.matrix, im.channels = im.at(0, first), n
-	return im
-}
-
 // A sweep slides a window along one axis. At each of its stops i, tap t reads
 // position origin + i·stride + t·dilation, which may be outside the image.
 type sweep struct{ stops, taps, origin, stride, dilation int }
@@ -48,7 +42,23 @@ func windowsOf(x, y, w kernels.View, c kernels.Conv) windows {
 	return windows{imageOf(x), along(0), along(1)}
 }
 
-func (v windows) taps() int { return v.down.taps * v.across.taps }
+func (v windows) stops() int { return v.samples * v.down.stops * v.across.stops }
+func (v windows) taps() int  { return v.down.taps * v.across.taps }
+
+// slice keeps n channels.
+func (v windows) slice(first, n int) windows {
+	v.matrix, v.channels = v.at(0, first), n
+	return v
+}
+
+func (v windows) isDepthwise(groups, outputs int) bool {
+	return groups > 1 && groups == v.channels && groups == outputs
+}
+
+// narrows reports whether many channels become too few to fill a vector, at a stride of 1.
+func (v windows) narrows(groups, outputs int) bool {
+	return outputs <= 8*groups && v.channels >= 16*groups && v.down.stride == 1 && v.across.stride == 1
+}
 
 // A patch is some neighbouring stops: whole samples, whole rows of one, or a piece of a row.
 type patch struct{ sample, samples, row, rows, col, cols int }
@@ -79,15 +89,15 @@ type band struct {
 	// lines holds the offset of the first window of each of the patch's rows,
 	// and taps the offset of each tap in a window.
 	lines, taps []int
-	// step is the distance to the next window in a row.
-	step int
+	// step is the distance to the next window in a row, and pitch to the pixel below.
+	step, pitch int
 }
 
 func (w *worker) band(v windows, p patch) band {
 	height, width := v.down.reach(p.rows), v.across.reach(p.cols)
 	top, left := v.down.origin+p.row*v.down.stride, v.across.origin+p.col*v.across.stride
 	first, end := max(0, -left), min(width, v.width-left) // the columns that are not padding
-	b := band{w.mat(p.samples*height*width, v.channels), take[int](w, p.samples*p.rows), take[int](w, v.taps()), v.across.stride * v.channels}
+	b := band{w.mat(p.samples*height*width, v.channels), take[int](w, p.samples*p.rows), take[int](w, v.taps()), v.across.stride * v.channels, width * v.channels}
 	for sample := range p.samples {
 		for row := range height {
 			line := b.At((sample*height+row)*width, 0)

@@ -71,8 +71,22 @@ type formulas struct {
 	Award func(rows, cols int, dx, dy, winner Mat, tap float32)
 	// AdamW moves m and v towards g and g² by their gains, then sets p = p·keep - rate·m/(√v·unbias + eps).
 	AdamW func(rows, cols int, p, m, v, g Mat, gainM, gainV, beta2, keep, rate, unbias, eps float32)
+	// Philox is Philox4x32-10, from counters to words in place. All are bits in the guise of floats.
+	Philox func(rows, cols int, w0, w1, w2, w3 Mat, key0, key1 float32)
+	// Unit turns the top 24 bits of each word into a number in [0, 1), in place.
+	Unit func(rows, cols int, words Mat)
 	// BoxMuller turns two uniform draws in [0, 1) into two normal ones, in place.
 	BoxMuller func(rows, cols int, first, second Mat, mean, deviation float32)
+	// WinogradInput is Bᵀ, from 6 planes to 6.
+	WinogradInput func(rows, cols int, y, x Planes)
+	// WinogradFilter is G, from 3 planes to 6.
+	WinogradFilter func(rows, cols int, y, x Planes)
+	// WinogradOutput is Aᵀ, from 6 planes to 4.
+	WinogradOutput func(rows, cols int, y, x Planes)
+	// WinogradOutputGrad is A, from 4 planes to 6.
+	WinogradOutputGrad func(rows, cols int, y, x Planes)
+	// WinogradFilterGrad is Gᵀ, from 6 planes to 3.
+	WinogradFilterGrad func(rows, cols int, y, x Planes)
 }
 
 var formulasGo = formulas{
@@ -120,32 +134,39 @@ var formulasGo = formulas{
 		kernels.TanhGrad:     mapTanhGradGo,
 		kernels.Where:        mapWhereGo,
 	},
-	Widen:             widenGo,
-	Narrow:            narrowGo,
-	Spread:            spreadGo,
-	RowSum:            rowSumGo,
-	RowDot:            rowDotGo,
-	RowMax:            rowMaxGo,
-	RowMoments:        rowMomentsGo,
-	AddMoments:        addMomentsGo,
-	ExpSum:            expSumGo,
-	AddExp:            addExpGo,
-	ScaleRows:         scaleRowsGo,
-	LowerRows:         lowerRowsGo,
-	SoftmaxGrad:       softmaxGradGo,
-	RowNorm:           rowNormGo,
-	RowNormSums:       rowNormSumsGo,
-	RowNormGrad:       rowNormGradGo,
-	GroupNorm:         groupNormGo,
-	GroupNormSums:     groupNormSumsGo,
-	GroupNormGrad:     groupNormGradGo,
-	GroupNormSiLU:     groupNormSiLUGo,
-	GroupNormSumsSiLU: groupNormSumsSiLUGo,
-	GroupNormGradSiLU: groupNormGradSiLUGo,
-	Contest:           contestGo,
-	Award:             awardGo,
-	AdamW:             adamWGo,
-	BoxMuller:         boxMullerGo,
+	Widen:              widenGo,
+	Narrow:             narrowGo,
+	Spread:             spreadGo,
+	RowSum:             rowSumGo,
+	RowDot:             rowDotGo,
+	RowMax:             rowMaxGo,
+	RowMoments:         rowMomentsGo,
+	AddMoments:         addMomentsGo,
+	ExpSum:             expSumGo,
+	AddExp:             addExpGo,
+	ScaleRows:          scaleRowsGo,
+	LowerRows:          lowerRowsGo,
+	SoftmaxGrad:        softmaxGradGo,
+	RowNorm:            rowNormGo,
+	RowNormSums:        rowNormSumsGo,
+	RowNormGrad:        rowNormGradGo,
+	GroupNorm:          groupNormGo,
+	GroupNormSums:      groupNormSumsGo,
+	GroupNormGrad:      groupNormGradGo,
+	GroupNormSiLU:      groupNormSiLUGo,
+	GroupNormSumsSiLU:  groupNormSumsSiLUGo,
+	GroupNormGradSiLU:  groupNormGradSiLUGo,
+	Contest:            contestGo,
+	Award:              awardGo,
+	AdamW:              adamWGo,
+	Philox:             philoxGo,
+	Unit:               unitGo,
+	BoxMuller:          boxMullerGo,
+	WinogradInput:      winogradInputGo,
+	WinogradFilter:     winogradFilterGo,
+	WinogradOutput:     winogradOutputGo,
+	WinogradOutputGrad: winogradOutputGradGo,
+	WinogradFilterGrad: winogradFilterGradGo,
 }
 
 func mapAbsGo(rows, cols int, y, a, b, c Mat, alpha, beta float32) {
@@ -2062,6 +2083,201 @@ func adamWGo(rows, cols int, p, m, v, g Mat, gainM, gainV, beta2, keep, rate, un
 	}
 }
 
+func philoxGo(rows, cols int, w0, w1, w2, w3 Mat, key0, key1 float32) {
+	for i := range rows {
+		w0 := w0.Row(i, cols)
+		w1 := w1.Row(i, cols)
+		w2 := w2.Row(i, cols)
+		w3 := w3.Row(i, cols)
+		for j := range cols {
+			v0 := w0[j]
+			v1 := float32(-2.2454342e+11)
+			v2 := float(uint32(uint64(bits(v0)) * uint64(bits(v1)) >> 32))
+			v3 := key1
+			v4 := float(0x0)
+			v5 := float(bits(v3) + bits(v4))
+			v6 := w3[j]
+			v7 := float(bits(v6) ^ bits(v5))
+			v8 := float(bits(v2) ^ bits(v7))
+			v9 := float32(-3.3250787e+08)
+			v10 := float(uint32(uint64(bits(v8)) * uint64(bits(v9)) >> 32))
+			v11 := w2[j]
+			v12 := float32(-3.3250787e+08)
+			v13 := float(bits(v11) * bits(v12))
+			v14 := key0
+			v15 := float32(-9.713111e-21)
+			v16 := float(bits(v14) + bits(v15))
+			v17 := float(bits(v13) ^ bits(v16))
+			v18 := float(bits(v10) ^ bits(v17))
+			v19 := float32(-2.2454342e+11)
+			v20 := float(uint32(uint64(bits(v18)) * uint64(bits(v19)) >> 32))
+			v21 := float32(-3.3250787e+08)
+			v22 := float(uint32(uint64(bits(v11)) * uint64(bits(v21)) >> 32))
+			v23 := float(0x0)
+			v24 := float(bits(v14) + bits(v23))
+			v25 := w1[j]
+			v26 := float(bits(v25) ^ bits(v24))
+			v27 := float(bits(v22) ^ bits(v26))
+			v28 := float32(-2.2454342e+11)
+			v29 := float(bits(v27) * bits(v28))
+			v30 := float(0x76cf5d0a)
+			v31 := float(bits(v3) + bits(v30))
+			v32 := float(bits(v29) ^ bits(v31))
+			v33 := float(bits(v20) ^ bits(v32))
+			v34 := float32(-3.3250787e+08)
+			v35 := float(uint32(uint64(bits(v33)) * uint64(bits(v34)) >> 32))
+			v36 := float32(-2.2454342e+11)
+			v37 := float(uint32(uint64(bits(v27)) * uint64(bits(v36)) >> 32))
+			v38 := float32(-2.2454342e+11)
+			v39 := float(bits(v0) * bits(v38))
+			v40 := float32(-0.0035351824)
+			v41 := float(bits(v3) + bits(v40))
+			v42 := float(bits(v39) ^ bits(v41))
+			v43 := float(bits(v37) ^ bits(v42))
+			v44 := float32(-3.3250787e+08)
+			v45 := float(bits(v43) * bits(v44))
+			v46 := float32(-2.3422439e+16)
+			v47 := float(bits(v14) + bits(v46))
+			v48 := float(bits(v45) ^ bits(v47))
+			v49 := float(bits(v35) ^ bits(v48))
+			v50 := float32(-2.2454342e+11)
+			v51 := float(uint32(uint64(bits(v49)) * uint64(bits(v50)) >> 32))
+			v52 := float32(-3.3250787e+08)
+			v53 := float(uint32(uint64(bits(v43)) * uint64(bits(v52)) >> 32))
+			v54 := float32(-3.3250787e+08)
+			v55 := float(bits(v8) * bits(v54))
+			v56 := float32(0.014584409)
+			v57 := float(bits(v14) + bits(v56))
+			v58 := float(bits(v55) ^ bits(v57))
+			v59 := float(bits(v53) ^ bits(v58))
+			v60 := float32(-2.2454342e+11)
+			v61 := float(bits(v59) * bits(v60))
+			v62 := float32(-6.140448e+27)
+			v63 := float(bits(v3) + bits(v62))
+			v64 := float(bits(v61) ^ bits(v63))
+			v65 := float(bits(v51) ^ bits(v64))
+			v66 := float32(-3.3250787e+08)
+			v67 := float(uint32(uint64(bits(v65)) * uint64(bits(v66)) >> 32))
+			v68 := float32(-2.2454342e+11)
+			v69 := float(uint32(uint64(bits(v59)) * uint64(bits(v68)) >> 32))
+			v70 := float32(-2.2454342e+11)
+			v71 := float(bits(v18) * bits(v70))
+			v72 := float32(1.065463e-08)
+			v73 := float(bits(v3) + bits(v72))
+			v74 := float(bits(v71) ^ bits(v73))
+			v75 := float(bits(v69) ^ bits(v74))
+			v76 := float32(-3.3250787e+08)
+			v77 := float(bits(v75) * bits(v76))
+			v78 := float32(4.826644e-25)
+			v79 := float(bits(v14) + bits(v78))
+			v80 := float(bits(v77) ^ bits(v79))
+			v81 := float(bits(v67) ^ bits(v80))
+			v82 := float32(-2.2454342e+11)
+			v83 := float(uint32(uint64(bits(v81)) * uint64(bits(v82)) >> 32))
+			v84 := float32(-3.3250787e+08)
+			v85 := float(uint32(uint64(bits(v75)) * uint64(bits(v84)) >> 32))
+			v86 := float32(-3.3250787e+08)
+			v87 := float(bits(v33) * bits(v86))
+			v88 := float(0x78dde6e4)
+			v89 := float(bits(v14) + bits(v88))
+			v90 := float(bits(v87) ^ bits(v89))
+			v91 := float(bits(v85) ^ bits(v90))
+			v92 := float32(-2.2454342e+11)
+			v93 := float(bits(v91) * bits(v92))
+			v94 := float32(1.7567963e+22)
+			v95 := float(bits(v3) + bits(v94))
+			v96 := float(bits(v93) ^ bits(v95))
+			v97 := float(bits(v83) ^ bits(v96))
+			v98 := float32(-3.3250787e+08)
+			v99 := float(uint32(uint64(bits(v97)) * uint64(bits(v98)) >> 32))
+			v100 := float32(-2.2454342e+11)
+			v101 := float(uint32(uint64(bits(v91)) * uint64(bits(v100)) >> 32))
+			v102 := float32(-2.2454342e+11)
+			v103 := float(bits(v49) * bits(v102))
+			v104 := float32(-2.98447e-14)
+			v105 := float(bits(v3) + bits(v104))
+			v106 := float(bits(v103) ^ bits(v105))
+			v107 := float(bits(v101) ^ bits(v106))
+			v108 := float32(-3.3250787e+08)
+			v109 := float(bits(v107) * bits(v108))
+			v110 := float32(1.1366919e+12)
+			v111 := float(bits(v14) + bits(v110))
+			v112 := float(bits(v109) ^ bits(v111))
+			v113 := float(bits(v99) ^ bits(v112))
+			v114 := float32(-2.2454342e+11)
+			v115 := float(uint32(uint64(bits(v113)) * uint64(bits(v114)) >> 32))
+			v116 := float32(-3.3250787e+08)
+			v117 := float(uint32(uint64(bits(v107)) * uint64(bits(v116)) >> 32))
+			v118 := float32(-3.3250787e+08)
+			v119 := float(bits(v65) * bits(v118))
+			v120 := float32(-7.631364e-07)
+			v121 := float(bits(v14) + bits(v120))
+			v122 := float(bits(v119) ^ bits(v121))
+			v123 := float(bits(v117) ^ bits(v122))
+			v124 := float32(-2.2454342e+11)
+			v125 := float(bits(v123) * bits(v124))
+			v126 := float32(-5.3326486e+16)
+			v127 := float(bits(v3) + bits(v126))
+			v128 := float(bits(v125) ^ bits(v127))
+			v129 := float(bits(v115) ^ bits(v128))
+			v130 := float32(-3.3250787e+08)
+			v131 := float(uint32(uint64(bits(v129)) * uint64(bits(v130)) >> 32))
+			v132 := float32(-2.2454342e+11)
+			v133 := float(uint32(uint64(bits(v123)) * uint64(bits(v132)) >> 32))
+			v134 := float32(-2.2454342e+11)
+			v135 := float(bits(v81) * bits(v134))
+			v136 := float32(9.053597e-20)
+			v137 := float(bits(v3) + bits(v136))
+			v138 := float(bits(v135) ^ bits(v137))
+			v139 := float(bits(v133) ^ bits(v138))
+			v140 := float32(-3.3250787e+08)
+			v141 := float(bits(v139) * bits(v140))
+			v142 := float32(-2.3989192e-29)
+			v143 := float(bits(v14) + bits(v142))
+			v144 := float(bits(v141) ^ bits(v143))
+			v145 := float(bits(v131) ^ bits(v144))
+			v146 := float32(-3.3250787e+08)
+			v147 := float(bits(v129) * bits(v146))
+			v148 := float32(-3.3250787e+08)
+			v149 := float(uint32(uint64(bits(v139)) * uint64(bits(v148)) >> 32))
+			v150 := float32(-3.3250787e+08)
+			v151 := float(bits(v97) * bits(v150))
+			v152 := float(0xf1bbcdc8)
+			v153 := float(bits(v14) + bits(v152))
+			v154 := float(bits(v151) ^ bits(v153))
+			v155 := float(bits(v149) ^ bits(v154))
+			v156 := float32(-2.2454342e+11)
+			v157 := float(uint32(uint64(bits(v155)) * uint64(bits(v156)) >> 32))
+			v158 := float32(-2.2454342e+11)
+			v159 := float(bits(v113) * bits(v158))
+			v160 := float32(-2.667907e-25)
+			v161 := float(bits(v3) + bits(v160))
+			v162 := float(bits(v159) ^ bits(v161))
+			v163 := float(bits(v157) ^ bits(v162))
+			v164 := float32(-2.2454342e+11)
+			v165 := float(bits(v155) * bits(v164))
+			w0[j] = v145
+			w1[j] = v147
+			w2[j] = v163
+			w3[j] = v165
+		}
+	}
+}
+
+func unitGo(rows, cols int, words Mat) {
+	for i := range rows {
+		words := words.Row(i, cols)
+		for j := range cols {
+			v0 := words[j]
+			v1 := float(bits(v0) >> 8)
+			v2 := float32(int32(bits(v1)))
+			v3 := float32(5.9604645e-08)
+			v4 := float32(v2 * v3)
+			words[j] = v4
+		}
+	}
+}
+
 func boxMullerGo(rows, cols int, first, second Mat, mean, deviation float32) {
 	for i := range rows {
 		first := first.Row(i, cols)
@@ -2159,6 +2375,235 @@ func boxMullerGo(rows, cols int, first, second Mat, mean, deviation float32) {
 			v89 := v88*v61 + v62
 			first[j] = v63
 			second[j] = v89
+		}
+	}
+}
+
+func winogradInputGo(rows, cols int, y, x Planes) {
+	for i := range rows {
+		x2 := x.Plane(2).Row(i, cols)
+		x4 := x.Plane(4).Row(i, cols)
+		x0 := x.Plane(0).Row(i, cols)
+		x1 := x.Plane(1).Row(i, cols)
+		x3 := x.Plane(3).Row(i, cols)
+		x5 := x.Plane(5).Row(i, cols)
+		y0 := y.Plane(0).Row(i, cols)
+		y1 := y.Plane(1).Row(i, cols)
+		y2 := y.Plane(2).Row(i, cols)
+		y3 := y.Plane(3).Row(i, cols)
+		y4 := y.Plane(4).Row(i, cols)
+		y5 := y.Plane(5).Row(i, cols)
+		for j := range cols {
+			v0 := x2[j]
+			v1 := float32(-2.640625)
+			v2 := x4[j]
+			v3 := v0*v1 + v2
+			v4 := x0[j]
+			v5 := float32(0.87890625)
+			v6 := v4*v5 + v3
+			v7 := x1[j]
+			v8 := float32(-2.25)
+			v9 := x3[j]
+			v10 := v7*v8 + v9
+			v11 := v0*v8 + v2
+			v12 := float32(0.625)
+			v13 := v10*v12 + v11
+			v14 := float32(-0.625)
+			v15 := v10*v14 + v11
+			v16 := float32(-0.390625)
+			v17 := v7*v16 + v9
+			v18 := v0*v16 + v2
+			v19 := float32(1.5)
+			v20 := v17*v19 + v18
+			v21 := float32(-1.5)
+			v22 := v17*v21 + v18
+			v23 := float32(-2.640625)
+			v24 := x5[j]
+			v25 := v9*v23 + v24
+			v26 := float32(0.87890625)
+			v27 := v7*v26 + v25
+			y0[j] = v6
+			y1[j] = v13
+			y2[j] = v15
+			y3[j] = v20
+			y4[j] = v22
+			y5[j] = v27
+		}
+	}
+}
+
+func winogradFilterGo(rows, cols int, y, x Planes) {
+	for i := range rows {
+		x0 := x.Plane(0).Row(i, cols)
+		x2 := x.Plane(2).Row(i, cols)
+		x1 := x.Plane(1).Row(i, cols)
+		y0 := y.Plane(0).Row(i, cols)
+		y1 := y.Plane(1).Row(i, cols)
+		y2 := y.Plane(2).Row(i, cols)
+		y3 := y.Plane(3).Row(i, cols)
+		y4 := y.Plane(4).Row(i, cols)
+		y5 := y.Plane(5).Row(i, cols)
+		for j := range cols {
+			v0 := x0[j]
+			v1 := float32(1.1377778)
+			v2 := float32(v0 * v1)
+			v3 := x2[j]
+			v4 := float32(0.390625)
+			v5 := v3*v4 + v0
+			v6 := float32(-0.68840337)
+			v7 := float32(v5 * v6)
+			v8 := x1[j]
+			v9 := float32(-0.4302521)
+			v10 := v8*v9 + v7
+			v11 := float32(0.4302521)
+			v12 := v8*v11 + v7
+			v13 := float32(2.25)
+			v14 := v3*v13 + v0
+			v15 := float32(0.11951447)
+			v16 := float32(v14 * v15)
+			v17 := float32(0.17927171)
+			v18 := v8*v17 + v16
+			v19 := float32(-0.17927171)
+			v20 := v8*v19 + v16
+			y0[j] = v2
+			y1[j] = v10
+			y2[j] = v12
+			y3[j] = v18
+			y4[j] = v20
+			y5[j] = v3
+		}
+	}
+}
+
+func winogradOutputGo(rows, cols int, y, x Planes) {
+	for i := range rows {
+		x1 := x.Plane(1).Row(i, cols)
+		x2 := x.Plane(2).Row(i, cols)
+		x3 := x.Plane(3).Row(i, cols)
+		x4 := x.Plane(4).Row(i, cols)
+		x0 := x.Plane(0).Row(i, cols)
+		x5 := x.Plane(5).Row(i, cols)
+		y0 := y.Plane(0).Row(i, cols)
+		y1 := y.Plane(1).Row(i, cols)
+		y2 := y.Plane(2).Row(i, cols)
+		y3 := y.Plane(3).Row(i, cols)
+		for j := range cols {
+			v0 := x1[j]
+			v1 := x2[j]
+			v2 := v0 + v1
+			v3 := x3[j]
+			v4 := x4[j]
+			v5 := v3 + v4
+			v6 := x0[j]
+			v7 := v5 + v6
+			v8 := float32(1)
+			v9 := v2*v8 + v7
+			v10 := v0 - v1
+			v11 := v3 - v4
+			v12 := float32(1.5)
+			v13 := float32(v11 * v12)
+			v14 := float32(0.625)
+			v15 := v10*v14 + v13
+			v16 := float32(2.25)
+			v17 := float32(v5 * v16)
+			v18 := float32(0.390625)
+			v19 := v2*v18 + v17
+			v20 := float32(3.375)
+			v21 := float32(v11 * v20)
+			v22 := x5[j]
+			v23 := v21 + v22
+			v24 := float32(0.24414062)
+			v25 := v10*v24 + v23
+			y0[j] = v9
+			y1[j] = v15
+			y2[j] = v19
+			y3[j] = v25
+		}
+	}
+}
+
+func winogradOutputGradGo(rows, cols int, y, x Planes) {
+	for i := range rows {
+		x0 := x.Plane(0).Row(i, cols)
+		x3 := x.Plane(3).Row(i, cols)
+		x1 := x.Plane(1).Row(i, cols)
+		x2 := x.Plane(2).Row(i, cols)
+		y0 := y.Plane(0).Row(i, cols)
+		y1 := y.Plane(1).Row(i, cols)
+		y2 := y.Plane(2).Row(i, cols)
+		y3 := y.Plane(3).Row(i, cols)
+		y4 := y.Plane(4).Row(i, cols)
+		y5 := y.Plane(5).Row(i, cols)
+		for j := range cols {
+			v0 := x0[j]
+			v1 := x3[j]
+			v2 := float32(0.390625)
+			v3 := x1[j]
+			v4 := v1*v2 + v3
+			v5 := x2[j]
+			v6 := v5*v2 + v0
+			v7 := float32(0.625)
+			v8 := v4*v7 + v6
+			v9 := float32(-0.625)
+			v10 := v4*v9 + v6
+			v11 := float32(2.25)
+			v12 := v1*v11 + v3
+			v13 := v5*v11 + v0
+			v14 := float32(1.5)
+			v15 := v12*v14 + v13
+			v16 := float32(-1.5)
+			v17 := v12*v16 + v13
+			y0[j] = v0
+			y1[j] = v8
+			y2[j] = v10
+			y3[j] = v15
+			y4[j] = v17
+			y5[j] = v1
+		}
+	}
+}
+
+func winogradFilterGradGo(rows, cols int, y, x Planes) {
+	for i := range rows {
+		x1 := x.Plane(1).Row(i, cols)
+		x2 := x.Plane(2).Row(i, cols)
+		x3 := x.Plane(3).Row(i, cols)
+		x4 := x.Plane(4).Row(i, cols)
+		x0 := x.Plane(0).Row(i, cols)
+		x5 := x.Plane(5).Row(i, cols)
+		y0 := y.Plane(0).Row(i, cols)
+		y1 := y.Plane(1).Row(i, cols)
+		y2 := y.Plane(2).Row(i, cols)
+		for j := range cols {
+			v0 := x1[j]
+			v1 := x2[j]
+			v2 := v0 + v1
+			v3 := x3[j]
+			v4 := x4[j]
+			v5 := v3 + v4
+			v6 := float32(0.11951447)
+			v7 := float32(v5 * v6)
+			v8 := x0[j]
+			v9 := float32(1.1377778)
+			v10 := float32(v8 * v9)
+			v11 := v7 + v10
+			v12 := float32(-0.68840337)
+			v13 := v2*v12 + v11
+			v14 := v0 - v1
+			v15 := v3 - v4
+			v16 := float32(0.17927171)
+			v17 := float32(v15 * v16)
+			v18 := float32(-0.4302521)
+			v19 := v14*v18 + v17
+			v20 := float32(0.26890758)
+			v21 := float32(v5 * v20)
+			v22 := x5[j]
+			v23 := v21 + v22
+			v24 := float32(-0.26890758)
+			v25 := v2*v24 + v23
+			y0[j] = v13
+			y1[j] = v19
+			y2[j] = v25
 		}
 	}
 }

@@ -206,13 +206,34 @@ func awardAVX2(rows, cols int, dx, dy, winner Mat, tap float32)
 func adamWAVX2(rows, cols int, p, m, v, g Mat, gainM, gainV, beta2, keep, rate, unbias, eps float32)
 
 //go:noescape
+func philoxAVX2(rows, cols int, w0, w1, w2, w3 Mat, key0, key1 float32)
+
+//go:noescape
+func unitAVX2(rows, cols int, words Mat)
+
+//go:noescape
 func boxMullerAVX2(rows, cols int, first, second Mat, mean, deviation float32)
 
 //go:noescape
-func tile1AVX2(t *Tile)
+func winogradInputAVX2(rows, cols int, y, x Planes)
 
 //go:noescape
-func tile2AVX2(t *Tile)
+func winogradFilterAVX2(rows, cols int, y, x Planes)
+
+//go:noescape
+func winogradOutputAVX2(rows, cols int, y, x Planes)
+
+//go:noescape
+func winogradOutputGradAVX2(rows, cols int, y, x Planes)
+
+//go:noescape
+func winogradFilterGradAVX2(rows, cols int, y, x Planes)
+
+//go:noescape
+func panel1AVX2(p *Panel)
+
+//go:noescape
+func panel2AVX2(p *Panel)
 
 //go:noescape
 func transposeAVX2(rows, cols int, y, x Mat)
@@ -262,32 +283,39 @@ var formulasAVX2 = formulas{
 		kernels.TanhGrad:     mapTanhGradAVX2,
 		kernels.Where:        mapWhereAVX2,
 	},
-	Widen:             widenAVX2,
-	Narrow:            narrowAVX2,
-	Spread:            spreadAVX2,
-	RowSum:            rowSumAVX2,
-	RowDot:            rowDotAVX2,
-	RowMax:            rowMaxAVX2,
-	RowMoments:        rowMomentsAVX2,
-	AddMoments:        addMomentsAVX2,
-	ExpSum:            expSumAVX2,
-	AddExp:            addExpAVX2,
-	ScaleRows:         scaleRowsAVX2,
-	LowerRows:         lowerRowsAVX2,
-	SoftmaxGrad:       softmaxGradAVX2,
-	RowNorm:           rowNormAVX2,
-	RowNormSums:       rowNormSumsAVX2,
-	RowNormGrad:       rowNormGradAVX2,
-	GroupNorm:         groupNormAVX2,
-	GroupNormSums:     groupNormSumsAVX2,
-	GroupNormGrad:     groupNormGradAVX2,
-	GroupNormSiLU:     groupNormSiLUAVX2,
-	GroupNormSumsSiLU: groupNormSumsSiLUAVX2,
-	GroupNormGradSiLU: groupNormGradSiLUAVX2,
-	Contest:           contestAVX2,
-	Award:             awardAVX2,
-	AdamW:             adamWAVX2,
-	BoxMuller:         boxMullerAVX2,
+	Widen:              widenAVX2,
+	Narrow:             narrowAVX2,
+	Spread:             spreadAVX2,
+	RowSum:             rowSumAVX2,
+	RowDot:             rowDotAVX2,
+	RowMax:             rowMaxAVX2,
+	RowMoments:         rowMomentsAVX2,
+	AddMoments:         addMomentsAVX2,
+	ExpSum:             expSumAVX2,
+	AddExp:             addExpAVX2,
+	ScaleRows:          scaleRowsAVX2,
+	LowerRows:          lowerRowsAVX2,
+	SoftmaxGrad:        softmaxGradAVX2,
+	RowNorm:            rowNormAVX2,
+	RowNormSums:        rowNormSumsAVX2,
+	RowNormGrad:        rowNormGradAVX2,
+	GroupNorm:          groupNormAVX2,
+	GroupNormSums:      groupNormSumsAVX2,
+	GroupNormGrad:      groupNormGradAVX2,
+	GroupNormSiLU:      groupNormSiLUAVX2,
+	GroupNormSumsSiLU:  groupNormSumsSiLUAVX2,
+	GroupNormGradSiLU:  groupNormGradSiLUAVX2,
+	Contest:            contestAVX2,
+	Award:              awardAVX2,
+	AdamW:              adamWAVX2,
+	Philox:             philoxAVX2,
+	Unit:               unitAVX2,
+	BoxMuller:          boxMullerAVX2,
+	WinogradInput:      winogradInputAVX2,
+	WinogradFilter:     winogradFilterAVX2,
+	WinogradOutput:     winogradOutputAVX2,
+	WinogradOutputGrad: winogradOutputGradAVX2,
+	WinogradFilterGrad: winogradFilterGradAVX2,
 }
 
 //go:noescape
@@ -492,19 +520,40 @@ func awardAVX512(rows, cols int, dx, dy, winner Mat, tap float32)
 func adamWAVX512(rows, cols int, p, m, v, g Mat, gainM, gainV, beta2, keep, rate, unbias, eps float32)
 
 //go:noescape
+func philoxAVX512(rows, cols int, w0, w1, w2, w3 Mat, key0, key1 float32)
+
+//go:noescape
+func unitAVX512(rows, cols int, words Mat)
+
+//go:noescape
 func boxMullerAVX512(rows, cols int, first, second Mat, mean, deviation float32)
 
 //go:noescape
-func tile1AVX512(t *Tile)
+func winogradInputAVX512(rows, cols int, y, x Planes)
 
 //go:noescape
-func tile2AVX512(t *Tile)
+func winogradFilterAVX512(rows, cols int, y, x Planes)
 
 //go:noescape
-func tile3AVX512(t *Tile)
+func winogradOutputAVX512(rows, cols int, y, x Planes)
 
 //go:noescape
-func tile4AVX512(t *Tile)
+func winogradOutputGradAVX512(rows, cols int, y, x Planes)
+
+//go:noescape
+func winogradFilterGradAVX512(rows, cols int, y, x Planes)
+
+//go:noescape
+func panel1AVX512(p *Panel)
+
+//go:noescape
+func panel2AVX512(p *Panel)
+
+//go:noescape
+func panel3AVX512(p *Panel)
+
+//go:noescape
+func panel4AVX512(p *Panel)
 
 var formulasAVX512 = formulas{
 	maps: []MapFunc{
@@ -551,30 +600,37 @@ var formulasAVX512 = formulas{
 		kernels.TanhGrad:     mapTanhGradAVX512,
 		kernels.Where:        mapWhereAVX512,
 	},
-	Widen:             widenAVX512,
-	Narrow:            narrowAVX512,
-	Spread:            spreadAVX512,
-	RowSum:            rowSumAVX512,
-	RowDot:            rowDotAVX512,
-	RowMax:            rowMaxAVX512,
-	RowMoments:        rowMomentsAVX512,
-	AddMoments:        addMomentsAVX512,
-	ExpSum:            expSumAVX512,
-	AddExp:            addExpAVX512,
-	ScaleRows:         scaleRowsAVX512,
-	LowerRows:         lowerRowsAVX512,
-	SoftmaxGrad:       softmaxGradAVX512,
-	RowNorm:           rowNormAVX512,
-	RowNormSums:       rowNormSumsAVX512,
-	RowNormGrad:       rowNormGradAVX512,
-	GroupNorm:         groupNormAVX512,
-	GroupNormSums:     groupNormSumsAVX512,
-	GroupNormGrad:     groupNormGradAVX512,
-	GroupNormSiLU:     groupNormSiLUAVX512,
-	GroupNormSumsSiLU: groupNormSumsSiLUAVX512,
-	GroupNormGradSiLU: groupNormGradSiLUAVX512,
-	Contest:           contestAVX512,
-	Award:             awardAVX512,
-	AdamW:             adamWAVX512,
-	BoxMuller:         boxMullerAVX512,
+	Widen:              widenAVX512,
+	Narrow:             narrowAVX512,
+	Spread:             spreadAVX512,
+	RowSum:             rowSumAVX512,
+	RowDot:             rowDotAVX512,
+	RowMax:             rowMaxAVX512,
+	RowMoments:         rowMomentsAVX512,
+	AddMoments:         addMomentsAVX512,
+	ExpSum:             expSumAVX512,
+	AddExp:             addExpAVX512,
+	ScaleRows:          scaleRowsAVX512,
+	LowerRows:          lowerRowsAVX512,
+	SoftmaxGrad:        softmaxGradAVX512,
+	RowNorm:            rowNormAVX512,
+	RowNormSums:        rowNormSumsAVX512,
+	RowNormGrad:        rowNormGradAVX512,
+	GroupNorm:          groupNormAVX512,
+	GroupNormSums:      groupNormSumsAVX512,
+	GroupNormGrad:      groupNormGradAVX512,
+	GroupNormSiLU:      groupNormSiLUAVX512,
+	GroupNormSumsSiLU:  groupNormSumsSiLUAVX512,
+	GroupNormGradSiLU:  groupNormGradSiLUAVX512,
+	Contest:            contestAVX512,
+	Award:              awardAVX512,
+	AdamW:              adamWAVX512,
+	Philox:             philoxAVX512,
+	Unit:               unitAVX512,
+	BoxMuller:          boxMullerAVX512,
+	WinogradInput:      winogradInputAVX512,
+	WinogradFilter:     winogradFilterAVX512,
+	WinogradOutput:     winogradOutputAVX512,
+	WinogradOutputGrad: winogradOutputGradAVX512,
+	WinogradFilterGrad: winogradFilterGradAVX512,
 }

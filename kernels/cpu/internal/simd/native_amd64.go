@@ -9,12 +9,12 @@ func native() (sets []*Set) {
 	if cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ {
 		sets = append(sets, &Set{
 			Name: "AVX-512", formulas: formulasAVX512, Lanes: 16, Width: 64,
-			tiles:           []func(*Tile){tile1AVX512, tile2AVX512, tile3AVX512, tile4AVX512},
+			panels:          []func(*Panel){panel1AVX512, panel2AVX512, panel3AVX512, panel4AVX512},
 			transposeBlocks: transposeAVX2,
 		})
 	}
 	return append(sets, &Set{
 		Name: "AVX2", formulas: formulasAVX2, Lanes: 8, Width: 16,
-		tiles: []func(*Tile){tile1AVX2, tile2AVX2}, transposeBlocks: transposeAVX2,
+		panels: []func(*Panel){panel1AVX2, panel2AVX2}, transposeBlocks: transposeAVX2,
 	})
 }

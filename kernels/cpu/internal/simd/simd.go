@@ -3,7 +3,7 @@
 //
 // Most are formulas over the elements of a few matrices. Each is written once,
 // in gen/formulas.go, and `go generate` compiles it for every set. The matrix
-// product's [Tile] and the transposition are built by hand.
+// product's [Panel] and the transposition are built by hand.
 //
 // Nothing here checks bounds, and every size must be at least 1.
 package simd
@@ -29,6 +29,18 @@ type Column Mat
 
 // Halves is a Mat of bfloat16 values.
 type Halves Mat
+
+// Planes is several matrices, Gap elements apart.
+type Planes struct {
+	Mat
+	Gap int
+}
+
+// Plane returns one of the matrices.
+func (p Planes) Plane(i int) Mat { return p.At(0, i*p.Gap) }
+
+// From leaves out the first rows of every plane.
+func (p Planes) From(row int) Planes { return Planes{p.At(row, 0), p.Gap} }
 
 // At returns the matrix whose corner is at row and col.
 func (m Mat) At(row, col int) Mat {
@@ -61,16 +73,16 @@ type MapFunc func(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 type Set struct {
 	Name string
 	formulas
-	// Lanes is the floats in a vector, and Width the most columns in a Tile.
+	// Lanes is the floats in a vector, and Width the most columns in a Panel.
 	Lanes, Width int
 
-	tiles           []func(*Tile) // by vectors in a row, less one
+	panels          []func(*Panel) // by vectors in a row, less one
 	transposeBlocks func(rows, cols int, y, x Mat)
 }
 
 var portable = &Set{
 	Name: "portable Go", formulas: formulasGo, Lanes: 16, Width: 16,
-	tiles: []func(*Tile){tileGo}, transposeBlocks: transposeGo,
+	panels: []func(*Panel){panelGo}, transposeBlocks: transposeGo,
 }
 
 // Available returns the sets that this processor runs, fastest first.
@@ -102,11 +114,18 @@ func (s *Set) Transpose(rows, cols int, y, x Mat) {
 	}
 }
 
+// transposeGo has its inner loop run along the longer side.
 func transposeGo(rows, cols int, y, x Mat) {
-	for i := range rows {
+	for i := 0; i < rows && cols >= rows; i++ {
 		row, column := y.Row(i, cols), x.Column(i)
 		for j := range row {
 			row[j] = *column.at(j)
+		}
+	}
+	for j := 0; j < cols && cols < rows; j++ {
+		column := y.Column(j)
+		for i, value := range x.Row(j, rows) {
+			*column.at(i) = value
 		}
 	}
 }

@@ -24,6 +24,8 @@ func formulas() []*formula {
 	}
 	l.pooling()
 	l.training()
+	l.random()
+	l.winograd()
 	return l
 }
 
@@ -226,6 +228,24 @@ func (l *library) training() {
 	f.store(m, newM)
 	f.store(v, newV)
 	f.store(p, sub(mul(p, keep), step))
+}
+
+func (l *library) random() {
+	f := l.define("Philox", "is Philox4x32-10, from counters to words in place. All are bits in the guise of floats.")
+	words, k0, k1 := f.declare(matrix, "w0 w1 w2 w3"), f.scalar("key0"), f.scalar("key1")
+	c0, c1, c2, c3 := words[0], words[1], words[2], words[3]
+	for round := range uint32(10) {
+		const m0, m1 = 0xD2511F53, 0xCD9E8D57
+		c0, c1, c2, c3 = xor(mulHigh(c2, m1), xor(c1, addBits(k0, pattern(round*0x9E3779B9)))), mulLow(c2, pattern(m1)),
+			xor(mulHigh(c0, m0), xor(c3, addBits(k1, pattern(round*0xBB67AE85)))), mulLow(c0, pattern(m0))
+	}
+	for i, word := range []value{c0, c1, c2, c3} {
+		f.store(words[i], word)
+	}
+
+	f = l.define("Unit", "turns the top 24 bits of each word into a number in [0, 1), in place.")
+	word := f.matrix("words")
+	f.store(word, mul(fromWhole(shiftRight(word, "8")), num(0x1p-24)))
 
 	f = l.define("BoxMuller", "turns two uniform draws in [0, 1) into two normal ones, in place.")
 	first, second, mean := f.matrix("first"), f.matrix("second"), f.scalar("mean")

@@ -2,6 +2,8 @@ package main
 
 import (
 	"math"
+	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -15,6 +17,14 @@ type node struct {
 	name string // of an operand
 	kind kind
 	bits uint32 // of a constant
+
+	parent value // of a plane
+	index  int
+}
+
+// plane returns one matrix, of at most six, of an operand of planes.
+func (n *node) plane(i int) value {
+	return &node{name: n.name + strconv.Itoa(i), kind: matrix, parent: n, index: i}
 }
 
 // kind is an operand's Go type.
@@ -24,6 +34,7 @@ const (
 	constant kind = ""
 	matrix   kind = "Mat"
 	halves   kind = "Halves" // read into, and written from, the low 16 bits
+	planes   kind = "Planes"
 	column   kind = "Column"
 	scalar   kind = "float32"
 )
@@ -81,10 +92,15 @@ var (
 	or        = binary("VORPS", "float(bits(%s) | bits(%s))")
 	xor       = binary("VXORPS", "float(bits(%s) ^ bits(%s))")
 	addBits   = binary("VPADDD", "float(bits(%s) + bits(%s))")
+	mulLow    = binary("VPMULLD", "float(bits(%s) * bits(%s))")
 	fromWhole = unary("VCVTDQ2PS", "float32(int32(bits(%s)))")
 
-	fused = &operation{avx: "VFMADD213PS", golang: "%s*%s + %s"}
+	highProduct = &operation{golang: "float(uint32(uint64(bits(%s)) * uint64(bits(%s)) >> 32))"}
+	fused       = &operation{avx: "VFMADD213PS", golang: "%s*%s + %s"}
 )
+
+// mulHigh is the upper half of the product of a's bits and by.
+func mulHigh(a value, by uint32) value { return highProduct.of(a, pattern(by)) }
 
 // fma is a·b + c, with one rounding or two.
 func fma(a, b, c value) value { return fused.of(a, b, c) }
@@ -185,11 +201,23 @@ func (f *formula) schedule() (order []value, uses map[value]int) {
 	return order, uses
 }
 
+// planes returns those that the formula reads or writes.
+func (f *formula) planes() []value {
+	all, _ := f.schedule()
+	for _, e := range f.effects {
+		all = append(all, e.to)
+	}
+	return slices.DeleteFunc(all, func(v value) bool { return v.parent == nil })
+}
+
 // arrays returns the operands in memory that the formula reads or writes.
 func (f *formula) arrays() (used []value) {
 	_, uses := f.schedule()
 	for _, e := range f.effects {
 		uses[e.to]++
+	}
+	for _, v := range f.planes() {
+		uses[v.parent]++
 	}
 	for _, o := range f.operands {
 		if uses[o] > 0 && o.kind != scalar {

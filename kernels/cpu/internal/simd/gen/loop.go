@@ -12,9 +12,13 @@ type loop struct {
 	*formula
 	offsets  map[value]int    // of arguments in the frame
 	pointers map[value]string // to the current row
+	walks    map[value]walk
 	folds    map[int][2]string
 	busy     [15]bool
 }
+
+// A walk is the registers that reach planes: the first's current element, and 1, 3 and 5 gaps in bytes.
+type walk struct{ first, one, three, five string }
 
 // stretch is how many elements one pass over a formula takes.
 type stretch int
@@ -26,7 +30,7 @@ const (
 )
 
 func (a *assembler) formula(f *formula) {
-	l := &loop{assembler: a, formula: f, offsets: map[value]int{}, pointers: map[value]string{}, folds: map[int][2]string{}}
+	l := &loop{assembler: a, formula: f, offsets: map[value]int{}, pointers: map[value]string{}, walks: map[value]walk{}, folds: map[int][2]string{}}
 	l.enter()
 	a.line("row:")
 	l.startFolds()
@@ -51,7 +55,7 @@ func (a *assembler) formula(f *formula) {
 	a.line("next:")
 	l.endFolds()
 	for _, o := range f.arrays() {
-		a.emit("MOVQ %s_Stride+%d(FP), AX", o.name, l.offsets[o]+8)
+		a.emit("MOVQ %s_Stride+%d(FP), AX", matName(o), l.offsets[o]+8)
 		a.emit("LEAQ %s, %s", l.element(o), l.pointers[o])
 	}
 	a.emit("DECQ rows+0(FP)")
@@ -68,6 +72,9 @@ func (l *loop) enter() {
 			size = (size + 7) &^ 7
 			l.offsets[o], size = size, size+16
 		}
+		if o.kind == planes {
+			size += 8
+		}
 	}
 	l.function(l.symbol(l.isa.name), l.signature(), size)
 	l.emit("MOVQ cols+8(FP), CX")
@@ -76,13 +83,33 @@ func (l *loop) enter() {
 	l.emit("MOVQ cols+8(FP), CX")
 	l.emit("ANDQ $-%d, CX", l.lanes)
 	registers := []string{"BX", "DX", "SI", "DI", "R8", "R9", "R10", "R11", "R12", "R13", "R14"}
-	for i, o := range l.arrays() {
-		l.pointers[o] = registers[i]
-		l.emit("MOVQ %s_Ptr+%d(FP), %s", o.name, l.offsets[o], registers[i])
+	for _, o := range l.arrays() {
+		l.pointers[o], registers = registers[0], registers[1:]
+		l.emit("MOVQ %s_Ptr+%d(FP), %s", matName(o), l.offsets[o], l.pointers[o])
+		if o.kind == planes {
+			w := walk{registers[0], registers[1], registers[2], registers[3]}
+			l.walks[o], registers = w, registers[4:]
+			l.emit("MOVQ %s_Gap+%d(FP), %s", o.name, l.offsets[o]+16, w.one)
+			l.emit("SHLQ $2, %s", w.one)
+			l.emit("LEAQ (%s)(%[1]s*2), %s", w.one, w.three)
+			l.emit("LEAQ (%s)(%[1]s*4), %s", w.one, w.five)
+		}
 	}
 }
 
+// matName is what the assembler calls an operand's Mat.
+func matName(o value) string {
+	if o.kind == planes {
+		return o.name + "_Mat"
+	}
+	return o.name
+}
+
 func (l *loop) element(o value) string {
+	if w, ok := l.walks[o.parent]; ok {
+		gaps := []string{"", "(%[2]s*1)", "(%[2]s*2)", "(%[3]s*1)", "(%[2]s*4)", "(%[4]s*1)"}
+		return fmt.Sprintf("(%[1]s)"+gaps[o.index], w.first, w.one, w.three, w.five)
+	}
 	if o.kind == halves {
 		return "(" + l.pointers[o] + ")(AX*2)"
 	}
@@ -108,6 +135,11 @@ func (l *loop) pass(s stretch) {
 	order, uses := l.schedule()
 	registers := map[value]string{}
 	before := l.busy
+	for _, o := range l.operands {
+		if o.kind == planes {
+			l.emit("LEAQ %s, %s", l.element(o), l.walks[o].first)
+		}
+	}
 	for _, v := range order {
 		if v.op == nil {
 			registers[v] = l.take()
@@ -139,6 +171,15 @@ func (l *loop) compute(op *operation, args, dead []string) (to string) {
 	case op.compares:
 		to = l.take()
 		l.choose(op.avx, args[0], args[1], args[2], args[3], to)
+	case op == highProduct: // VPMULUDQ multiplies every other lane, into two
+		to = l.take()
+		odd := l.take()
+		l.emit("VPSRLQ $32, %s, %s", args[0], odd)
+		l.emit("VPMULUDQ %s, %s, %[2]s", args[1], odd)
+		l.emit("VPMULUDQ %s, %s, %s", args[1], args[0], to)
+		l.emit("VSHUFPS $0xdd, %s, %s, %[2]s", odd, to)
+		l.emit("VPERMILPS $0xd8, %s, %[1]s", to)
+		l.release(odd)
 	case op == fused:
 		if to = args[0]; !slices.Contains(dead, to) {
 			to = l.take()

@@ -41,7 +41,7 @@ func generate() (map[string][]byte, error) {
 			a.formula(f)
 		}
 		for vectors := 1; vectors <= set.tileVectors; vectors++ {
-			a.tile(vectors)
+			a.panel(vectors)
 		}
 		if set == avx2 {
 			a.transpose()

@@ -50,9 +50,12 @@ func writePortable(out *text, f *formula) {
 			out.line("%s := %[1]s.Row(i, cols)", o.name)
 		case halves:
 			out.line("%s := %[1]s.row(i, cols)", o.name)
-		default:
+		case column:
 			out.line("%s := %[1]s.at(i)", o.name)
 		}
+	}
+	for _, v := range f.planes() {
+		out.line("%s := %s.Plane(%d).Row(i, cols)", v.name, v.parent.name, v.index)
 	}
 	for n, e := range f.effects {
 		switch e.action {
