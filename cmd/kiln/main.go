@@ -46,6 +46,7 @@ KILN_DEVICE=cpu, cuda or cuda:N picks the device.`,
 		kernelCommand(),
 		labCommand(),
 		runCommand(),
+		trainCommand(),
 		versionCommand(),
 		workerCommand(),
 	)

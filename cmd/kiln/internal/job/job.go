@@ -1,0 +1,228 @@
+// Package job is the unattended training behind `kiln train`: it builds a
+// trainer from options, logs, saves as it goes, and resumes.
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+
+	"kiln/ops"
+	"kiln/ops/nn"
+	"kiln/ops/optim"
+	"kiln/ops/train"
+)
+
+// A Job is one of the models, with its options.
+type Job interface {
+	common() *Options
+	// prepare opens the data and the model, and fills in the options that depend on them.
+	prepare() (*plan, error)
+}
+
+// A plan is what differs between models.
+type plan struct {
+	name, stem string // for people, and for files
+	config     train.Config
+	// start runs before the first step of a run that is not resumed.
+	start func(*train.Trainer)
+	// afterStep may print.
+	afterStep func(r *runner, step int)
+	// save writes files beside kiln's own checkpoint, at path plus an extension.
+	save func(r *runner, path string, interrupted bool) error
+}
+
+type runner struct {
+	*plan
+	*Options
+	trainer *train.Trainer
+	out     io.Writer
+	bar     *progressbar.ProgressBar
+	saved   int // the step of the last checkpoint
+	failure error
+}
+
+// Run trains until the last step or until ctx ends, and saves in either case.
+func Run(ctx context.Context, job Job, stdout io.Writer) (err error) {
+	defer func() { err = errors.Join(err, asError(recover())) }()
+	r := &runner{Options: job.common(), out: stdout}
+	if err := r.setModes(); err != nil {
+		return err
+	}
+	if r.plan, err = job.prepare(); err != nil {
+		return err
+	}
+	if err := r.build(job); err != nil {
+		return err
+	}
+	if r.Log != "" {
+		log, err := os.OpenFile(r.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+		if err != nil {
+			return err
+		}
+		defer log.Close()
+		r.out = io.MultiWriter(log, stdout)
+	}
+	fmt.Fprintf(os.Stderr, "training %s of %d parameters on %s in %v, from step %d to %d\n%v\n", r.name, nn.CountParams(r.config.Model),
+		ops.Device(), ops.CurrentModes().Precision, r.trainer.Steps(), r.Steps, r.config.Data.Set())
+	return r.finish(r.train(ctx))
+}
+
+// asError passes on any panic but that of a misused op.
+func asError(failure any) error {
+	if failure == nil {
+		return nil
+	}
+	if err, ok := failure.(*ops.Error); ok {
+		return err
+	}
+	panic(failure)
+}
+
+func (r *runner) build(job Job) (err error) {
+	if err := r.check(); err != nil {
+		return err
+	}
+	c := &r.config
+	c.Optimizer, c.Schedule = r.optimizer(nn.Params(c.Model)), optim.Warmup(r.Warmup)
+	if r.Cosine {
+		c.Schedule = optim.Cosine(r.Warmup, r.Steps, r.Floor)
+	}
+	c.Accumulate, c.ClipNorm, c.EMA = r.Accumulate, r.Clip, r.EMA
+	if c.Metadata, err = remember(job); err != nil {
+		return err
+	}
+	r.trainer = train.New(*c)
+	if r.Resume != "" {
+		if err := r.trainer.Load(r.Resume); err != nil {
+			return err
+		}
+		c.Optimizer.SetRate(r.Rate)
+	} else if r.start != nil {
+		r.start(r.trainer)
+	}
+	if r.saved = r.trainer.Steps(); r.saved > r.Steps {
+		return fmt.Errorf("%s is at step %d, past --steps %d", r.Resume, r.saved, r.Steps)
+	}
+	return r.checkOutputs()
+}
+
+func (r *runner) train(ctx context.Context) (err error) {
+	defer func() { err = errors.Join(r.failure, asError(recover())) }()
+	left := r.Steps - r.trainer.Steps()
+	r.bar = progressbar.NewOptions(max(left, 1), progressbar.OptionSetWriter(os.Stderr),
+		progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))), progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString("steps"))
+	defer r.bar.Clear() //nolint:errcheck // the bar is only a courtesy
+	r.trainer.OnStep(func(p train.Progress) {
+		if !p.Done {
+			r.observe(p)
+		}
+		if ctx.Err() != nil || r.failure != nil {
+			r.trainer.Stop()
+		}
+	})
+	r.trainer.Run(left)
+	return nil
+}
+
+var errDiverged = errors.New("the loss is no longer finite; go back to an earlier checkpoint with a lower --rate, or with --clip")
+
+func (r *runner) observe(p train.Progress) {
+	_ = r.bar.Add(1)
+	saving := r.SaveEvery > 0 && p.Step%r.SaveEvery == 0 && p.Step < r.Steps
+	if p.Step%r.LogEvery == 0 || p.Step == r.Steps {
+		p.Loss = r.log(p)
+	}
+	if math.IsNaN(p.Loss) || math.IsInf(p.Loss, 0) {
+		r.failure = errDiverged
+		return
+	}
+	if r.afterStep != nil {
+		r.afterStep(r, p.Step)
+	}
+	if saving {
+		// A full disk may be mended before the next checkpoint.
+		if _, err := r.checkpoint(false); err != nil {
+			fmt.Fprintln(os.Stderr, "kiln: training goes on, but", err)
+		}
+	}
+}
+
+// log prints unet.cu's line, and returns the latest loss.
+func (r *runner) log(p train.Progress) float64 {
+	losses := r.trainer.History().Current().Losses
+	losses = losses[max(0, len(losses)-(p.Step-1)%r.LogEvery-1):]
+	sum, last := 0.0, losses[len(losses)-1]
+	for _, loss := range losses {
+		sum += loss
+	}
+	r.printf("step %4d/%d | loss %7.6f | mean loss %7.6f | cur time %.4f s\n", p.Step, r.Steps, last, sum/float64(len(losses)), p.Elapsed.Seconds())
+	return last
+}
+
+func (r *runner) printf(format string, args ...any) {
+	_ = r.bar.Clear()
+	fmt.Fprintf(r.out, format, args...)
+}
+
+// finish saves what training, which ended with err, has reached.
+func (r *runner) finish(err error) error {
+	step := r.trainer.Steps()
+	if errors.Is(err, errDiverged) || err != nil && step == r.saved {
+		return fmt.Errorf("at step %d: %w", step, err)
+	}
+	path, saveErr := r.checkpoint(step < r.Steps)
+	switch {
+	case saveErr != nil || err != nil:
+		return errors.Join(err, saveErr)
+	case step < r.Steps:
+		return fmt.Errorf("interrupted at step %d; go on with --resume %s", step, path)
+	case r.Export != "":
+		r.averaged(func() { err = nn.SaveBFloat16(r.Export, r.config.Model) })
+	}
+	return err
+}
+
+func (r *runner) checkpoint(interrupted bool) (path string, err error) {
+	stem := filepath.Join(r.Out, fmt.Sprintf("%s_%d", r.stem, r.trainer.Steps()))
+	if sameFile(r.Weights, stem+filepath.Ext(r.Weights)) {
+		stem += "_more" // never over the weights that the run began with
+	}
+	path = stem + ".safetensors"
+	if norm := ops.Norms(nn.Params(r.config.Model)).Sum().Item(); math.IsNaN(norm) || math.IsInf(norm, 0) {
+		return "", errDiverged
+	}
+	if err := r.trainer.Save(path); err != nil {
+		return "", err
+	}
+	_ = r.bar.Clear()
+	fmt.Fprintln(os.Stderr, "saved", path)
+	if r.saved = r.trainer.Steps(); r.save != nil {
+		err = r.save(r, stem, interrupted)
+	}
+	return path, err
+}
+
+func sameFile(a, b string) bool {
+	first, _ := os.Stat(a)
+	second, _ := os.Stat(b)
+	return os.SameFile(first, second)
+}
+
+// averaged runs f with the average of the weights, if one is kept.
+func (r *runner) averaged(f func()) {
+	if ema := r.trainer.EMA(); ema != nil {
+		ema.Use(f)
+	} else {
+		f()
+	}
+}

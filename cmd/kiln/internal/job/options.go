@@ -1,0 +1,157 @@
+package job
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+
+	"kiln/ops"
+	"kiln/ops/optim"
+	"kiln/ops/tensorio"
+)
+
+// Options are the flags that all models share. A checkpoint remembers each under
+// its JSON name, which is the flag's.
+type Options struct {
+	Weights string `json:"-"`
+	Resume  string `json:"-"`
+	Data    string `json:"data_file"`
+	Log     string `json:"log_file"`
+	Out     string `json:"out"`
+	Export  string `json:"export"`
+
+	Steps      int    `json:"steps"`
+	Batch      int    `json:"batch"`
+	Accumulate int    `json:"accumulate"`
+	Precision  string `json:"precision"`
+	Seed       int    `json:"seed"`
+	LogEvery   int    `json:"log_every"`
+	SaveEvery  int    `json:"save_every"`
+
+	Rate        float64 `json:"rate"`
+	Warmup      int     `json:"warmup"`
+	Cosine      bool    `json:"cosine"`
+	Floor       float64 `json:"floor"`
+	Beta2       float64 `json:"beta2"`
+	WeightDecay float64 `json:"weight_decay"`
+	Clip        float64 `json:"clip"`
+	EMA         float64 `json:"ema"`
+}
+
+func (o *Options) common() *Options { return o }
+
+// source is the file that the model comes from, or "" for a new model.
+func (o *Options) source() string { return cmp.Or(o.Resume, o.Weights) }
+
+func (o *Options) setModes() error {
+	if _, err := ops.OpenDevice(); err != nil {
+		return err
+	}
+	ops.Seed(o.Seed)
+	if o.Precision == "" {
+		return nil
+	}
+	for _, p := range []ops.Precision{ops.FP32, ops.TF32, ops.BF16} {
+		if strings.EqualFold(o.Precision, p.String()) {
+			ops.SetPrecision(p)
+			return nil
+		}
+	}
+	return fmt.Errorf("--precision must be fp32, tf32 or bf16, not %q", o.Precision)
+}
+
+func (o *Options) check() error {
+	switch {
+	case o.Steps < 0 || o.SaveEvery < 0 || o.Warmup < 0:
+		return errors.New("--steps, --save_every and --warmup cannot be negative")
+	case o.LogEvery < 1 || o.Accumulate < 1:
+		return errors.New("--log_every and --accumulate must be at least 1")
+	case o.Cosine && o.Warmup >= o.Steps:
+		return fmt.Errorf("--cosine needs more --steps than the %d of --warmup", o.Warmup)
+	}
+	return nil
+}
+
+// checkOutputs finds a folder that cannot be written before hours of training do.
+func (o *Options) checkOutputs() error {
+	for _, folder := range []string{o.Out, filepath.Dir(cmp.Or(o.Export, filepath.Join(o.Out, "file")))} {
+		if err := os.MkdirAll(folder, 0o777); err != nil {
+			return err
+		}
+		probe, err := os.CreateTemp(folder, ".kiln")
+		if err != nil {
+			return fmt.Errorf("cannot save in %s: %w", folder, errors.Unwrap(err))
+		}
+		probe.Close()
+		os.Remove(probe.Name())
+	}
+	return nil
+}
+
+// optimizer decays matrices and filters only, not biases or norms.
+func (o *Options) optimizer(params []*ops.Tensor) optim.Optimizer {
+	var decayed, others []*ops.Tensor
+	for _, p := range params {
+		if p.Rank() > 1 || o.WeightDecay == 0 {
+			decayed = append(decayed, p)
+		} else {
+			others = append(others, p)
+		}
+	}
+	optimizer := optim.NewAdamW(decayed, o.Rate, optim.Betas(0.9, o.Beta2), optim.WeightDecay(o.WeightDecay))
+	if others != nil {
+		optimizer.AddGroup(others, optim.WeightDecay(0))
+	}
+	return optimizer
+}
+
+const flagsKey = "kiln.flags"
+
+func remember(job Job) (map[string]string, error) {
+	text, err := json.Marshal(job)
+	if err != nil {
+		return nil, fmt.Errorf("a flag has an impossible value: %w", err)
+	}
+	return map[string]string{flagsKey: string(text)}, nil
+}
+
+// Recall sets the options of a job that is resumed to those of its checkpoint,
+// but for the flags that were given again.
+func Recall(job Job, given func(flag string) bool) error {
+	path := job.common().Resume
+	if path == "" {
+		return nil
+	}
+	_, metadata, err := tensorio.ReadSafetensors(path)
+	if err != nil {
+		return fmt.Errorf("--resume needs one of kiln's own checkpoints (--model_weights takes others): %w", err)
+	}
+	var flags map[string]json.RawMessage
+	if err = json.Unmarshal([]byte(cmp.Or(metadata[flagsKey], "{}")), &flags); err == nil {
+		maps.DeleteFunc(flags, func(name string, _ json.RawMessage) bool { return given(name) })
+		text, _ := json.Marshal(flags) // they have just been parsed
+		err = json.Unmarshal(text, job)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: has a damaged record of its flags: %w", path, err)
+	}
+	return nil
+}
+
+// agree returns an error if flags ask for a model of another shape than the one
+// in path. Both are configurations, and a zero field of asked is no request.
+func agree(path string, asked, loaded any) error {
+	a, b := reflect.ValueOf(asked), reflect.ValueOf(loaded)
+	for i := range a.NumField() {
+		if !a.Field(i).IsZero() && !reflect.DeepEqual(a.Field(i).Interface(), b.Field(i).Interface()) {
+			return fmt.Errorf("%s has %s %v, but the flags or the data ask for %v", path, a.Type().Field(i).Name, b.Field(i), a.Field(i))
+		}
+	}
+	return nil
+}

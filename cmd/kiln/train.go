@@ -1,0 +1,117 @@
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"kiln/cmd/kiln/internal/job"
+)
+
+func trainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "train",
+		Short: "Train a model unattended",
+		Long: `Train a model unattended. Checkpoints are saved as it goes, at the end, and on Ctrl-C or SIGTERM.
+--resume goes on from one exactly, with the flags that it was made with.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(trainUNetCommand(), trainGPT2Command(), trainAutoencoderCommand())
+	return cmd
+}
+
+func trainUNetCommand() *cobra.Command {
+	j := &job.UNet{}
+	j.Steps, j.LogEvery = 100_000, 100
+	cmd, f := jobCommand("unet", "Train a diffusion UNet, by default as unet.cu does", j, &j.Options)
+	imageFlags(f, &j.Images)
+	f.Lookup("batch").Usage += " (default 32, or that of unet.cu's checkpoint)"
+	f.IntVar(&j.Shape.Width, "width", 0, "channels at the first level (default 64)")
+	f.IntSliceVar(&j.Shape.Multipliers, "multipliers", nil, "each level's channels, in widths (default 1,2,3,4)")
+	f.IntVar(&j.Shape.Blocks, "blocks", 0, "residual blocks at each level (default 2)")
+	f.IntSliceVar(&j.Shape.Attention, "attention", nil, "the levels, from 0, that have attention, or -1 for none but the middle (default 2 and deeper)")
+	f.IntVar(&j.Shape.Groups, "groups", 0, "groups in each norm (default 32)")
+	f.BoolVar(&j.Classes, "classes", false, "condition on the data's labels, a tenth of them dropped for guidance")
+	f.StringVar(&j.Schedule, "schedule", "linear", "the noise schedule: linear, scaled-linear, cosine or sigmoid")
+	f.IntVar(&j.Timesteps, "timesteps", 1000, "the length of the schedule")
+	f.StringVar(&j.Prediction, "predict", "noise", "what the model predicts: noise, v or clean")
+	f.BoolVar(&j.ZeroSNR, "zero_snr", false, "rescale the schedule to end in pure noise")
+	f.Float64Var(&j.MinSNR, "min_snr", 0, "weight the loss by min-SNR with this gamma, such as 5")
+	f.IntVar(&j.Samples, "samples", 0, "save a picture of this many samples with each checkpoint")
+	return cmd
+}
+
+func trainGPT2Command() *cobra.Command {
+	j := &job.GPT2{}
+	j.Batch, j.LogEvery = 4, 10
+	cmd, f := jobCommand("gpt2", "Train a GPT-2, by default as llm.c does", j, &j.Options)
+	f.StringVar(&j.Data, "data_file", "", "a text, or a token file of llm.c (default Newton's Opticks, built in)")
+	f.Lookup("steps").Usage += " (default one pass over the data)"
+	f.StringVar(&j.ValFile, "val_file", "", "a text or token file to validate on (default the last tenth of the data)")
+	f.StringVar(&j.Tokenizer, "tokenizer", "", "gpt2, chars, or a tokenizer file of llm.c (default the model's own, or gpt2)")
+	f.IntVar(&j.Length, "length", 64, "tokens in each sequence")
+	f.IntVar(&j.Shape.Layers, "layers", 0, "blocks (default 12)")
+	f.IntVar(&j.Shape.Width, "width", 0, "features (default 768)")
+	f.IntVar(&j.Shape.Heads, "heads", 0, "attention heads (default one for every 64 features)")
+	f.IntVar(&j.Shape.Context, "context", 0, "the model's longest sequence (default 1024, or --length for characters)")
+	f.Float64Var(&j.Shape.Dropout, "dropout", 0, "the share of features dropped in training")
+	f.IntVar(&j.ValEvery, "val_every", 10, "steps between validations")
+	f.IntVar(&j.ValBatches, "val_batches", 10, "batches in a validation, or 0 for all")
+	f.IntVar(&j.SampleEvery, "sample_every", 20, "steps between samples of 64 tokens, or 0 for none")
+	return cmd
+}
+
+func trainAutoencoderCommand() *cobra.Command {
+	j := &job.Autoencoder{}
+	j.Steps, j.Batch, j.LogEvery = 10_000, 64, 100
+	cmd, f := jobCommand("autoencoder", "Train the convolutional autoencoder", j, &j.Options)
+	imageFlags(f, &j.Images)
+	f.IntVar(&j.Shape.Width, "width", 0, "channels at full size (default 256)")
+	return cmd
+}
+
+func imageFlags(f *pflag.FlagSet, o *job.Images) {
+	f.StringVar(&o.Data, "data_file", "", "a folder of images, an image set of unet.cu, an IDX file or a .npy (default part of Fashion-MNIST, built in)")
+	f.IntVar(&o.Size, "size", 0, "the height and width that a folder's images are scaled to (default 64), or others padded to")
+	f.BoolVar(&o.Shuffle, "shuffle", false, "shuffle an image set of unet.cu too")
+}
+
+// jobCommand adds the flags that all models share. Their defaults are those in o, where it has any.
+func jobCommand(name, short string, j job.Job, o *job.Options) (*cobra.Command, *pflag.FlagSet) {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+		if err := job.Recall(j, cmd.Flags().Changed); err != nil {
+			return err
+		}
+		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		context.AfterFunc(ctx, stop) // a second signal kills
+		return job.Run(ctx, j, cmd.OutOrStdout())
+	}}
+	f := cmd.Flags()
+	f.StringVar(&o.Weights, "model_weights", "", "the checkpoint to start from (default a new model)")
+	f.StringVar(&o.Resume, "resume", "", "go on with the run in this .safetensors checkpoint")
+	f.StringVar(&o.Log, "log_file", "", "also append the log to this file")
+	f.StringVar(&o.Out, "out", "models", "the folder for checkpoints")
+	f.StringVar(&o.Export, "export", "", "at the end write the weights alone here, as bfloat16, and averaged if --ema is given")
+	f.IntVar(&o.Steps, "steps", o.Steps, "the step to end at")
+	f.IntVar(&o.Batch, "batch", o.Batch, "examples in a batch")
+	f.IntVar(&o.Accumulate, "accumulate", 1, "batches in a step")
+	f.StringVar(&o.Precision, "precision", "", "fp32, tf32 or bf16 (default tf32 on a GPU, else fp32)")
+	f.IntVar(&o.Seed, "seed", 0, "the seed of all random numbers")
+	f.IntVar(&o.LogEvery, "log_every", o.LogEvery, "steps between log lines")
+	f.IntVar(&o.SaveEvery, "save_every", 10_000, "steps between checkpoints, or 0 for one at the end only")
+	f.Float64Var(&o.Rate, "rate", 1e-4, "AdamW's learning rate")
+	f.IntVar(&o.Warmup, "warmup", 0, "steps over which the rate rises")
+	f.BoolVar(&o.Cosine, "cosine", false, "then let the rate fall along a cosine")
+	f.Float64Var(&o.Floor, "floor", 0, "the share of the rate that --cosine ends at")
+	f.Float64Var(&o.Beta2, "beta2", 0.999, "AdamW's second beta")
+	f.Float64Var(&o.WeightDecay, "weight_decay", 0, "AdamW's decay of matrices and filters")
+	f.Float64Var(&o.Clip, "clip", 0, "the largest norm of the gradients, or 0 for any")
+	f.Float64Var(&o.EMA, "ema", 0, "keep an average of the weights with this decay, such as 0.999")
+	return cmd, f
+}
