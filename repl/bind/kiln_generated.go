@@ -272,6 +272,7 @@ var kilnPackages = []Package{
 		{"Autoencoder", (*models.Autoencoder)(nil)},
 		{"AutoencoderConfig", (*models.AutoencoderConfig)(nil)},
 		{"CharTokenizer", models.CharTokenizer},
+		{"FashionUNet", models.FashionUNet},
 		{"GPT2", (*models.GPT2)(nil)},
 		{"GPT2Block", (*models.GPT2Block)(nil)},
 		{"GPT2Config", (*models.GPT2Config)(nil)},
