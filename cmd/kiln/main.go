@@ -42,6 +42,7 @@ KILN_DEVICE=cpu, cuda or cuda:N picks the device.`,
 		},
 	}
 	root.AddCommand(
+		benchCommand(),
 		installCommand(),
 		kernelCommand(),
 		labCommand(),
