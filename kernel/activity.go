@@ -9,17 +9,16 @@ import (
 type activity struct {
 	mu      sync.Mutex
 	request *request
-	ctx     context.Context
 	cancel  context.CancelFunc
 }
 
 // begin returns a context that ends with an interrupt, or with the activity.
-func (a *activity) begin(r *request) context.Context {
+func (a *activity) begin(r *request) (ctx context.Context) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.request = r
-	a.ctx, a.cancel = context.WithCancel(context.Background())
-	return a.ctx
+	ctx, a.cancel = context.WithCancel(context.Background())
+	return ctx
 }
 
 func (a *activity) end() {
@@ -29,10 +28,10 @@ func (a *activity) end() {
 	a.request = nil
 }
 
-func (a *activity) current() (*request, context.Context) {
+func (a *activity) current() *request {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.request, a.ctx
+	return a.request
 }
 
 // ifRunning calls f if there is a request. The activity cannot end meanwhile.

@@ -48,7 +48,7 @@ func (p *prompter) onReply(r *request) {
 func (k *kernel) Input(ctx context.Context, prompt wire.Prompt) (string, error) {
 	k.prompter.turn.Lock()
 	defer k.prompter.turn.Unlock()
-	cell, running := k.cell.current()
+	cell := k.cell.current()
 	content := executeRequest{AllowStdin: true}
 	if cell == nil || json.Unmarshal(cell.content, &content) != nil || !content.AllowStdin {
 		return "", io.EOF
@@ -62,7 +62,7 @@ func (k *kernel) Input(ctx context.Context, prompt wire.Prompt) (string, error) 
 	q := &question{identity: cell.identity, id: sent.ID, answer: make(chan string, 1)}
 	k.prompter.pending.Store(q)
 	defer k.prompter.pending.Store(nil)
-	for attempt := 0; !k.stdin.SendTo(cell.identity, frames) && running.Err() == nil; attempt++ {
+	for attempt := 0; !k.stdin.SendTo(cell.identity, frames) && ctx.Err() == nil; attempt++ {
 		if attempt == stdinAttempts {
 			return "", io.EOF
 		}
@@ -76,7 +76,5 @@ func (k *kernel) Input(ctx context.Context, prompt wire.Prompt) (string, error) 
 		return line, nil
 	case <-ctx.Done():
 		return "", ctx.Err()
-	case <-running.Done():
-		return "", io.EOF
 	}
 }

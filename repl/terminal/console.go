@@ -27,14 +27,9 @@ type console struct {
 	signals  chan os.Signal
 	count    int
 
-	mu      sync.Mutex
-	running *runningCell // nil between cells
-	missed  bool         // a signal came between cells
-}
-
-type runningCell struct {
-	ctx       context.Context // ends with an interrupt, or with the cell
-	interrupt context.CancelFunc
+	mu        sync.Mutex
+	interrupt context.CancelFunc // of the running cell; nil between cells
+	missed    bool               // a signal came between cells
 }
 
 // openConsole starts a session, and shows its banner. Each of the signals interrupts a cell.
@@ -65,8 +60,8 @@ func (c *console) handleSignals() {
 	for range c.signals {
 		c.session.EndStuckCell()
 		c.mu.Lock()
-		if c.missed = c.running == nil; !c.missed {
-			c.running.interrupt()
+		if c.missed = c.interrupt == nil; !c.missed {
+			c.interrupt()
 		}
 		c.mu.Unlock()
 	}
@@ -87,10 +82,10 @@ func (c *console) execute(cell *notebook.Cell) wire.Outcome {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	c.setRunning(&runningCell{ctx, cancel})
+	c.setInterrupt(cancel)
 	c.screen.begin()
 	outcome := c.session.Execute(ctx, wire.Cell{Code: cell.Source, Count: c.count, Stdin: true})
-	c.setRunning(nil)
+	c.setInterrupt(nil)
 	if outcome.Error == nil && ctx.Err() != nil {
 		outcome.Error = &wire.Error{Name: wire.Interrupted, Message: "the cell had just finished"}
 	}
@@ -104,10 +99,10 @@ func (c *console) execute(cell *notebook.Cell) wire.Outcome {
 	return outcome
 }
 
-func (c *console) setRunning(cell *runningCell) {
+func (c *console) setInterrupt(interrupt context.CancelFunc) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.running = cell
+	c.interrupt = interrupt
 }
 
 func (c *console) Medium() wire.Medium {
@@ -130,14 +125,11 @@ func (c *console) Send(output wire.Output) {
 // Input reads a line for the running cell. Between cells, standard input is the console's own.
 func (c *console) Input(ctx context.Context, prompt wire.Prompt) (string, error) {
 	c.mu.Lock()
-	running := c.running
+	running := c.interrupt != nil
 	c.mu.Unlock()
-	if running == nil {
+	if !running {
 		return "", errors.New("no cell is running")
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(running.ctx, cancel)()
 	c.Send(wire.Stream{Text: prompt.Text})
 	if c.input.interactive {
 		defer c.screen.typed()

@@ -45,6 +45,7 @@ type Front interface {
 
 	// Input asks the user for a line, which it returns without its newline. It returns io.EOF at the end
 	// of input or when the cell has no standard input, and the context's error once that is cancelled.
+	// The session cancels it when the cell is interrupted or ends.
 	Input(ctx context.Context, prompt Prompt) (string, error)
 }
 
