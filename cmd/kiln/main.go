@@ -43,6 +43,7 @@ KILN_DEVICE=cpu, cuda or cuda:N picks the device.`,
 	}
 	root.AddCommand(
 		benchCommand(),
+		doctorCommand(),
 		installCommand(),
 		kernelCommand(),
 		labCommand(),
