@@ -38,7 +38,9 @@ func plainChannelNorm(t tensors, groups int) *ops.Tensor {
 	return standardized(t[0], t[0].Dim(0)*groups).Mul(t[1].Reshape(-1, 1, 1)).Add(t[2].Reshape(-1, 1, 1))
 }
 
-func normInputs() tensors { return tensors{activation(32, 192, 64, 64), ops.Randn(192), ops.Randn(192)} }
+func normInputs() tensors {
+	return tensors{activation(32, 192, 64, 64), ops.Randn(192), ops.Randn(192)}
+}
 
 var opCases = []opCase{
 	{
