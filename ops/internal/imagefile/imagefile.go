@@ -38,7 +38,12 @@ func Check(path string) error {
 }
 
 // Read decodes an image. If size is not 0, it scales the central square to size by size.
-func Read(path string, size int) (Pixels, error) {
+func Read(path string, size int) (_ Pixels, err error) {
+	defer func() { // some decoders let a palette index out of range through
+		if failure := recover(); failure != nil {
+			err = fmt.Errorf("%s: is a damaged image: %v", path, failure)
+		}
+	}()
 	f, err := binfile.Open(path)
 	if err != nil {
 		return Pixels{}, err
@@ -62,7 +67,9 @@ func Read(path string, size int) (Pixels, error) {
 	}
 	if size != 0 && img.Bounds().Size() != image.Pt(size, size) {
 		side := min(config.Width, config.Height)
-		img = imaging.Resize(imaging.CropCenter(img, side, side), size, size, imaging.CatmullRom)
+		square := image.NewRGBA(image.Rect(0, 0, side, side))
+		draw.Draw(square, square.Rect, img, image.Pt((config.Width-side)/2, (config.Height-side)/2), draw.Src)
+		img = imaging.Resize(square, size, size, imaging.CatmullRom)
 	}
 	return planes(img, orientation(f, format)), nil
 }

@@ -51,7 +51,7 @@ func (a Axis) scale(data extent, margin float64) scale {
 	if s.log {
 		s.lo, s.hi = math.Log10(s.lo), math.Log10(s.hi)
 	}
-	pad := (s.hi/2 - s.lo/2) * 2 * margin // halves, lest the range overflow
+	pad := (s.hi/2 - s.lo/2) * (2 * margin) // halves, lest the range overflow
 	if size := max(math.Abs(s.lo), math.Abs(s.hi)); s.hi-s.lo <= max(size*1e-13, 1e-300) {
 		if pad = size / 10; size < 1e-290 || s.log || s.whole && size < 10 {
 			pad = 1
@@ -77,9 +77,15 @@ type tick struct {
 	text  string
 }
 
-// ticks returns round values within range, at most about count.
-func (s scale) ticks(count int) []tick {
-	count = max(count, 2)
+// ticks returns about count round values within range, and three if it can.
+func (s scale) ticks(count int) (ticks []tick) {
+	for more := 0; more < 4 && len(ticks) < 3; more++ {
+		ticks = s.roundValues(max(count, 2) + more)
+	}
+	return ticks
+}
+
+func (s scale) roundValues(count int) []tick {
 	switch {
 	case !s.log:
 		return linearTicks(s.lo, s.hi, count, s.whole)
@@ -95,7 +101,7 @@ func (s scale) ticks(count int) []tick {
 		for _, multiple := range multiples {
 			value := multiple * math.Pow10(power)
 			if at := s.share(value); power%stride == 0 && at > -1e-9 && at < 1+1e-9 {
-				ticks = append(ticks, tick{value, significant(value, 5)})
+				ticks = append(ticks, tick{value, significant(value, 4)})
 			}
 		}
 	}

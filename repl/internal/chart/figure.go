@@ -36,7 +36,7 @@ type omissions struct {
 func (p *Panel) survey() (frame, omissions) {
 	var xs, ys extent
 	var left omissions
-	xMargin := 0.0
+	xMargin := 0.005
 	for _, s := range p.Series {
 		if s.Mark != Line {
 			xMargin = 0.02
@@ -105,12 +105,13 @@ func (f Figure) Canvas() *canvas.Canvas {
 	f.addLegend(c)
 	warnings := slices.Clone(f.Warnings)
 	for row := range slices.Chunk(f.Panels, columns) {
+		headed := slices.ContainsFunc(row, func(p Panel) bool { return p.heading() != "" })
 		for i := range row {
 			if row[i].Series == nil && len(f.Panels) > 1 {
 				continue
 			}
 			width := c.Width / float64(columns)
-			left := row[i].draw(c, canvas.Box{X: float64(i) * width, Y: c.Height, W: width, H: height})
+			left := row[i].draw(c, canvas.Box{X: float64(i) * width, Y: c.Height, W: width, H: height}, headed)
 			warnings = append(warnings, left.warnings(&row[i])...)
 		}
 		c.Height += height
@@ -167,15 +168,19 @@ func (f Figure) addLegend(c *canvas.Canvas) {
 	c.Height += rowHeight + 4
 }
 
-// draw fills a box with the panel, its titles and its ticks.
-func (p *Panel) draw(c *canvas.Canvas, outer canvas.Box) omissions {
+func (p *Panel) heading() string {
+	if p.Title != "" && p.Y.Label != "" {
+		return p.Title + " · " + p.Y.Label
+	}
+	return p.Title + p.Y.Label
+}
+
+// draw fills a box with the panel and its ticks, under a heading if its row has any.
+func (p *Panel) draw(c *canvas.Canvas, outer canvas.Box, headed bool) omissions {
 	f, left := p.survey()
 	top, bottom := 8.0, 24.0
-	if heading := cmp.Or(p.Title, p.Y.Label); heading != "" {
-		if p.Title != "" && p.Y.Label != "" {
-			heading += " · " + p.Y.Label
-		}
-		l := label(outer.X+2, outer.Y+13, canvas.Fit(heading, textSize, outer.W-12), textSize, canvas.Start)
+	if headed {
+		l := label(outer.X+2, outer.Y+13, canvas.Fit(p.heading(), textSize, outer.W-12), textSize, canvas.Start)
 		l.Bold = p.Title != ""
 		c.Add(l)
 		top += 18
@@ -186,7 +191,7 @@ func (p *Panel) draw(c *canvas.Canvas, outer canvas.Box) omissions {
 	f.Y, f.H = outer.Y+top, outer.H-top-bottom
 	yTicks, gutter := f.y.ticks(int(f.H/42)), 20.0
 	for _, t := range yTicks {
-		gutter = max(gutter, canvas.TextWidth(t.text, smallSize)+10)
+		gutter = max(gutter, canvas.TextWidth(t.text, smallSize)+12)
 	}
 	f.X, f.W = outer.X+math.Round(gutter), max(outer.W-math.Round(gutter)-20, 10)
 	f.drawTicks(c, yTicks)
@@ -216,7 +221,7 @@ func (f frame) drawTicks(c *canvas.Canvas, yTicks []tick) {
 	base.Color = fade(ink, 0.6)
 	c.Add(base)
 	free := math.Inf(-1)
-	for _, t := range f.x.ticks(int(f.W / 60)) {
+	for _, t := range f.x.ticks(int(f.W / 56)) {
 		x, half := f.X+f.x.share(t.value)*f.W, canvas.TextWidth(t.text, smallSize)/2
 		if x-half > free && x+half < f.Right()+22 {
 			mark := rule(x, f.Bottom()+1, 1, 4)

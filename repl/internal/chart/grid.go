@@ -159,9 +159,9 @@ func (g Grid) Canvas() *canvas.Canvas {
 	c := &canvas.Canvas{Width: l.gutter + float64(l.columns)*(l.w+l.gap) - l.gap}
 	warnings := g.warnings()
 	for _, line := range slices.Concat(g.Notes, warnings) {
-		c.Width = max(c.Width, min(canvas.TextWidth(line, smallSize), maxGridWidth))
+		c.Width = max(c.Width, min(1.1*canvas.TextWidth(line, smallSize), maxGridWidth))
 	}
-	c.Width = math.Ceil(max(c.Width, min(canvas.TextWidth(g.Title, titleSize)+20, maxGridWidth)))
+	c.Width = math.Ceil(max(c.Width, min(1.15*canvas.TextWidth(g.Title, titleSize)+8, maxGridWidth)))
 	addTitle(c, g.Title)
 	shared := g.keyFor(tiles...)
 	for _, band := range g.Bands {
@@ -208,12 +208,12 @@ func addKey(c *canvas.Canvas, k key, x float64) {
 	for i := range width {
 		ramp.Values = append(ramp.Values, float32(i))
 	}
-	lo, hi := Number(k.lo), Number(k.hi)
-	start := x + math.Round(canvas.TextWidth(lo, smallSize)) + 6
+	lo, hi := significant(k.lo, 3), significant(k.hi, 3)
+	start := x + math.Round(1.15*canvas.TextWidth(lo, smallSize)) + 6
 	c.Add(label(start-5, c.Height+11, lo, smallSize, canvas.End),
 		canvas.Bitmap{Box: canvas.Box{X: start, Y: c.Height + 3, W: width, H: 8}, Image: ramp.image(key{0, width - 1, k.colors})},
 		label(start+width+5, c.Height+11, hi, smallSize, canvas.Start))
-	c.Width = max(c.Width, math.Ceil(start+width+10+canvas.TextWidth(hi, smallSize)))
+	c.Width = max(c.Width, math.Ceil(start+width+10+1.15*canvas.TextWidth(hi, smallSize)))
 	c.Height += 16
 }
 
@@ -237,6 +237,9 @@ func (g Grid) Text() string {
 		if len(band.Tiles) == 1 {
 			line = "1 image"
 		}
+		if len(band.Tiles) > 0 {
+			line += fmt.Sprintf(" of %d × %d", band.Tiles[0].H, band.Tiles[0].W)
+		}
 		var captions []string
 		for _, t := range band.Tiles {
 			if t.Caption != "" {
@@ -252,5 +255,5 @@ func (g Grid) Text() string {
 	for i, line := range lines {
 		lines[i] = canvas.FitCells(line, 160)
 	}
-	return strings.Join(lines, "\n")
+	return cmp.Or(strings.Join(lines, "\n"), "no images")
 }

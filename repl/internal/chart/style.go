@@ -75,7 +75,12 @@ func significant(x float64, digits int) string {
 	if x == 0 {
 		return "0"
 	}
-	mantissa, exponent, found := strings.Cut(strconv.FormatFloat(x, 'g', digits, 64), "e")
+	text := strconv.FormatFloat(x, 'g', digits, 64)
+	if math.Abs(x) < 1e-3 { // %g keeps three leading zeros
+		rounded, _ := strconv.ParseFloat(text, 64)
+		text = strconv.FormatFloat(rounded, 'e', -1, 64)
+	}
+	mantissa, exponent, found := strings.Cut(text, "e")
 	if !found {
 		return mantissa
 	}

@@ -40,7 +40,7 @@ func (f Figure) Text(style TextStyle) string {
 		if p.Series == nil {
 			continue
 		}
-		add(strings.TrimSpace(p.Title + " " + p.Y.Label))
+		add(p.heading())
 		frame, left := p.survey()
 		if style != Words {
 			lines = append(lines, frame.braille(rows, style)...)

@@ -54,6 +54,9 @@ func modelTree(model *nn.Tree) Form {
 	var convert func(t *nn.Tree, parent string) *node
 	convert = func(t *nn.Tree, parent string) *node {
 		n := &node{name: local(t.Name, parent), kind: t.Type, columns: []string{Count(int64(t.Params))}, share: float64(t.Params) / total}
+		if t.Type == "slice" {
+			n.kind = fmt.Sprint("list of ", len(t.Children)+len(t.Tensors))
+		}
 		for _, named := range t.Tensors {
 			leaf := &node{name: local(named.Name, t.Name), kind: fmt.Sprint(named.Tensor.Shape()), columns: []string{""}}
 			if named.Tensor.IsParameter() {

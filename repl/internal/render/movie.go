@@ -25,7 +25,7 @@ type movie struct {
 func Movie(t diffusion.Trajectory) Form {
 	images := 6
 	if AsImages(t.Noisy[0]).Dim(2) > 32 {
-		images = 3
+		images = 2 // noise does not compress
 	}
 	return movie{moments(t, 26, images, 64), Grid(Strip(t)), t.String()}
 }

@@ -70,7 +70,7 @@ type Figure chart.Figure
 // Draw implements [Form].
 func (f Figure) Draw(target Target) Output {
 	style := map[wire.Medium]chart.TextStyle{wire.PlainText: chart.Braille, wire.Terminal: chart.ColorBraille}[target.Medium]
-	out := drawCanvas(Output{Data: wire.Plain(chart.Figure(f).Text(style))}, chart.Figure(f).Canvas(), target)
+	out := drawCanvas(Output{Data: wire.Plain(shorten(chart.Figure(f).Text(style), maxText))}, chart.Figure(f).Canvas(), target)
 	if target.Medium == wire.Terminal {
 		return preferText(out)
 	}

@@ -139,11 +139,13 @@ func (t Table) html(right []bool) string {
 	row := func(tag string, cells []string, last string) {
 		b.WriteString("<tr>")
 		for column := range right {
-			align := "left"
+			style := "left"
 			if right[column] {
-				align = "right"
+				style = "right"
+			} else if strings.Contains(cell(cells, column), "█") { // a sparkline
+				style += ";color:" + accent
 			}
-			fmt.Fprintf(&b, `<%s style="text-align:%s;padding:2px 9px">%s</%[1]s>`, tag, align, html.EscapeString(cell(cells, column)))
+			fmt.Fprintf(&b, `<%s style="text-align:%s;padding:2px 9px">%s</%[1]s>`, tag, style, html.EscapeString(cell(cells, column)))
 		}
 		if t.Shares != nil {
 			fmt.Fprintf(&b, `<%s style="padding:2px 9px">%s</%[1]s>`, tag, last)

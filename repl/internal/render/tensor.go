@@ -49,7 +49,7 @@ func tensorCard(t *ops.Tensor) Form {
 	if t.Len() > maxShownValues {
 		c.picture = tensorPicture(t, stats)
 	}
-	if t.Len() > 0 && c.picture == nil && t.Rank() <= 4 {
+	if t.Len() > 0 && c.picture == nil {
 		values := t.String()
 		c.text, c.markup = c.text+"\n"+values, c.markup+preformatted(values)
 	}

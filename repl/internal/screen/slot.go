@@ -2,6 +2,7 @@ package screen
 
 import (
 	"crypto/rand"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -65,6 +66,11 @@ type Later func() any
 
 // drawLate draws an update that nothing came to replace.
 func (s *Slot) drawLate() {
+	defer func() { // on the timer's goroutine a panic would end the session
+		if failure := recover(); failure != nil {
+			current().send(wire.Stream{Stderr: true, Text: fmt.Sprintln("a display could not be updated:", failure)})
+		}
+	}()
 	s.mu.Lock()
 	s.timer = nil
 	_, captured := s.held.(render.Form)

@@ -1,0 +1,148 @@
+package render
+
+import (
+	"errors"
+	"image"
+	"math"
+	"math/big"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"kiln/ops"
+	"kiln/ops/dataset"
+	"kiln/ops/nn"
+	"kiln/repl/wire"
+)
+
+func drawn(value any, medium wire.Medium) Output { return FormOf(value).Draw(Target{Medium: medium}) }
+
+func expectParts(t *testing.T, data []byte, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(string(data), part) {
+			t.Errorf("no %q in %.600s", part, data)
+		}
+	}
+}
+
+type ring struct {
+	name string
+	next *ring
+}
+
+type standIn struct{ shown any }
+
+func (s *standIn) Display() any { return s.shown }
+
+func TestPlainValues(t *testing.T) {
+	loop, itself, mirror := &ring{name: "a"}, map[string]any{}, &standIn{}
+	loop.next, itself["me"], mirror.shown = loop, itself, mirror
+	for want, value := range map[string]any{
+		"42": 42, "0.1": float32(0.1), "two words": "two words", `""`: "", "<nil>": (*ops.Tensor)(nil), "[1s 2ms]": []time.Duration{1e9, 2e6},
+		"map[2:b 10:a]": map[int]string{10: "a", 2: "b"}, "broken": errors.New("broken"), "12": big.NewInt(12), "func(int)": func(int) {},
+		"&{name:a next:<cycle>}": loop, "map[me:<cycle>]": itself, "7": &standIn{&standIn{7}}, "&{shown:<cycle>}": mirror,
+		"{w:Tensor [3 4] float32 b:tensor([1, 1])}":                  struct{ w, b *ops.Tensor }{ops.Ones(3, 4), ops.Ones(2)},
+		"[0 0 0 0 0 0 0 0 0 0 … 999,980 more … 0 0 0 0 0 0 0 0 0 0]": make([]int, 1_000_000),
+	} {
+		if got := string(drawn(value, wire.Jupyter).Data[wire.Text]); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestTensorCard(t *testing.T) {
+	nan, inf := float32(math.NaN()), float32(math.Inf(1))
+	out := drawn(ops.New([]float32{1, 3, nan, inf, nan, 2}, 2, 3).RequireGrad(), wire.Jupyter)
+	expectParts(t, out.Data[wire.Text], "Tensor [2 3] float32", ops.Device(), "requires grad", "min 1  max 3  mean 2  std 0.8165  2 NaN, 1 Inf", "[[")
+	expectParts(t, out.Data[HTMLType], "Tensor [2 3]", "2 NaN, 1 Inf", "<img")
+	if out := drawn(ops.Randn(2, 3, 16, 16), wire.Terminal); out.Data[wire.PNG] == nil || out.Data[HTMLType] != nil {
+		t.Error("a terminal should get a picture of images, and no HTML")
+	}
+}
+
+func TestEveryTensorHasABoundedDisplay(t *testing.T) {
+	tensors := []*ops.Tensor{
+		ops.Randn(64, 3, 128, 128), ops.Randn(3, 900, 900), ops.Randn(1500, 1500), ops.Randn(8, 64, 100, 100), ops.Randn(1, 1<<20),
+		ops.Full(math.NaN(), 40, 40), ops.Full(3e38, 2, 200), ops.Scalar(1).Expand(2000, 3000), ops.Randn(2, 3, 5000, 1), ops.Randn(2, 1, 8, 9000),
+	}
+	random := rand.New(rand.NewPCG(5, 6))
+	for range 300 {
+		shape := make([]int, random.IntN(6))
+		for i := range shape {
+			shape[i] = []int{0, 1, 1, 1, 2, 3, 3, 4, 5, 9, 9, 12}[random.IntN(12)]
+		}
+		tensors = append(tensors, ops.Randn(shape...).To([]ops.DType{ops.Float32, ops.BFloat16, ops.Int64, ops.Bool}[random.IntN(4)]))
+	}
+	before := ops.CurrentModes()
+	for _, x := range tensors {
+		if out := drawn(x, wire.Jupyter); out.Size() > MaxBytes || len(out.Data[wire.Text]) == 0 {
+			t.Errorf("shape %v takes %d bytes", x.Shape(), out.Size())
+		}
+	}
+	if ops.CurrentModes() != before {
+		t.Error("drawing changed the modes")
+	}
+}
+
+type named struct{ Layers map[string]*nn.Linear }
+
+func (n *named) Forward(x *ops.Tensor) *ops.Tensor {
+	for _, layer := range n.Layers {
+		x = layer.Forward(x)
+	}
+	return x
+}
+
+func TestLayerDisplaysKeepNamesAsText(t *testing.T) {
+	model, x := &named{map[string]*nn.Linear{"<script>": nn.NewLinear(100, 20)}}, ops.Ones(3, 100)
+	step := func() { model.Forward(x).Sum().Backward() }
+	for _, c := range []struct {
+		value any
+		want  string
+	}{
+		{model, "2,020"}, {nn.Summary(model, x), "[3 20]"}, {nn.Record(model, step), "[3 20]"}, {nn.Profile(model, step), "TFLOP/s"},
+		{nn.State(model), "[20 100]"}, {Table{Title: "<script>", Rows: [][]string{{"<script>", "a&b"}}}, "b"},
+	} {
+		out := drawn(c.value, wire.Jupyter)
+		expectParts(t, out.Data[wire.Text], "<script>", c.want)
+		if expectParts(t, out.Data[HTMLType], "&lt;script&gt;", c.want); strings.Contains(string(out.Data[HTMLType]), "<script") {
+			t.Errorf("%T lets markup through", c.value)
+		}
+	}
+}
+
+func TestLargeValuesAreBounded(t *testing.T) {
+	var deep nn.Sequential
+	for range 3000 {
+		deep = append(deep, nn.NewLinear(2, 2))
+	}
+	x, photo := ops.Ones(1, 2), image.NewNRGBA(image.Rect(0, 0, 700, 500))
+	rand.NewChaCha8([32]byte{}).Read(photo.Pix)
+	step := func() { deep.Forward(x) }
+	for _, value := range []any{
+		deep, nn.Summary(deep, x), nn.Record(deep, step), nn.Profile(deep, step), nn.State(deep), photo, strings.Repeat("é", 1<<20),
+	} {
+		if size := drawn(value, wire.Jupyter).Size(); size > 300_000 {
+			t.Errorf("%T takes %d bytes", value, size)
+		}
+	}
+}
+
+func TestTableText(t *testing.T) {
+	table := Table{Header: []string{"name", "bytes"}, Rows: [][]string{{"漢字", "1,024"}, {"x", "8"}}, Footer: []string{"all", "1,032"}, Shares: []float64{1, 0.05}}
+	want := "name  bytes\n漢字  1,024  ██████████\nx         8  ▌\nall   1,032"
+	if got := string(drawn(table, wire.PlainText).Data[wire.Text]); got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
+func TestSetShowsExamples(t *testing.T) {
+	expectParts(t, drawn(dataset.NewLoader(dataset.FashionMNIST(), 8), wire.Document).Data[HTMLType], "batches of 8", "2000 examples", "<img")
+}
+
+func TestProgress(t *testing.T) {
+	bar := Progress{Done: 500, Total: 2000, Elapsed: 65 * time.Second, Pace: 12340 * time.Microsecond, Detail: "loss 1"}
+	expectParts(t, drawn(bar, wire.PlainText).Data[wire.Text], "▕█████               ▏ 500/2,000 · 1:05 · 0:19 left · 12.3 ms a step  loss 1")
+}
