@@ -100,7 +100,7 @@ func (b *backend) eachPatch(c *correlation, groups, unit int, compute method) {
 	inputs, outputs, stops := c.channels/groups, c.out.channels/groups, c.stops()
 	wanted := min(4*len(b.workers), ceilDiv(stops*max(c.out.channels, 16)*inputs*max(c.taps(), 1), smallProduct))
 	fits := 4 * blockSize / (inputs * c.down.stride * c.across.stride)
-	patches := c.patches(max(min(fits, 512, stops*groups/wanted), 16*simd.TileRows))
+	patches := c.patches(max(min(fits, 512, stops*groups/wanted), 8*simd.TileRows))
 	channels := evenCut(outputs, outputs/ceilDiv(wanted, patches.count()*groups), unit)
 	b.each(patches.count()*groups*channels.count(), func(w *worker, task int) {
 		first, n := channels.piece(task % channels.count())

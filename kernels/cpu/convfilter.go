@@ -26,6 +26,17 @@ type filterUnit struct {
 
 func (g *filterGradient) units() int { return g.groups * g.inputs.count() * g.outputs.count() }
 
+// refine makes units smaller, within reason, until there are so many. Unlike the number of parts, that changes no result.
+func (g *filterGradient) refine(wanted int) {
+	for g.units() < wanted && (g.inputs.size > 16 || g.outputs.size > 32) {
+		halved := &g.inputs
+		if g.outputs.size > max(g.inputs.size, 32) {
+			halved = &g.outputs
+		}
+		*halved = evenCut(halved.total, max(halved.size/32, 1)*16, 16)
+	}
+}
+
 func (g *filterGradient) unit(i int) filterUnit {
 	input, inputs := g.inputs.piece(i % g.inputs.count())
 	i /= g.inputs.count()
@@ -70,6 +81,7 @@ func (b *backend) directFilter(g *filterGradient) {
 	g.outputs = evenCut(g.above.channels/g.groups, min(max(2*blockSize/(g.taps()*g.inputs.size), 128), 256), 64)
 	patches := g.patches(productDepth)
 	parts := partsFor(g.units(), min(patches.count(), g.stops()/(2*productDepth)))
+	g.refine(ceilDiv(len(b.workers), parts))
 	b.accumulate(g.units(), parts, g.taps()*g.inputs.size, g.outputs.size, func(w *worker, unit, part int, sum simd.Mat) {
 		u, start := g.unit(unit), w.position
 		for i, end := share(patches.count(), parts, part); i < end; i++ {

@@ -2,54 +2,68 @@ package cpu
 
 import (
 	"sync/atomic"
-	"unsafe"
 
 	"kiln/kernels"
 )
 
-// runs visits a tile, whose third matrix holds indices, in runs of elements
-// that share one: whole rows in an embedding, and otherwise single elements.
-func (t *tile) runs(visit func(index int64, n int, first, second matrix)) {
-	n := 1
-	if t.of[2].colStride == 0 {
-		n = t.cols
-	}
-	for i := range t.rows {
-		first, second, indices := t.of[0].at(i, 0), t.of[1].at(i, 0), t.of[2].at(i, 0)
-		for j := 0; j < t.cols; j += n {
-			visit(*cell[int64](indices, j), n, first.at(0, j), second.at(0, j))
+// In the tiles of this file, the third matrix holds the indices. Where its rows
+// each repeat one, as in an embedding, whole rows move at once.
+
+func within(index int64, limit int) bool { return uint64(index) < uint64(limit) }
+
+// raiseFirstOutside goes in order, so that the index reported does not depend on which thread came first.
+func (b *backend) raiseFirstOutside(t *tiling, limit, site int) {
+	for i := range t.count {
+		tile := t.tile(i)
+		for row := range tile.rows {
+			for col := range tile.cols {
+				if index := *cell[int64](tile.of[2].at(row, 0), col); !within(index, limit) {
+					b.raise(site, index, limit)
+					return
+				}
+			}
 		}
 	}
 }
-
-func within(index int64, limit int) bool { return uint64(index) < uint64(limit) }
 
 func (b *backend) Gather(dst, src, index kernels.View, axis, site int) {
 	b.begin()
 	defer b.end()
 	var t tiling
 	t.cover(dst, pinned(src, dst.Shape, axis), index)
-	limit, stride := src.Shape[axis], src.Strides[axis]
+	gather := [...]func(t *tile, limit, stride int) bool{
+		kernels.Float32: gatherAs[uint32], kernels.BFloat16: gatherAs[uint16], kernels.Int64: gatherAs[int64], kernels.Bool: gatherAs[bool],
+	}[dst.DType]
 	var failed atomic.Bool
-	b.eachTile(&t, func(w *worker, t *tile) {
-		zero := matrix{ptr: unsafe.Pointer(&zeros[int64](w, 1)[0]), dtype: dst.DType}
-		t.runs(func(index int64, n int, to, from matrix) {
-			if within(index, limit) {
-				copyBits(1, n, to, from.skip(int(index)*stride))
-			} else {
-				copyBits(1, n, to, zero)
-				failed.Store(true)
-			}
-		})
+	b.eachTile(&t, func(_ *worker, t *tile) {
+		if !gather(t, src.Shape[axis], src.Strides[axis]) {
+			failed.Store(true)
+		}
 	})
-	// Which bad index is reported must not depend on which thread came first.
-	for i := 0; failed.Load() && b.fault.Load() == nil && i < t.count; i++ {
-		new(t.tile(i)).runs(func(index int64, _ int, _, _ matrix) {
-			if !within(index, limit) {
-				b.raise(site, index, limit)
-			}
-		})
+	if failed.Load() {
+		b.raiseFirstOutside(&t, src.Shape[axis], site)
 	}
+}
+
+// gatherAs reports whether all indices were within the limit.
+func gatherAs[T any](t *tile, limit, stride int) bool {
+	var zero T
+	ok := true
+	for i := range t.rows {
+		to, from, indices := t.of[0].at(i, 0), t.of[1].at(i, 0), t.of[2].at(i, 0)
+		if index := *cell[int64](indices, 0); indices.colStride == 0 && within(index, limit) {
+			copyAs[T](1, t.cols, to, from.skip(int(index)*stride))
+			continue
+		}
+		for j := range t.cols {
+			if index := *cell[int64](indices, j); within(index, limit) {
+				*cell[T](to, j) = *cell[T](from.skip(int(index)*stride), j)
+			} else {
+				*cell[T](to, j), ok = zero, false
+			}
+		}
+	}
+	return ok
 }
 
 // ScatterAdd uses one thread, which fixes the order of the additions.
@@ -58,23 +72,31 @@ func (b *backend) ScatterAdd(dst, src, index kernels.View, axis, site int) {
 	defer b.end()
 	var t tiling
 	t.cover(src, pinned(dst, src.Shape, axis), index)
-	limit, stride, start := dst.Shape[axis], dst.Strides[axis], w.position
-	add := func(index int64, n int, from, to matrix) {
-		if !within(index, limit) {
-			b.raise(site, index, limit)
-			return
-		}
-		terms, to := w.read(1, n, from), to.skip(int(index)*stride)
-		if n > 1 && to.colStride == 1 {
-			w.addTo(1, n, to.mat(), terms)
-		} else {
-			for j, term := range terms.Row(0, n) {
-				*cell[float32](to, j) += term
-			}
-		}
+	start, ok := w.position, true
+	for i := range t.count {
+		ok = w.scatter(t.tile(i), dst.Shape[axis], dst.Strides[axis]) && ok
 		w.position = start
 	}
-	for i := range t.count {
-		new(t.tile(i)).runs(add)
+	if !ok {
+		b.raiseFirstOutside(&t, dst.Shape[axis], site)
 	}
+}
+
+func (w *worker) scatter(t tile, limit, stride int) bool {
+	terms, ok := w.read(t.rows, t.cols, t.of[0]), true
+	for i := range t.rows {
+		to, indices := t.of[1].at(i, 0), t.of[2].at(i, 0)
+		if index := *cell[int64](indices, 0); indices.colStride == 0 && to.colStride == 1 && within(index, limit) {
+			w.addTo(1, t.cols, to.skip(int(index)*stride).mat(), terms.At(i, 0))
+			continue
+		}
+		for j, term := range terms.Row(i, t.cols) {
+			if index := *cell[int64](indices, j); within(index, limit) {
+				*cell[float32](to.skip(int(index)*stride), j) += term
+			} else {
+				ok = false
+			}
+		}
+	}
+	return ok
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"kiln/kernels"
+	"kiln/kernels/cpu/internal/simd"
 )
 
 func (b *backend) Map(m kernels.Map) {
@@ -28,8 +29,10 @@ type function struct {
 
 func (f function) apply(w *worker, t *tile) {
 	dst, a := t.of[0], t.of[1]
+	// Bits can be copied unless the way through float32 or int64 would change them.
+	lossless := dst.dtype == a.dtype && f.integer != a.dtype.IsFloat()
 	switch {
-	case f.op == kernels.Copy && dst.dtype == a.dtype && a.colStride == 1 && f.integer != a.dtype.IsFloat() && a.dtype != kernels.Float32:
+	case f.op == kernels.Copy && lossless && a.dtype != kernels.Float32 && (a.colStride == 1 || f.integer):
 		copyBits(t.rows, t.cols, dst, a)
 	case f.integer:
 		f.applyToIntegers(w, t)
@@ -46,16 +49,13 @@ func (f function) applyToFloats(w *worker, t *tile) {
 	rows, cols := t.rows, t.cols
 	y := w.stage(rows, cols, t.of[0])
 	a, b, c := w.read(rows, cols, t.of[1]), w.read(rows, cols, t.of[2]), w.read(rows, cols, t.of[3])
-	if f.op == kernels.PowScalar && f.alpha == 2 {
-		f.op, b = kernels.Mul, a
-	}
-	if loop := w.Map(f.op); loop != nil {
+	switch loop := w.Map(f.op); {
+	case loop != nil:
 		loop(rows, cols, y, a, b, c, float32(f.alpha), float32(f.beta))
-	} else {
-		if b.Ptr == nil {
-			b = w.filled(cols, float32(f.alpha))
-		}
-		scalar := scalarFunctions[f.op]
+	case f.op == kernels.PowScalar && f.alpha == math.Trunc(f.alpha) && math.Abs(f.alpha) <= 4:
+		w.smallPower(rows, cols, y, a, int(f.alpha))
+	default:
+		scalar, b := scalarFunctions[f.op], w.readOr(float32(f.alpha), rows, cols, matrixOf(b))
 		for i := range rows {
 			y, a, b := y.Row(i, cols), a.Row(i, cols), b.Row(i, cols)
 			for j := range y {
@@ -66,10 +66,20 @@ func (f function) applyToFloats(w *worker, t *tile) {
 	w.store(rows, cols, t.of[0], y)
 }
 
+func (w *worker) smallPower(rows, cols int, y, x simd.Mat, exponent int) {
+	step, power, next := w.Map(kernels.Mul), w.filled(cols, 1), w.mat(rows, cols)
+	if exponent < 0 {
+		step, exponent = w.Map(kernels.Div), -exponent
+	}
+	for range exponent {
+		step(rows, cols, next, power, x, none, 0, 0)
+		power = next
+	}
+	w.load(rows, cols, y, matrixOf(power))
+}
+
 // scalarFunctions have no vector form. Where there is no b they get α.
 var scalarFunctions = map[kernels.MapOp]func(a, b float64) float64{
-	kernels.Expm1:     func(a, _ float64) float64 { return math.Expm1(a) },
-	kernels.Log1p:     func(a, _ float64) float64 { return math.Log1p(a) },
 	kernels.Sin:       func(a, _ float64) float64 { return math.Sin(a) },
 	kernels.Cos:       func(a, _ float64) float64 { return math.Cos(a) },
 	kernels.Pow:       math.Pow,

@@ -87,6 +87,21 @@ func TestFunctionsAgreeWithFloat64(t *testing.T) {
 	})
 }
 
+func TestPowersOfEveryKind(t *testing.T) {
+	bases := []float64{0, -0.75, 1, 3.25, math.Inf(-1), math.NaN()}
+	everywhere(t, func(b *bench) {
+		for exponent := -5.0; exponent <= 5; exponent += 0.5 {
+			x := b.from(b.float, bases, len(bases))
+			b.Map(kernels.Map{Op: kernels.PowScalar, Dst: x, A: x, Alpha: exponent})
+			var want []float64
+			for _, base := range bases {
+				want = append(want, math.Pow(base, exponent))
+			}
+			b.checkWithin(exponent, x, want, 3e-7, 0)
+		}
+	})
+}
+
 func TestFunctionsOfIntegers(t *testing.T) {
 	b := newBench(t, backends[0][0], kernels.Int64)
 	for op := kernels.Fill; op <= kernels.Where; op++ {

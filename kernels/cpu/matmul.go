@@ -11,7 +11,7 @@ const (
 	productCols  = 512
 	productDepth = 256
 	// smallProduct is the multiplications that are not worth a second thread.
-	smallProduct = 1 << 19
+	smallProduct = 1 << 18
 )
 
 // A product is one block of a matrix product: c = a·b + bias + add.
@@ -26,7 +26,7 @@ func (b *backend) MatMul(m kernels.MatMul) {
 	batch, height, width, depth := m.C.Shape[0], m.C.Shape[1], m.C.Shape[2], m.A.Shape[2]
 	rows := evenCut(height, productRows, simd.TileRows)
 	// A small result with a long sum gives the threads too little to share, unless the sum is split.
-	parts := partsFor(2*batch*rows.count()*ceilDiv(width, 64), depth/(4*productDepth))
+	parts := partsFor(2*batch*rows.count()*ceilDiv(width, 64), depth/(2*productDepth))
 	wanted := min(4*len(b.workers), ceilDiv(batch*max(height, 16)*width*depth, smallProduct))
 	cols := evenCut(width, min(productCols, width/ceilDiv(wanted, batch*rows.count()*parts)), b.set.Width)
 	if others := batch * cols.count() * parts; others*rows.count() < min(wanted, len(b.workers)) {

@@ -69,7 +69,7 @@ func planReduction(op kernels.ReduceOp, dst, src kernels.View) *reduction {
 // reduce has fold bring a matrix of so many terms into the totals of its rows.
 func reduce[T number](b *backend, r *reduction, scale T, fold func(w *worker, r *reduction, totals []T, terms int, x matrix)) {
 	units, steps := loopLen(&r.kept)*r.outputs.count(), loopLen(&r.folded)*r.terms.count()
-	parts := partsFor(units, min(steps, steps*r.terms.size*r.outputs.size/(2*blockSize)))
+	parts := partsFor(units, min(steps, steps*r.terms.size*r.outputs.size/blockSize))
 	locate := func(unit int) (src, dst matrix, outputs int) {
 		first, outputs := r.outputs.piece(unit % r.outputs.count())
 		offsets := loopOffsets(&r.kept, unit/r.outputs.count())

@@ -71,18 +71,28 @@ func inParts[T any](b *backend, units, parts, size int, compute func(w *worker, 
 	b.each(units, func(w *worker, unit int) { finish(w, unit, results[unit*parts*size:][:parts*size]) })
 }
 
-// accumulate is inParts for a sum of matrices. add adds a part's terms to zeros, and finish receives the total.
+// accumulate computes a sum of matrices for each unit. add adds a part's terms to zeros, and finish receives the total.
 func (b *backend) accumulate(units, parts, rows, cols int, add func(w *worker, unit, part int, sum simd.Mat), finish func(w *worker, unit int, sum simd.Mat)) {
 	size := roundUp(rows*cols, 16)
-	inParts(b, units, parts, size, func(w *worker, unit, part int, sum []float32) {
-		clear(sum)
-		add(w, unit, part, strided(simd.Repeat(sum), cols))
-	}, func(w *worker, unit int, sums []float32) {
-		if parts > 1 {
-			w.addTo(parts-1, size, simd.Repeat(sums), strided(simd.Repeat(sums[size:]), size))
-		}
-		finish(w, unit, strided(simd.Repeat(sums), cols))
+	if parts == 1 {
+		b.each(units, func(w *worker, unit int) {
+			sum := strided(w.filled(size, 0), cols)
+			add(w, unit, 0, sum)
+			finish(w, unit, sum)
+		})
+		return
+	}
+	sums, pieces := b.workers[0].mat(units*parts, size), evenCut(size, 2*blockSize/parts, 16)
+	b.each(units*parts, func(w *worker, task int) {
+		clear(sums.Row(task, size))
+		add(w, task/parts, task%parts, strided(sums.At(task, 0), cols))
 	})
+	b.each(units*pieces.count(), func(w *worker, task int) {
+		first, n := pieces.piece(task % pieces.count())
+		total := sums.At(task/pieces.count()*parts, first)
+		w.addTo(parts-1, n, strided(total, 0), total.At(1, 0))
+	})
+	b.each(units, func(w *worker, unit int) { finish(w, unit, strided(sums.At(unit*parts, 0), cols)) })
 }
 
 // partsFor says into how many parts, at most most, to split each of units sums.

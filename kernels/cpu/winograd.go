@@ -134,8 +134,8 @@ func (b *backend) expandFilters(c *correlation, outputs cut) []simd.Planes {
 func (b *backend) winograd(c *correlation) {
 	inputs, outputs := c.channels/c.groups, cut{c.out.channels / c.groups, b.set.Width}
 	filters, squares := b.expandFilters(c, outputs), c.squares(pointsSide)
-	patches := squares.patches(8 * simd.TileRows)
-	shares := evenCut(outputs.count(), outputs.count()/ceilDiv(2*len(b.workers), patches.count()*c.groups), 1)
+	patches := squares.patches(min(max(squares.stops()*len(filters)/len(b.workers), simd.TileRows), 8*simd.TileRows))
+	shares := evenCut(outputs.count(), outputs.count()/ceilDiv(len(b.workers), patches.count()*c.groups), 1)
 	b.each(patches.count()*c.groups*shares.count(), func(w *worker, task int) {
 		first, n := shares.piece(task % shares.count())
 		task /= shares.count()
@@ -187,8 +187,10 @@ func (b *backend) winogradFilter(g *filterGradient) {
 		side = 128
 	}
 	g.inputs, g.outputs = evenCut(g.channels/g.groups, side, 16), evenCut(g.above.channels/g.groups, side, 16)
-	patches, gap := x.patches(side), oddLines(g.inputs.size*g.outputs.size)
+	patches := x.patches(side)
 	parts := partsFor(2*g.units(), patches.count())
+	g.refine(ceilDiv(len(b.workers), parts))
+	gap := oddLines(g.inputs.size * g.outputs.size)
 	b.accumulate(g.units(), parts, points, gap, func(w *worker, unit, part int, sum simd.Mat) {
 		u, start := g.unit(unit), w.position
 		for i, end := share(patches.count(), parts, part); i < end; i++ {

@@ -102,6 +102,7 @@ var formulasGo = formulas{
 		kernels.Equal:        mapEqualGo,
 		kernels.Erf:          mapErfGo,
 		kernels.Exp:          mapExpGo,
+		kernels.Expm1:        mapExpm1Go,
 		kernels.Fill:         mapFillGo,
 		kernels.Floor:        mapFloorGo,
 		kernels.GELU:         mapGELUGo,
@@ -113,6 +114,7 @@ var formulasGo = formulas{
 		kernels.Less:         mapLessGo,
 		kernels.LessEq:       mapLessEqGo,
 		kernels.Log:          mapLogGo,
+		kernels.Log1p:        mapLog1pGo,
 		kernels.Max:          mapMaxGo,
 		kernels.Min:          mapMinGo,
 		kernels.Mul:          mapMulGo,
@@ -439,6 +441,79 @@ func mapExpGo(rows, cols int, y, a, b, c Mat, alpha, beta float32) {
 			v39 := float(bits(v38) << 23)
 			v40 := float32(v35 * v39)
 			y[j] = v40
+		}
+	}
+}
+
+func mapExpm1Go(rows, cols int, y, a, b, c Mat, alpha, beta float32) {
+	for i := range rows {
+		y := y.Row(i, cols)
+		a := a.Row(i, cols)
+		for j := range cols {
+			v0 := a[j]
+			v1 := float(0x7fffffff)
+			v2 := float(bits(v0) & bits(v1))
+			v3 := float32(2.4801588e-05)
+			v4 := float32(0.0001984127)
+			v5 := v3*v0 + v4
+			v6 := float32(0.0013888889)
+			v7 := v5*v0 + v6
+			v8 := float32(0.008333334)
+			v9 := v7*v0 + v8
+			v10 := float32(0.041666668)
+			v11 := v9*v0 + v10
+			v12 := float32(0.16666667)
+			v13 := v11*v0 + v12
+			v14 := float32(0.5)
+			v15 := v13*v0 + v14
+			v16 := float32(1)
+			v17 := v15*v0 + v16
+			v18 := float32(v0 * v17)
+			v19 := float32(-105)
+			v20 := pick(v19 > v0, v19, v0)
+			v21 := float32(89)
+			v22 := pick(v21 < v20, v21, v20)
+			v23 := float32(1.442695)
+			v24 := float32(1.2583039e+07)
+			v25 := v22*v23 + v24
+			v26 := float32(1.2583039e+07)
+			v27 := v25 - v26
+			v28 := float32(-0.6933594)
+			v29 := v27*v28 + v22
+			v30 := float32(0.00021219444)
+			v31 := v27*v30 + v29
+			v32 := float32(0.0001984127)
+			v33 := float32(0.0013888889)
+			v34 := v32*v31 + v33
+			v35 := float32(0.008333334)
+			v36 := v34*v31 + v35
+			v37 := float32(0.041666668)
+			v38 := v36*v31 + v37
+			v39 := float32(0.16666667)
+			v40 := v38*v31 + v39
+			v41 := float32(0.5)
+			v42 := v40*v31 + v41
+			v43 := float32(1)
+			v44 := v42*v31 + v43
+			v45 := float32(1)
+			v46 := v44*v31 + v45
+			v47 := float32(0.5)
+			v48 := float32(v27 * v47)
+			v49 := float32(math.Floor(float64(v48)))
+			v50 := float32(1.2583039e+07)
+			v51 := v49 + v50
+			v52 := float(bits(v51) << 23)
+			v53 := float32(v46 * v52)
+			v54 := v27 - v49
+			v55 := float32(1.2583039e+07)
+			v56 := v54 + v55
+			v57 := float(bits(v56) << 23)
+			v58 := float32(v53 * v57)
+			v59 := float32(1)
+			v60 := v58 - v59
+			v61 := float32(0.5)
+			v62 := pick(v2 < v61, v18, v60)
+			y[j] = v62
 		}
 	}
 }
@@ -898,6 +973,74 @@ func mapLogGo(rows, cols int, y, a, b, c Mat, alpha, beta float32) {
 			v47 := float(0x0)
 			v48 := pick(v47 < v0, v46, v44)
 			y[j] = v48
+		}
+	}
+}
+
+func mapLog1pGo(rows, cols int, y, a, b, c Mat, alpha, beta float32) {
+	for i := range rows {
+		y := y.Row(i, cols)
+		a := a.Row(i, cols)
+		for j := range cols {
+			v0 := a[j]
+			v1 := float32(1)
+			v2 := v0 + v1
+			v3 := float(0x800000)
+			v4 := float32(8.388608e+06)
+			v5 := float32(1)
+			v6 := pick(v2 < v3, v4, v5)
+			v7 := float32(v2 * v6)
+			v8 := float(0x4afb0d)
+			v9 := float(bits(v7) + bits(v8))
+			v10 := float(bits(v9) >> 23)
+			v11 := float32(int32(bits(v10)))
+			v12 := float32(127)
+			v13 := v11 - v12
+			v14 := float(0x7fffff)
+			v15 := float(bits(v9) & bits(v14))
+			v16 := float32(0.70710677)
+			v17 := float(bits(v15) + bits(v16))
+			v18 := float32(1)
+			v19 := v17 - v18
+			v20 := float32(1)
+			v21 := v17 + v20
+			v22 := v19 / v21
+			v23 := float32(v22 * v22)
+			v24 := float32(0.22222222)
+			v25 := float32(0.2857143)
+			v26 := v24*v23 + v25
+			v27 := float32(0.4)
+			v28 := v26*v23 + v27
+			v29 := float32(0.6666667)
+			v30 := v28*v23 + v29
+			v31 := float32(2)
+			v32 := v30*v23 + v31
+			v33 := float32(v22 * v32)
+			v34 := float32(-0.00021219444)
+			v35 := v13*v34 + v33
+			v36 := float32(0.6933594)
+			v37 := v13*v36 + v35
+			v38 := float(0x800000)
+			v39 := float32(15.942385)
+			v40 := float(0x0)
+			v41 := pick(v2 < v38, v39, v40)
+			v42 := v37 - v41
+			v43 := float32(math.Sqrt(float64(v2)))
+			v44 := float(0x0)
+			v45 := float(0xff800000)
+			v46 := pick(v2 == v44, v45, v43)
+			v47 := float(0x7f800000)
+			v48 := pick(v2 < v47, v42, v46)
+			v49 := float(0x0)
+			v50 := pick(v49 < v2, v48, v46)
+			v51 := float32(1)
+			v52 := v2 - v51
+			v53 := v0 - v52
+			v54 := v53 / v2
+			v55 := float(0x0)
+			v56 := pick(v54 == v54, v54, v55)
+			v57 := v50 + v56
+			y[j] = v57
 		}
 	}
 }

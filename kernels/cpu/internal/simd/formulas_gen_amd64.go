@@ -38,6 +38,9 @@ func mapErfAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 func mapExpAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
+func mapExpm1AVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
+
+//go:noescape
 func mapFillAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
@@ -69,6 +72,9 @@ func mapLessEqAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
 func mapLogAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
+
+//go:noescape
+func mapLog1pAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
 func mapMaxAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
@@ -251,6 +257,7 @@ var formulasAVX2 = formulas{
 		kernels.Equal:        mapEqualAVX2,
 		kernels.Erf:          mapErfAVX2,
 		kernels.Exp:          mapExpAVX2,
+		kernels.Expm1:        mapExpm1AVX2,
 		kernels.Fill:         mapFillAVX2,
 		kernels.Floor:        mapFloorAVX2,
 		kernels.GELU:         mapGELUAVX2,
@@ -262,6 +269,7 @@ var formulasAVX2 = formulas{
 		kernels.Less:         mapLessAVX2,
 		kernels.LessEq:       mapLessEqAVX2,
 		kernels.Log:          mapLogAVX2,
+		kernels.Log1p:        mapLog1pAVX2,
 		kernels.Max:          mapMaxAVX2,
 		kernels.Min:          mapMinAVX2,
 		kernels.Mul:          mapMulAVX2,
@@ -352,6 +360,9 @@ func mapErfAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 func mapExpAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
+func mapExpm1AVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
+
+//go:noescape
 func mapFillAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
@@ -383,6 +394,9 @@ func mapLessEqAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
 func mapLogAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
+
+//go:noescape
+func mapLog1pAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
 func mapMaxAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
@@ -568,6 +582,7 @@ var formulasAVX512 = formulas{
 		kernels.Equal:        mapEqualAVX512,
 		kernels.Erf:          mapErfAVX512,
 		kernels.Exp:          mapExpAVX512,
+		kernels.Expm1:        mapExpm1AVX512,
 		kernels.Fill:         mapFillAVX512,
 		kernels.Floor:        mapFloorAVX512,
 		kernels.GELU:         mapGELUAVX512,
@@ -579,6 +594,7 @@ var formulasAVX512 = formulas{
 		kernels.Less:         mapLessAVX512,
 		kernels.LessEq:       mapLessEqAVX512,
 		kernels.Log:          mapLogAVX512,
+		kernels.Log1p:        mapLog1pAVX512,
 		kernels.Max:          mapMaxAVX512,
 		kernels.Min:          mapMinAVX512,
 		kernels.Mul:          mapMulAVX512,

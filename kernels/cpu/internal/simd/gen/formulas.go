@@ -57,6 +57,8 @@ func (l *library) maps() {
 		"Where":    ifEqual(a, zero, c, b),
 
 		"Exp":      exp(a),
+		"Expm1":    expm1(a),
+		"Log1p":    log1p(a),
 		"Log":      logarithm(a),
 		"Sqrt":     sqrt(a),
 		"Rsqrt":    div(one, sqrt(a)),

@@ -48,6 +48,11 @@ func exp(x value) value {
 	return mul(mul(m, power(half)), power(sub(n, half)))
 }
 
+func expm1(x value) value {
+	near := mul(x, polynomial(x, 1, 1./2, 1./6, 1./24, 1./120, 1./720, 1./5040, 1./40320))
+	return ifLess(abs(x), num(0.5), near, sub(exp(x), num(1)))
+}
+
 // decay is exp for x that is not much above 0. It gives 0 for what would be
 // subnormal, which some processors multiply a hundred times more slowly.
 func decay(x value) value {
@@ -71,6 +76,13 @@ func logarithm(x value) value {
 	y := sub(logPositive(mul(x, ifTiny(0x1p23, 1))), ifTiny(23*math.Ln2, 0))
 	special := ifEqual(x, num(0), num(-inf), sqrt(x)) // the root is NaN or +Inf just where the logarithm is
 	return ifLess(num(0), x, ifLess(x, num(inf), y, special), special)
+}
+
+// log1p corrects the logarithm for what rounding 1 + x lost.
+func log1p(x value) value {
+	u := add(x, num(1))
+	lost := div(sub(x, sub(u, num(1))), u)
+	return add(logarithm(u), ifNaN(lost, num(0), lost))
 }
 
 // sigmoids returns sigmoid(x) and its derivative.
