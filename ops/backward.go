@@ -15,6 +15,7 @@ type pass struct {
 	// wanted says which finished gradients go to found.
 	wanted func(v *variable) bool
 	found  []foundGrad
+	flow   flow // of the node that is running
 }
 
 type foundGrad struct {
@@ -96,7 +97,8 @@ func (p *pass) run(n *node) {
 		}
 		defer n.release()
 	}
-	f := &flow{call: begin(n.op), pass: p, grads: make([]*Tensor, len(n.outputs))}
+	f := &p.flow
+	*f = flow{begin(n.op), p, f.grads[:0]}
 	defer f.end()
 	f.modes = n.modes
 	f.modes.NoGrad = true
@@ -104,10 +106,10 @@ func (p *pass) run(n *node) {
 		f.own(s.Tensor)
 	}
 	used := false
-	for i, v := range n.outputs {
-		if g := p.finish(v); g != nil {
-			f.grads[i], used = f.own(g), true
-			f.inputs = append(f.inputs, g)
+	for _, v := range n.outputs {
+		g := p.finish(v)
+		if f.grads = append(f.grads, g); g != nil {
+			f.inputs, used = append(f.inputs, f.own(g)), true
 		}
 	}
 	if !used {
@@ -122,7 +124,12 @@ func (p *pass) run(n *node) {
 }
 
 // release lets go of all that the node kept alive.
-func (n *node) release() { n.inputs, n.saved, n.steps = nil, nil, nil }
+func (n *node) release() {
+	n.inputs, n.saved, n.steps = nil, nil, nil
+	clear(n.inputRoom[:])
+	clear(n.savedRoom[:])
+	clear(n.stepRoom[:])
+}
 
 // finish returns v's whole gradient, or nil, after showing it to whoever asked.
 func (p *pass) finish(v *variable) *Tensor {

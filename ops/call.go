@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"slices"
 	"sync"
 
 	"kiln/kernels"
@@ -31,6 +30,9 @@ type call struct {
 	report *report
 }
 
+// Calls are reused, with the room in their slices, because ops are many and short.
+var idleCalls = sync.Pool{New: func() any { return new(call) }}
+
 // addressesInUse is read-locked by every call, so that a graph can tell when it
 // may move tensors. Nobody waits for the write lock, so read locks may nest.
 var addressesInUse sync.RWMutex
@@ -39,7 +41,8 @@ func begin(op string, inputs ...*Tensor) *call { return beginWith(op, inputs) }
 
 // beginWith also takes inputs that may be nil.
 func beginWith(op string, inputs []*Tensor, optional ...*Tensor) *call {
-	c := &call{op: op, inputs: slices.Clip(inputs)}
+	c := idleCalls.Get().(*call)
+	c.op, c.inputs = op, append(c.inputs, inputs...)
 	for _, t := range optional {
 		if t != nil {
 			c.inputs = append(c.inputs, t)
@@ -68,8 +71,10 @@ func (c *call) end() {
 			Discard(t)
 		}
 	}
-	// A tensor may keep its call alive, but must not keep the call's tensors.
-	c.inputs, c.temps, c.node = nil, nil, nil
+	clear(c.inputs)
+	clear(c.temps)
+	*c = call{inputs: c.inputs[:0], temps: c.temps[:0]}
+	idleCalls.Put(c)
 	addressesInUse.RUnlock()
 }
 

@@ -37,7 +37,7 @@ func FromBytes(dtype DType, data []byte, shape ...int) *Tensor {
 			data[i] = min(b, 1)
 		}
 	}
-	return c.result(c.upload(dtype, slices.Clone(shape), data))
+	return c.result(c.upload(dtype, shape, data))
 }
 
 func fromHost(op string, dtype DType, data []byte, shape []int) *Tensor {
@@ -51,7 +51,7 @@ func fromHost(op string, dtype DType, data []byte, shape []int) *Tensor {
 	if product(shape) != count {
 		c.failf("shape %v needs %d values, got %d", shape, product(shape), count)
 	}
-	return c.result(c.upload(dtype, slices.Clone(shape), data))
+	return c.result(c.upload(dtype, shape, data))
 }
 
 func (c *call) upload(dtype DType, shape []int, data []byte) *Tensor {
@@ -84,7 +84,7 @@ func Full(value float64, shape ...int) *Tensor { return filled("Full", value, sh
 func filled(op string, value float64, shape []int) *Tensor {
 	c := begin(op)
 	defer c.end()
-	return c.result(c.full(Float32, rowMajor(slices.Clone(shape)), value))
+	return c.result(c.full(Float32, rowMajor(shape), value))
 }
 
 // ZerosLike returns zeros with t's shape, type and layout.

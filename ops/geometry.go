@@ -2,6 +2,7 @@ package ops
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"kiln/kernels"
 )
@@ -25,34 +26,60 @@ func product(sizes []int) int {
 }
 
 // laidOut returns shape with no gaps, its axes lying in order, outermost first.
+// It keeps neither argument.
 func laidOut(shape, order []int) geometry {
-	strides, step := make([]int, len(shape)), 1
+	var buffer [kernels.MaxRank]int
+	strides, step, hash := append(buffer[:0], shape...), 1, uint64(0)
 	for _, axis := range slices.Backward(order) {
 		strides[axis] = step
 		step *= max(shape[axis], 1)
+		hash = (hash + uint64(shape[axis])<<3 + uint64(axis) + 1) * 0x9e3779b97f4a7c15
 	}
-	return geometry{shape: shape, strides: strides}
+	slot := &recentLayouts[hash>>52]
+	if g := slot.Load(); g != nil && slices.Equal(g.shape, shape) && slices.Equal(g.strides, strides) {
+		return *g
+	}
+	rank := len(shape)
+	both := make([]int, 2*rank)
+	g := &geometry{0, both[:rank:rank], both[rank:]}
+	copy(g.shape, shape)
+	copy(g.strides, strides)
+	slot.Store(g)
+	return *g
 }
 
-func naturalOrder(rank int) []int {
-	order := make([]int, rank)
-	for i := range order {
-		order[i] = i
+// recentLayouts spares a step that repeats from allocating the same few again.
+var recentLayouts [1 << 12]atomic.Pointer[geometry]
+
+// naturalOrder returns 0, 1, ... in buffer, if that has room.
+func naturalOrder(buffer *[kernels.MaxRank]int, rank int) []int {
+	order := buffer[:0]
+	for axis := range rank {
+		order = append(order, axis)
 	}
 	return order
 }
 
-func rowMajor(shape []int) geometry { return laidOut(shape, naturalOrder(len(shape))) }
+func rowMajor(shape []int) geometry { return axisLast(shape, len(shape)-1) }
 
 // channelsLast lays (N, C, ...) out as (N, ..., C).
-func channelsLast(shape []int) geometry {
-	return laidOut(shape, append(slices.Delete(naturalOrder(len(shape)), 1, 2), 1))
+func channelsLast(shape []int) geometry { return axisLast(shape, 1) }
+
+// axisLast lays shape out in row-major order, but with one axis innermost.
+func axisLast(shape []int, axis int) geometry {
+	order := naturalOrder(new([kernels.MaxRank]int), len(shape))
+	if len(shape) > 0 {
+		order[axis+copy(order[axis:], order[axis+1:])] = axis
+	}
+	return laidOut(shape, order)
 }
 
 // order returns g's axes as they lie, outermost first. Axes whose stride says
 // nothing keep their places.
-func (g geometry) order() []int {
-	order := naturalOrder(g.rank())
+func (g geometry) order() []int { return g.orderIn(new([kernels.MaxRank]int)) }
+
+func (g geometry) orderIn(room *[kernels.MaxRank]int) []int {
+	order := naturalOrder(room, g.rank())
 	var buffer [kernels.MaxRank]int
 	telling := buffer[:0]
 	for axis := range order {
@@ -138,7 +165,9 @@ func broadcastsTo(from, to []int) bool {
 
 // permuted returns g with axis i taken from axes[i].
 func (g geometry) permuted(axes []int) geometry {
-	p := geometry{g.offset, make([]int, len(axes)), make([]int, len(axes))}
+	rank := len(axes)
+	both := make([]int, 2*rank)
+	p := geometry{g.offset, both[:rank:rank], both[rank:]}
 	for i, axis := range axes {
 		p.shape[i], p.strides[i] = g.shape[axis], g.strides[axis]
 	}
@@ -158,13 +187,14 @@ func (g geometry) sliced(axis, start, count, step int) geometry {
 func (g geometry) reshaped(shape []int) (geometry, bool) {
 	result := rowMajor(shape)
 	result.offset = g.offset
-	if g.count() == 0 {
+	if g.count() == 0 || g.liesLike(rowMajor(g.shape)) {
 		return result, true
 	}
+	result.strides = make([]int, len(shape))
 	// From the innermost axis, each run of evenly spaced elements must be filled by whole new axes.
 	old := g.rank() - 1
 	run, stride := 1, 1
-	for axis, size := range slices.Backward(shape) {
+	for axis, size := range slices.Backward(result.shape) {
 		for ; run%size != 0; old-- {
 			switch {
 			case g.shape[old] == 1:

@@ -88,11 +88,14 @@ func (c *call) withoutProduct(y *Tensor, terms ...*Tensor) {
 func (c *call) matrices(t *Tensor) kernels.View {
 	for _, inner := range []int{2, 1} {
 		outer := 3 - inner
-		strides := with(t.strides, inner, 1)
-		if t.shape[outer] == 1 {
-			strides[outer] = t.shape[inner]
+		strides := t.strides
+		if t.shape[inner] == 1 {
+			strides = with(strides, inner, 1)
 		}
-		if (t.shape[inner] == 1 || t.strides[inner] == 1) && strides[outer] >= t.shape[inner] {
+		if t.shape[outer] == 1 {
+			strides = with(strides, outer, t.shape[inner])
+		}
+		if strides[inner] == 1 && strides[outer] >= t.shape[inner] {
 			return t.viewAs(t.shape, strides)
 		}
 	}
@@ -131,13 +134,13 @@ func linear(op string, x, w, b, residual *Tensor) *Tensor {
 		c.backward(func(f *flow) {
 			g := f.reshaped(f.cast(f.grad(), dtype), 1, rows, out)
 			f.give(toB, g)
+			if toW != nil {
+				f.give(toW, f.weightGrad(toW.layout, g, input))
+			}
 			if toX != nil {
 				dx := f.empty(dtype, rowMajor(toX.layout.shape))
 				f.multiply(dx, g, weight, nil, f.takePending(toX, dx))
 				f.give(toX, dx)
-			}
-			if toW != nil {
-				f.give(toW, f.weightGrad(toW.layout, g, input))
 			}
 		})
 	}

@@ -2,14 +2,13 @@ package ops
 
 import (
 	"math"
-	"slices"
 
 	"kiln/kernels"
 )
 
 // random returns a row-major temporary, and moves the stream past it.
 func (c *call) random(dtype DType, shape []int, kind kernels.Distribution, lo, hi float64) *Tensor {
-	t := c.empty(dtype, rowMajor(slices.Clone(shape)))
+	t := c.empty(dtype, rowMajor(shape))
 	r := kernels.Random{Kind: kind, Lo: lo, Hi: hi}
 	changeModes(c.op, func(m *Modes) {
 		r.Seed, r.Counter = m.Seed, m.Counter

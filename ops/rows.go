@@ -1,15 +1,6 @@
 package ops
 
-import (
-	"slices"
-
-	"kiln/kernels"
-)
-
-// axisLast lays shape out with one axis innermost, as kernels on rows need it.
-func axisLast(shape []int, axis int) geometry {
-	return laidOut(shape, append(slices.Delete(naturalOrder(len(shape)), axis, axis+1), axis))
-}
+import "kiln/kernels"
 
 // rows returns t, which lies with axis innermost and is not empty, as a matrix.
 func (t *Tensor) rows(axis int) kernels.View { return t.dense(t.count()/t.shape[axis], t.shape[axis]) }

@@ -36,6 +36,12 @@ type node struct {
 	// A lasting node is a view's. It holds nothing, and may serve any number of passes.
 	lasting bool
 	spent   atomic.Bool
+
+	// The slices begin in these, which suit most ops.
+	inputRoom  [4]*variable
+	outputRoom [1]*variable
+	savedRoom  [5]savedTensor
+	stepRoom   [2]func(f *flow)
 }
 
 type savedTensor struct {
@@ -72,7 +78,9 @@ func (c *call) needs(inputs ...*Tensor) bool {
 
 func (c *call) recording() *node {
 	if c.node == nil {
-		c.node = &node{op: c.op, modes: c.modes}
+		n := &node{op: c.op, modes: c.modes}
+		n.inputs, n.outputs, n.saved, n.steps = n.inputRoom[:0], n.outputRoom[:0], n.savedRoom[:0], n.stepRoom[:0]
+		c.node = n
 		if r := c.outermostReport(); r != nil {
 			c.node.reportID = r.event.ID
 		}

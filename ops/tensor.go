@@ -92,7 +92,8 @@ func (t *Tensor) dense(shape ...int) kernels.View {
 	if t == nil {
 		return kernels.View{}
 	}
-	return t.viewAs(shape, rowMajor(shape).strides)
+	g := rowMajor(shape)
+	return t.viewAs(g.shape, g.strides)
 }
 
 // stretched returns t, which may be nil, broadcast to shape.

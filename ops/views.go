@@ -1,6 +1,10 @@
 package ops
 
-import "slices"
+import (
+	"slices"
+
+	"kiln/kernels"
+)
 
 // viewOf returns a temporary over t's storage that follows edits of t's base.
 func (c *call) viewOf(t *Tensor, g geometry) *Tensor {
@@ -106,7 +110,7 @@ func (c *call) permute(t *Tensor, axes []int) *Tensor {
 func (t *Tensor) Transpose(a, b int) *Tensor {
 	c := begin("Transpose", t)
 	defer c.end()
-	axes := naturalOrder(t.rank())
+	axes := naturalOrder(new([kernels.MaxRank]int), t.rank())
 	a, b = c.axis(a, t.rank()), c.axis(b, t.rank())
 	axes[a], axes[b] = b, a
 	return c.permute(t, axes)

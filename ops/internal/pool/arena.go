@@ -1,7 +1,10 @@
 package pool
 
 import (
+	"cmp"
+	"os"
 	"slices"
+	"strconv"
 	"weak"
 
 	"kiln/kernels"
@@ -14,7 +17,16 @@ import (
 type Arena struct {
 	blocks []arenaBlock
 	idle   map[int][]int // indices of blocks, by size
+	// resting are the blocks released last, oldest first. Kernels that share no
+	// memory can run side by side, so these are not handed out again just yet.
+	resting      []int
+	restingBytes int
 }
+
+// A block rests until so many blocks, or bytes, have been released after it.
+var restBlocks, _ = strconv.Atoi(cmp.Or(os.Getenv("LAG"), "24"))
+
+const restBytes = 256 << 20
 
 type arenaBlock struct {
 	backing *Buffer // leased from the pool
@@ -35,6 +47,7 @@ func (p *Pool) BeginArena(a *Arena) {
 	for i, b := range slices.Backward(a.blocks) {
 		a.idle[b.backing.Bytes] = append(a.idle[b.backing.Bytes], i)
 	}
+	a.resting, a.restingBytes = a.resting[:0], 0
 	p.arena = a
 }
 
@@ -56,9 +69,14 @@ func (p *Pool) takeFromArena(b *Buffer) error {
 }
 
 func (a *Arena) release(b *Buffer) {
-	blk := &a.blocks[b.slot]
-	blk.user = nil
-	a.idle[blk.backing.Bytes] = append(a.idle[blk.backing.Bytes], b.slot)
+	a.blocks[b.slot].user = nil
+	a.resting, a.restingBytes = append(a.resting, b.slot), a.restingBytes+a.blocks[b.slot].backing.Bytes
+	for len(a.resting) > restBlocks || a.restingBytes > restBytes {
+		slot := a.resting[0]
+		size := a.blocks[slot].backing.Bytes
+		a.resting, a.restingBytes = slices.Delete(a.resting, 0, 1), a.restingBytes-size
+		a.idle[size] = append(a.idle[size], slot)
+	}
 }
 
 // EndArena turns the buffers that are still held into ordinary ones. With move,
