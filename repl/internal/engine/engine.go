@@ -1,167 +1,211 @@
-// Package engine runs cells of Go: it parses one, checks it with go/types
-// against what earlier cells declared, lowers it and runs it on yaegi.
+// Package engine runs cells of Go. A cell means what compiled Go means, or is
+// refused with an error that says why.
+//
+// A cell goes through these packages in turn:
+//
+//	syntax  parses a mix of imports, declarations and statements
+//	load    finds its imports, compiled or as source
+//	check   type-checks it against what earlier cells declared
+//	lower   turns each function into a small subset of Go over plain memory layouts
+//	vm      runs that on yaegi, and supplies calls, panics, goroutines and interrupts
+//
+// Package rtype makes real run-time types for the types that cells declare, so
+// compiled code needs to know nothing of the interpreter. This package keeps the
+// session's names and applies the notebook rules of docs/language.md.
 package engine
 
 import (
 	"context"
-	"fmt"
 	"go/ast"
-	"go/scanner"
-	"go/token"
 	"go/types"
 	"io"
-	"reflect"
+	"os"
+	"slices"
+
+	"kiln/repl/internal/engine/check"
+	"kiln/repl/internal/engine/fault"
+	"kiln/repl/internal/engine/load"
+	"kiln/repl/internal/engine/lower"
+	"kiln/repl/internal/engine/syntax"
+	"kiln/repl/internal/engine/vm"
 )
 
-// A Library holds the compiled packages that cells can use. Its methods may be
-// called from several goroutines.
-type Library interface {
-	// Import returns the types of a compiled package, the same each time.
-	types.Importer
-	// Symbols returns a compiled package's functions, its variables
-	// (addressable) and its types (as nil pointers to them), or nil.
-	Symbols(path string) map[string]reflect.Value
-	// Source returns the files, by name, of a package of generic code, or nil.
-	Source(path string) map[string]string
-	// Implicit returns the package that name stands for with no import.
-	Implicit(name string) (path string, ok bool)
-}
+type (
+	// A Library holds the compiled packages that cells can use.
+	Library = load.Library
+	// An Error is why a cell failed.
+	Error = fault.Error
+	// Kind says how a cell failed.
+	Kind = fault.Kind
+	// A Position is a place in a cell.
+	Position = fault.Position
+	// A Frame is one call in a trace.
+	Frame = fault.Frame
+)
+
+// The kinds of Error.
+const (
+	Compile     = fault.Compile
+	Unsupported = fault.Unsupported
+	Panic       = fault.Panic
+	Exit        = fault.Exit
+	Interrupt   = fault.Interrupt
+)
 
 // Config is what an Engine needs from its host.
 type Config struct {
 	Library Library
-	// Stderr receives print, println and the panics of goroutines.
+	// Stderr receives print, println and the panics of goroutines. If nil it is the process's.
 	Stderr io.Writer
 	// ModuleDir returns the directory of the module that imports are resolved
 	// in besides the working directory's, or "". It may be nil.
 	ModuleDir func() string
 }
 
-// An Engine holds the declarations and variables of one session.
-type Engine struct{ config Config }
+// An Engine holds the declarations and variables of one session. One cell runs
+// at a time; the other methods may be called meanwhile.
+type Engine struct {
+	loader  *load.Loader
+	program *lower.Program // whose lock guards all below
+	pkg     *types.Package
+
+	names     map[string]*check.Declaration
+	functions map[functionKey]*function
+	snapshot  *Scope // nil if names has changed since
+	declared []string // by the latest cell
+}
 
 // New returns an engine with nothing declared.
-func New(config Config) *Engine { return &Engine{config} }
+func New(config Config) *Engine {
+	if config.Stderr == nil {
+		config.Stderr = os.Stderr
+	}
+	loader := load.New(config.Library, config.ModuleDir, config.Stderr)
+	e := &Engine{
+		loader: loader, program: loader.Program, pkg: types.NewPackage("main", "main"),
+		names: map[string]*check.Declaration{}, functions: map[functionKey]*function{},
+	}
+	e.program.Interpret(e.pkg)
+	return e
+}
 
 // Run runs a cell and returns the values of its last expression. Cancelling
 // ctx interrupts it. A non-nil error is an [*Error].
 func (e *Engine) Run(ctx context.Context, cell, source string) ([]any, error) {
-	return nil, &Error{Kind: Unsupported, Message: "cells cannot be run yet"}
+	shown := make(chan []any, 1)
+	steps, err := e.compile(ctx, cell, source, func(values []any) { shown <- values })
+	if err != nil {
+		return nil, err
+	}
+	failure := e.Call(ctx, func() {
+		for _, step := range steps {
+			step()
+		}
+	})
+	if failure != nil || len(shown) == 0 {
+		return nil, failure
+	}
+	return <-shown, nil
 }
 
-// Call runs f, which may call func values of cells, as Run runs a cell.
-func (e *Engine) Call(ctx context.Context, f func()) error { f(); return nil }
+// compile checks a cell and, if it is sound, declares what it does and returns the steps that run it.
+func (e *Engine) compile(ctx context.Context, name, source string, show func([]any)) (steps []func(), err *Error) {
+	e.program.Lock()
+	defer e.program.Unlock()
+	defer lower.Catch(&err)
+	e.declared = nil
+	parsed, err := e.program.Files.ParseCell(name, source)
+	if err != nil {
+		return nil, err
+	}
+	env := e.env(e.names)
+	env.Import = func(path string) (*types.Package, error) { return e.loader.Load(ctx, path) }
+	cell, err := env.Check(parsed)
+	switch {
+	case ctx.Err() != nil:
+		err = fault.Interrupted()
+	case err == nil:
+		err = e.program.Missing(cell.Info)
+	}
+	if err != nil {
+		cell.Undo()
+		return nil, err
+	}
+	e.commit(cell)
+	return e.steps(cell, show), nil
+}
 
-// Poll does not return if the calling goroutine's cell was interrupted.
-func (e *Engine) Poll() {}
-
-// Position returns the line of a cell that the calling goroutine is running.
-func (e *Engine) Position() (Position, bool) { return Position{}, false }
-
-// Scope returns what is declared now. It may be called while a cell runs.
-func (e *Engine) Scope() *Scope { return &Scope{} }
-
-// IsComplete reports whether source needs no further line to be a cell.
-func IsComplete(source string) bool {
-	var s scanner.Scanner
-	s.Init(token.NewFileSet().AddFile("", -1, len(source)), []byte(source), nil, 0)
-	for depth := 0; ; {
-		switch _, tok, _ := s.Scan(); tok {
-		case token.LPAREN, token.LBRACE, token.LBRACK:
-			depth++
-		case token.RPAREN, token.RBRACE, token.RBRACK:
-			depth--
-		case token.EOF:
-			return depth <= 0
-		}
+func (e *Engine) env(names map[string]*check.Declaration) check.Env {
+	return check.Env{
+		Files: e.program.Files, Package: e.pkg, Context: e.program.Context, Import: e.loader.Known,
+		Lookup: func(name string) *check.Declaration { return names[name] },
+		Implicit: func(name string) (pkg *types.Package) {
+			if path, ok := e.loader.Implicit(name); ok {
+				pkg, _ = e.loader.Import(path)
+			}
+			return pkg
+		},
 	}
 }
 
-// A Scope is an unchanging view of a session's declarations.
-type Scope struct{}
-
-// Objects returns what cells declared and imported, sorted by name.
-func (s *Scope) Objects() []types.Object { return nil }
-
-// Doc returns the doc comment of something that a cell declared.
-func (s *Scope) Doc(obj types.Object) string { return "" }
-
-// Variables returns the session's variables, oldest first.
-func (s *Scope) Variables() []Variable { return nil }
-
-// Declarations returns the live imports, constants, types, functions and
-// methods, oldest first. Joined by newlines they make one cell.
-func (s *Scope) Declarations() []Declaration { return nil }
-
-// Analyze checks a cell, however broken, and declares nothing.
-func (s *Scope) Analyze(source string) *Analysis { return &Analysis{} }
-
-// A Variable is a top-level variable of a cell.
-type Variable struct {
-	Name  string
-	Type  types.Type
-	Value reflect.Value // addressable
+// steps returns what runs a cell: its imports, variables, init functions, statements and main.
+func (e *Engine) steps(cell *check.Cell, show func([]any)) (steps []func()) {
+	for _, pkg := range cell.Imported {
+		steps = append(steps, e.loader.Initializers(pkg)...)
+	}
+	assigned := e.binder(cell.Variables)
+	if len(cell.Order) > 0 {
+		steps = append(steps, e.program.Initialize(cell.Info, cell.Order, assigned))
+	}
+	var main []func()
+	for _, d := range cell.Declarations {
+		if fn, ok := d.Object.(*types.Func); ok && d.Body.Syntax != nil {
+			switch {
+			case d.Name() == "init":
+				steps = append(steps, e.program.Procedure(fn, d.Body))
+			case d.Name() == "main" && !scriptUses(cell, fn):
+				main = append(main, e.program.Procedure(fn, d.Body))
+			}
+		}
+	}
+	if cell.Script != nil {
+		body := lower.Body{Syntax: cell.Script, Info: cell.Info}
+		steps = append(steps, e.program.Script(&lower.Script{Body: body, Assigned: assigned, Shown: cell.Shown, Show: show}))
+	}
+	return append(steps, main...)
 }
 
-// A Declaration is the text of one top-level declaration.
-type Declaration struct {
-	Names  []string // "T.M" for a method
-	Source string
+func scriptUses(cell *check.Cell, obj types.Object) bool {
+	if cell.Script != nil {
+		for n := range ast.Preorder(cell.Script) {
+			if name, ok := n.(*ast.Ident); ok && cell.Info.Uses[name] == obj {
+				return true
+			}
+		}
+	}
+	return false
 }
 
-// An Analysis is what the type checker made of a cell.
-type Analysis struct {
-	File    *ast.File // statements are the body of its last function
-	Package *types.Package
-	Info    *types.Info
-	base    token.Pos
+// Call runs f, which may call func values and methods of cells, as Run runs a cell.
+func (e *Engine) Call(ctx context.Context, f func()) error {
+	if err := vm.Execute(ctx, e.program.Stderr, f); err != nil {
+		return err
+	}
+	return nil
 }
 
-// Pos returns the position of a byte offset in the cell.
-func (a *Analysis) Pos(offset int) token.Pos { return a.base + token.Pos(offset) }
-
-// Visible returns the objects in scope at pos, the predeclared ones included.
-func (a *Analysis) Visible(pos token.Pos) []types.Object { return nil }
-
-// Kind says how a cell failed.
-type Kind string
-
-// The kinds of Error.
-const (
-	Compile     Kind = "compile error"
-	Unsupported Kind = "unsupported"
-	Panic       Kind = "panic"
-	Exit        Kind = "exit"
-	Interrupt   Kind = "interrupt"
-)
-
-// A Position is a place in a cell.
-type Position struct {
-	Cell         string
-	Line, Column int    // from 1; the column counts bytes
-	Text         string // the whole line
+// Declared returns the names, other than those of packages and methods, that the latest cell has declared.
+func (e *Engine) Declared() []string {
+	e.program.Lock()
+	defer e.program.Unlock()
+	return slices.Clone(e.declared)
 }
 
-func (p Position) String() string { return fmt.Sprintf("%s:%d:%d", p.Cell, p.Line, p.Column) }
+// Poll does not return if the calling goroutine's cell was interrupted.
+func (e *Engine) Poll() { vm.Poll() }
 
-// A Frame is one call in a trace.
-type Frame struct {
-	Function string // "" for a cell's own statements
-	Position
-}
+// Position returns the line of a cell that the calling goroutine is running.
+func (e *Engine) Position() (Position, bool) { return vm.Position() }
 
-// An Error is why a cell failed.
-type Error struct {
-	Kind    Kind
-	Message string
-	Position
-	Trace []Frame  // innermost first; none for compile errors
-	More  []*Error // further compile errors
-	Value any      // what was passed to panic, or the status given to os.Exit
-}
-
-func (e *Error) Error() string { return e.Position.String() + ": " + e.Message }
-
-// Report returns the error as users see it: with the line's text, a caret, the
-// trace and any further errors.
-func (e *Error) Report() string { return e.Error() }
+// IsComplete reports whether source needs no further line to be a cell.
+func IsComplete(source string) bool { return syntax.IsComplete(source) }

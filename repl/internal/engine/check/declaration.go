@@ -1,0 +1,218 @@
+package check
+
+import (
+	"cmp"
+	"go/ast"
+	"go/constant"
+	"go/scanner"
+	"go/token"
+	"go/types"
+	"slices"
+	"strings"
+
+	"kiln/repl/internal/engine/fault"
+	"kiln/repl/internal/engine/lower"
+	"kiln/repl/internal/engine/syntax"
+)
+
+// A Declaration is one name, or one method, that a cell declared.
+type Declaration struct {
+	Object types.Object
+	// Node is an import, a GenDecl or a FuncDecl. For a variable of the cell's statements it has them all.
+	Node ast.Node
+	// Body is a function's. Its name is blank.
+	Body lower.Body
+
+	cell *syntax.Cell
+	uses map[string]types.Object // the session's names, and with a dot before them methods
+}
+
+func (c *checker) record(lists ...[]ast.Decl) {
+	for _, decl := range slices.Concat(lists...) {
+		uses := c.usesOf(decl)
+		for _, name := range declaredNames([]ast.Decl{decl}) {
+			d := &Declaration{Object: c.Info.Defs[name], Node: decl, cell: c.Cell.Cell, uses: uses}
+			if decl.(*ast.GenDecl).Tok == token.VAR {
+				c.Variables = append(c.Variables, d)
+			} else {
+				c.Declarations = append(c.Declarations, d)
+			}
+		}
+	}
+}
+
+func (c *checker) function(fn *types.Func, decl, blank *ast.FuncDecl) *Declaration {
+	return &Declaration{Object: fn, Node: decl, Body: lower.Body{Syntax: blank, Info: c.Info}, cell: c.Cell.Cell, uses: c.usesOf(blank)}
+}
+
+func (c *checker) usesOf(node ast.Node) map[string]types.Object {
+	uses := map[string]types.Object{}
+	ast.Inspect(node, func(n ast.Node) bool {
+		if name, ok := n.(*ast.Ident); ok {
+			obj := c.Info.Uses[name]
+			if fn, ok := obj.(*types.Func); ok && fn.Signature().Recv() != nil && fn.Pkg() == c.Package {
+				uses["."+fn.Origin().FullName()] = fn.Origin()
+			} else if obj != nil && obj == c.visible[name.Name] {
+				uses[name.Name] = obj
+			}
+		}
+		return true
+	})
+	return uses
+}
+
+// Equivalent reports whether code that was checked against a means the same with b in its place.
+func Equivalent(a, b types.Object) bool {
+	switch a := a.(type) {
+	case *types.Var:
+		b, ok := b.(*types.Var)
+		return ok && a.Pkg() == b.Pkg() && types.Identical(a.Type(), b.Type())
+	case *types.Func:
+		b, ok := b.(*types.Func)
+		return ok && a.Pkg() == b.Pkg() && lower.SameSignature(a, b)
+	case *types.Const:
+		b, ok := b.(*types.Const)
+		return ok && types.Identical(a.Type(), b.Type()) && constant.Compare(a.Val(), token.EQL, b.Val())
+	case *types.PkgName:
+		b, ok := b.(*types.PkgName)
+		return ok && a.Imported() == b.Imported()
+	}
+	return a == b
+}
+
+// OutdatedBy reports whether obj takes the place of something that d uses and differs from it.
+func (d *Declaration) OutdatedBy(obj types.Object) bool {
+	name := obj.Name()
+	if fn, ok := obj.(*types.Func); ok && fn.Signature().Recv() != nil {
+		name = "." + fn.FullName()
+	}
+	used, ok := d.uses[name]
+	return ok && !Equivalent(used, obj)
+}
+
+// Recheck checks an outdated function again, with the newest meaning of every
+// name. If that fails it keeps the meanings that outlast their names, as types' do.
+func (env Env) Recheck(d *Declaration) *fault.Error {
+	var first *fault.Error
+	for _, newest := range []bool{true, false} {
+		c := env.newChecker(d.cell)
+		for name, old := range d.uses {
+			if now := env.Lookup(name); now != nil && (newest || !outlasts(old, now.Object)) {
+				c.visible[name] = now.Object
+			} else if !strings.HasPrefix(name, ".") {
+				c.visible[name] = old
+			}
+		}
+		body := blank(d.Node.(*ast.FuncDecl))
+		c.guard(func() { c.pass(body) })
+		if fn, ok := c.Info.Defs[body.Name].(*types.Func); ok && !lower.SameSignature(d.Object.(*types.Func), fn) {
+			c.errorf(body.Pos(), "its signature has an earlier definition of a type")
+		}
+		err := c.failure()
+		if err == nil {
+			d.Body, d.uses = lower.Body{Syntax: body, Info: c.Info}, c.usesOf(body)
+			return nil
+		}
+		first = err
+	}
+	first.Message, first.More = d.Name()+" uses something that has since been declared differently: "+first.Message, nil
+	return first
+}
+
+func outlasts(old, now types.Object) bool {
+	_, wasVar := old.(*types.Var)
+	_, wasFunc := old.(*types.Func)
+	_, isFunc := now.(*types.Func)
+	return !wasVar && (!wasFunc || !isFunc)
+}
+
+// Name returns the declared name, which for a method is T.M.
+func (d *Declaration) Name() string {
+	if owner := d.Owner(); owner != nil {
+		return owner.Name() + "." + d.Object.Name()
+	}
+	return d.Object.Name()
+}
+
+// Owner returns the type that d is a method of, or nil.
+func (d *Declaration) Owner() *types.TypeName {
+	if fn, ok := d.Object.(*types.Func); ok && fn.Signature().Recv() != nil {
+		return lower.Receiver(fn).Origin().Obj()
+	}
+	return nil
+}
+
+// Source returns the declaration's text, with its doc comment. Names of a group
+// of constants that are not in live are blank.
+func (d *Declaration) Source(live []string) string {
+	node := d.Node
+	switch node := node.(type) {
+	case *ast.ImportSpec:
+		return "import " + d.cell.Text(node.Pos(), node.End())
+	case *ast.FuncDecl:
+		return d.comment(node.Doc) + d.cell.Text(node.Pos(), node.End())
+	}
+	decl := node.(*ast.GenDecl)
+	if decl.Tok == token.TYPE {
+		return d.comment(decl.Doc) + "type " + d.cell.Text(decl.Specs[0].Pos(), decl.End())
+	}
+	text, from := d.comment(decl.Doc), decl.Pos()
+	for _, name := range declaredNames([]ast.Decl{decl}) {
+		if !slices.Contains(live, name.Name) {
+			text, from = text+d.cell.Text(from, name.Pos())+"_", name.End()
+		}
+	}
+	return text + d.cell.Text(from, decl.End())
+}
+
+func (d *Declaration) comment(doc *ast.CommentGroup) string {
+	if doc == nil {
+		return ""
+	}
+	return d.cell.Text(doc.Pos(), doc.End()) + "\n"
+}
+
+// Doc returns the comment on the name at pos, if that is within d.
+func (d *Declaration) Doc(pos token.Pos) string {
+	var doc *ast.CommentGroup
+	ast.Inspect(d.Node, func(n ast.Node) bool {
+		if n == nil || pos < n.Pos() || pos >= n.End() {
+			return false
+		}
+		switch n := n.(type) {
+		case *ast.FuncDecl:
+			doc = n.Doc
+		case *ast.GenDecl:
+			doc = n.Doc
+		case *ast.ValueSpec:
+			doc = cmp.Or(n.Doc, n.Comment, doc)
+		case *ast.TypeSpec:
+			doc = cmp.Or(n.Doc, doc, n.Comment)
+		case *ast.Field:
+			doc = cmp.Or(n.Doc, n.Comment)
+		case *ast.BlockStmt:
+			doc = nil
+		}
+		return true
+	})
+	return doc.Text()
+}
+
+// specTokens returns the tokens of a declaration's specs, without comments and layout.
+func specTokens(cell *syntax.Cell, decl *ast.GenDecl) (tokens []string) {
+	for _, spec := range decl.Specs {
+		text := []byte(cell.Text(spec.Pos(), spec.End()))
+		var s scanner.Scanner
+		s.Init(token.NewFileSet().AddFile("", -1, len(text)), text, nil, 0)
+		for _, tok, literal := s.Scan(); tok != token.EOF; _, tok, literal = s.Scan() {
+			if n := len(tokens) - 1; tok == token.RBRACE && tokens[n] == ";" {
+				tokens = tokens[:n]
+			}
+			if !tok.IsLiteral() {
+				literal = tok.String()
+			}
+			tokens = append(tokens, literal)
+		}
+	}
+	return tokens
+}

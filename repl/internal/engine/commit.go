@@ -1,0 +1,105 @@
+package engine
+
+import (
+	"go/ast"
+	"go/types"
+
+	"kiln/repl/internal/engine/check"
+	"kiln/repl/internal/engine/lower"
+)
+
+// A function is the newest function or method of its name.
+type function struct {
+	*check.Declaration
+	outdated bool // something that it uses was declared differently since it was checked
+}
+
+type functionKey struct {
+	owner *types.TypeName // nil unless it is a method
+	name  string
+}
+
+// commit declares what a sound cell does. A variable takes its name only once
+// it has its value, so a cell that fails leaves the earlier one in place.
+func (e *Engine) commit(cell *check.Cell) {
+	methods := false
+	for _, d := range cell.Declarations {
+		if d.Object.Name() == "_" || d.Name() == "init" {
+			continue
+		}
+		if d.Body.Syntax != nil {
+			f := &function{Declaration: d}
+			e.functions[functionKey{d.Owner(), d.Object.Name()}] = f
+			e.define(f)
+		}
+		e.bind(d)
+		methods = methods || d.Owner() != nil
+	}
+	if methods {
+		e.program.UpdateMethods()
+	}
+	for _, d := range cell.Variables {
+		e.program.Allocate(d.Object.(*types.Var))
+	}
+}
+
+// binder returns the function that a running cell tells when some of its variables have their values.
+func (e *Engine) binder(variables []*check.Declaration) func([]*types.Var) {
+	byObject := map[types.Object]*check.Declaration{}
+	for _, d := range variables {
+		byObject[d.Object] = d
+	}
+	return func(assigned []*types.Var) {
+		e.program.Lock()
+		defer e.program.Unlock()
+		for _, v := range assigned {
+			if d, ok := byObject[v]; ok {
+				e.bind(d)
+			}
+		}
+	}
+}
+
+// bind makes d the meaning of its name, for earlier functions too.
+func (e *Engine) bind(d *check.Declaration) {
+	e.snapshot = nil
+	if d.Owner() == nil {
+		old := e.names[d.Name()]
+		e.names[d.Name()] = d
+		if _, imported := d.Node.(*ast.ImportSpec); !imported {
+			e.declared = append(e.declared, d.Name())
+		}
+		if old != nil && check.Equivalent(old.Object, d.Object) {
+			return
+		}
+		if v, ok := objectOf(old).(*types.Var); ok {
+			e.program.Forget(v)
+		}
+	}
+	for _, f := range e.functions {
+		if f.OutdatedBy(d.Object) {
+			f.outdated = true
+			e.define(f)
+		}
+	}
+}
+
+func objectOf(d *check.Declaration) types.Object {
+	if d == nil {
+		return nil
+	}
+	return d.Object
+}
+
+// define has f lowered anew when it is next called.
+func (e *Engine) define(f *function) {
+	e.program.Declare(f.Object.(*types.Func), func() (lower.Body, *Error) {
+		if f.outdated {
+			if err := e.env(e.names).Recheck(f.Declaration); err != nil {
+				return lower.Body{}, err
+			}
+			f.outdated = false
+		}
+		return f.Body, nil
+	})
+}

@@ -1,0 +1,169 @@
+package lower
+
+import (
+	"go/ast"
+	"go/token"
+	"go/types"
+	"reflect"
+	"slices"
+	"strings"
+
+	"kiln/repl/internal/engine/rtype"
+	"kiln/repl/internal/engine/vm"
+)
+
+// A callee is a func value that is about to be called.
+type callee struct {
+	fn       value
+	receiver []value // none or one
+	sig      *types.Signature
+	obj      *types.Func // if it is known
+}
+
+func (c callee) operands() []value { return append([]value{c.fn}, c.receiver...) }
+
+// call emits in f the call of c, given its operands and then its arguments.
+func (c callee) call(f *function, args []value) []value {
+	c.fn, c.receiver = args[0], nil
+	return f.call(c, args[1:])
+}
+
+func (f *function) callee(e ast.Expr) callee {
+	e = ast.Unparen(e)
+	name, _ := e.(*ast.Ident)
+	if selector, ok := e.(*ast.SelectorExpr); ok {
+		if s := f.info.Selections[selector]; s != nil && s.Kind() == types.MethodVal {
+			x := f.place(selector.X, false)
+			f.pos = selector.Sel.Pos()
+			return f.method(x, s.Obj().(*types.Func))
+		}
+		name = selector.Sel
+	}
+	fn := f.expr(e)
+	obj, _ := f.info.Uses[name].(*types.Func)
+	return callee{fn: fn, sig: fn.typ.Underlying().(*types.Signature), obj: obj}
+}
+
+func (f *function) callExpr(e *ast.CallExpr) []value {
+	if f.info.Types[e.Fun].IsType() {
+		t := f.typeOf(e)
+		if c := f.info.Types[e.Args[0]].Value; c != nil && isBasic(t, types.IsNumeric) && f.info.Types[e].Value == nil {
+			return []value{f.constant(c, t)} // to a type parameter
+		}
+		v := f.expr(e.Args[0])
+		f.pos = e.Pos()
+		return []value{f.convert(v, t)}
+	}
+	operands, finish := f.prepare(e)
+	return finish(f, operands)
+}
+
+// prepare evaluates the operands of a call, and returns what emits the call itself.
+func (f *function) prepare(e *ast.CallExpr) (operands []value, finish func(f *function, operands []value) []value) {
+	f.hoist(e.Fun)
+	f.hoist(e.Args...)
+	defer func() { f.pos = callPos(e) }()
+	if f.info.Types[e.Fun].IsBuiltin() {
+		return f.builtin(e)
+	}
+	target := f.callee(e.Fun)
+	args := f.arguments(e.Args)
+	params := each(target.sig.Params(), func(t types.Type) types.Type { return t })
+	if last := len(params) - 1; target.sig.Variadic() && !e.Ellipsis.IsValid() {
+		args = append(args[:last:last], f.pack(params[last], args[last:]))
+	}
+	for i := range args {
+		args[i] = f.convert(args[i], params[i])
+	}
+	return append(target.operands(), args...), target.call
+}
+
+// callPos is where a call is reported: at the name of what it calls, if that has one.
+func callPos(e *ast.CallExpr) token.Pos {
+	switch fun := e.Fun.(type) {
+	case *ast.Ident:
+		return fun.Pos()
+	case *ast.SelectorExpr:
+		return fun.Sel.Pos()
+	}
+	return e.Lparen
+}
+
+// arguments evaluates a list of expressions, or one that has several values.
+func (f *function) arguments(exprs []ast.Expr) (args []value) {
+	for _, e := range exprs {
+		args = append(args, f.values(e)...)
+	}
+	return args
+}
+
+func (f *function) call(c callee, args []value) []value {
+	results := f.invoke(c.fn, slices.Concat(c.receiver, args), each(c.sig.Results(), f.temp))
+	if c.obj == nil || f.Compiled(c.obj) && !strings.HasPrefix(c.obj.Pkg().Path(), "kiln/") {
+		f.emit("_ = %s(pc)", f.typeName(reflect.TypeFor[vm.Resumption]()))
+	}
+	return results
+}
+
+// invoke calls a func value as one that takes and returns shapes.
+func (f *function) invoke(fn value, args, results []value) []value {
+	shape := reflect.FuncOf(shapesOf(args), shapesOf(results), false)
+	var call string
+	if fn.constant.IsValid() && !fn.constant.IsNil() {
+		pointer := fn.constant.UnsafePointer()
+		call = f.symbol("K", [2]any{pointer, shape}, rtype.FuncValue(pointer, shape))
+	} else {
+		call = "(*" + f.typeName(reflect.PointerTo(shape)) + "(" + f.inRegister(fn).text + "))"
+	}
+	f.mark()
+	if call += "(" + join(args) + ")"; len(results) == 0 {
+		f.emit("%s", call)
+		return nil
+	}
+	f.emit("%s = %s", join(results), call)
+	if len(results) == 1 {
+		f.computed = results[0].text
+	}
+	return results
+}
+
+// host calls the Go function fn, whose parameters have the shapes of args or
+// are passed as those are. result is nil if fn has none.
+func (f *function) host(fn any, result types.Type, args ...value) value {
+	if result == nil {
+		f.invoke(hostFunc(fn), args, nil)
+		return value{}
+	}
+	return f.invoke(hostFunc(fn), args, []value{f.temp(result)})[0]
+}
+
+func hostFunc(fn any) value {
+	return value{constant: reflect.ValueOf(rtype.FuncPointer(reflect.ValueOf(fn)))}
+}
+
+func shapesOf(values []value) []reflect.Type {
+	shapes := make([]reflect.Type, len(values))
+	for i, v := range values {
+		shapes[i] = v.shape
+	}
+	return shapes
+}
+
+func join(values []value) string {
+	texts := make([]string, len(values))
+	for i, v := range values {
+		texts[i] = v.text
+	}
+	return strings.Join(texts, ", ")
+}
+
+var procedureType = types.NewSignatureType(nil, nil, nil, nil, nil, false)
+
+// later evaluates the operands of a go or defer statement's call, and returns a func() that makes it.
+func (f *function) later(e *ast.CallExpr) value {
+	operands, finish := f.prepare(e)
+	if len(operands) == 1 && !f.info.Types[e.Fun].IsBuiltin() && types.Identical(operands[0].typ.Underlying(), procedureType) {
+		return operands[0]
+	}
+	return f.bind(procedureType, operands, finish)
+}

@@ -1,0 +1,177 @@
+package lower
+
+import (
+	"go/ast"
+	"go/token"
+	"go/types"
+	"slices"
+
+	"kiln/repl/internal/engine/vm"
+)
+
+// loop emits the turns of a loop. begin leaves by t.end or declares the turn's
+// variables, and advance, which may be nil, prepares the next turn.
+func (f *function) loop(s ast.Stmt, t target, body *ast.BlockStmt, begin, advance func()) {
+	head := f.newLabel()
+	t.again = f.newLabel()
+	f.loops++
+	f.loopHead(head)
+	f.scope(func() {
+		f.statement(begin)
+		f.within(t, body.List)
+	})
+	f.here(t.again)
+	f.pos = s.Pos()
+	f.safepoint()
+	if advance != nil {
+		f.statement(advance)
+	}
+	f.jump(head)
+	f.loops--
+}
+
+func (f *function) forStmt(s *ast.ForStmt, t target) {
+	f.stmt(s.Init, "")
+	f.loop(s, t, s.Body, func() {
+		if s.Cond != nil {
+			f.branch(s.Cond, false, t.end)
+		}
+	}, func() {
+		if init, ok := s.Init.(*ast.AssignStmt); ok { // each turn has its own variables
+			for _, e := range init.Lhs {
+				name, _ := e.(*ast.Ident)
+				if v, ok := f.info.Defs[name].(*types.Var); ok && f.boxed[v] {
+					f.move(f.variables[v], f.box(f.load(f.variable(v))))
+				}
+			}
+		}
+		f.stmt(s.Post, "")
+	})
+}
+
+// bindRange assigns a turn's key and value, as far as the loop names them.
+func (f *function) bindRange(s *ast.RangeStmt, values ...value) {
+	lhs := []ast.Expr{s.Key, s.Value}[:len(values)]
+	f.hoist(lhs...)
+	f.assign(lhs, func() []value { return values })
+}
+
+func (f *function) rangeStmt(s *ast.RangeStmt, t target) {
+	if f.overFunc(s) {
+		f.rangeFunc(s, t)
+		return
+	}
+	x := f.rangeOperand(s)
+	f.pos = s.X.Pos()
+	switch u := x.typ.Underlying().(type) {
+	case *types.Chan:
+		f.loop(s, t, s.Body, func() {
+			f.pos = s.X.Pos()
+			v, ok := f.receiveFrom(x)
+			f.jumpIf(ok.text, false, t.end)
+			f.bindRange(s, v)
+		}, nil)
+	case *types.Map:
+		iterator := f.host(f.maps(u).Range, pointerType, x)
+		f.loop(s, t, s.Body, func() {
+			key, v := f.temp(u.Key()), f.temp(u.Elem())
+			f.jumpIf(f.host(f.maps(u).Next, boolType, iterator, f.borrowed(key), f.borrowed(v)).text, false, t.end)
+			f.bindRange(s, key, v)
+		}, nil)
+	default:
+		f.rangeCounting(s, t, x)
+	}
+}
+
+// rangeOperand evaluates what a loop ranges over, unless only an array's length is needed.
+func (f *function) rangeOperand(s *ast.RangeStmt) value {
+	f.hoist(s.X)
+	if t := f.typeOf(s.X); is[*types.Array](pointee(t)) && isBlank(s.Value) {
+		return f.length(place{value: value{typ: t}})
+	}
+	return f.copyOf(f.expr(s.X))
+}
+
+func isBlank(e ast.Expr) bool {
+	name, ok := e.(*ast.Ident)
+	return e == nil || ok && name.Name == "_"
+}
+
+// rangeCounting ranges over an integer, a string, an array or a slice.
+func (f *function) rangeCounting(s *ast.RangeStmt, t target, x value) {
+	limit := x
+	if !isBasic(x.typ, types.IsInteger) {
+		limit = f.length(place{value: x})
+	}
+	i := f.zeroed(limit.typ)
+	advance := func() { f.move(i, f.binary(i, token.ADD, f.constant(one, i.typ))) }
+	turn := func() []value { return []value{i} }
+	switch {
+	case isBasic(x.typ, types.IsString):
+		next := f.temp(intType)
+		advance = func() { f.move(i, next) }
+		turn = func() []value {
+			return []value{i, f.invoke(hostFunc(vm.NextRune), []value{x, i}, []value{f.temp(types.Typ[types.Rune]), next})[0]}
+		}
+	case !isBlank(s.Value):
+		turn = func() []value {
+			at := place{value: x}
+			if isPointer(x.typ) {
+				at = f.deref(x)
+			}
+			return []value{i, f.load(f.element(at, i))}
+		}
+	}
+	f.loop(s, t, s.Body, func() {
+		f.jumpIf(f.test(i, token.LSS, limit), false, t.end)
+		f.bindRange(s, turn()...)
+	}, advance)
+}
+
+// A rangeBody is the body of a loop over a function, lowered as the yield function.
+// It leaves the loop by setting the state to the number of an exit and returning false.
+type rangeBody struct {
+	state *types.Var // 0 while the loop goes on
+	exits []*label
+	stop  *label
+}
+
+func (f *function) rangeFunc(s *ast.RangeStmt, t target) {
+	iterator := f.copyOf(f.whole(s.X))
+	sig := iterator.typ.Underlying().(*types.Signature)
+	yield := sig.Params().At(0).Type().Underlying().(*types.Signature)
+	state := f.hidden(f.int(0), true)
+
+	body := f.child(f.name)
+	body.flow, body.breaks, body.pos = f.flow, slices.Clone(f.breaks), s.Pos()
+	body.rangeBody = &rangeBody{state: state, stop: body.newLabel()}
+	t.again = body.newLabel()
+	params, more := body.parameters(yield), body.result(boolType)
+	body.statement(func() {
+		body.when(body.test(body.load(body.variable(state)), token.NEQ, body.int(0)), func() { body.host(vm.FailRange, nil) })
+		body.bindRange(s, params...)
+	})
+	body.within(t, s.Body.List)
+	body.here(t.again)
+	body.emit("%s = %s", more, body.bool(true))
+	body.here(body.rangeBody.stop)
+
+	yielder := f.closure(body, body.code(), yield)
+	f.pos = s.X.Pos()
+	f.call(callee{fn: iterator, sig: sig}, []value{yielder})
+	exit := f.load(f.variable(state))
+	f.store(f.variable(state), f.int(-1))
+	for i, to := range body.rangeBody.exits {
+		f.when(f.test(exit, token.EQL, f.int(i+1)), func() { f.jump(to) })
+	}
+}
+
+// jump goes to a label, which may be outside the loop over a function whose body this is.
+func (f *function) jump(to *label) {
+	if to.owner != &f.emitter {
+		f.rangeBody.exits = append(f.rangeBody.exits, to)
+		f.store(f.variable(f.rangeBody.state), f.int(len(f.rangeBody.exits)))
+		to = f.rangeBody.stop
+	}
+	f.emit("goto %s", to)
+}

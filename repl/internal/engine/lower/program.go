@@ -1,0 +1,274 @@
+// Package lower turns checked Go into the small subset that yaegi gets right.
+//
+// A function becomes a flat list of assignments, gotos and calls over
+// registers. Every register has a shape (see package rtype) for its type, so
+// yaegi never sees a declared type, a method, an interface, a closure, a generic,
+// an untyped constant or a nested expression. This is the loop of
+// "for _, x := range xs { sum += f(x) }":
+//
+//	L1: if r3 < r2 {} else { goto L2 }
+//	    r4 = r1[r3]
+//	    pc = K1
+//	    r5 = K2(r4)
+//	    r0 = r0 + r5
+//	    _ = T3(pc)
+//	    r3 = r3 + K4
+//	    goto L1
+//
+// T and K name the types and constants that are handed to yaegi with the text.
+// A variable that is captured or whose address is taken lives in a box, and its
+// register points there. The rest is done by calls to package vm.
+//
+// Functions are lowered when first called, a generic one for each instance.
+package lower
+
+import (
+	"fmt"
+	"go/ast"
+	"go/token"
+	"go/types"
+	"io"
+	"reflect"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/tools/go/types/typeutil"
+
+	"kiln/repl/internal/engine/fault"
+	"kiln/repl/internal/engine/rtype"
+	"kiln/repl/internal/engine/syntax"
+	"kiln/repl/internal/engine/vm"
+)
+
+// A Linker finds what compiled packages hold.
+type Linker interface {
+	// Symbols returns a compiled package's functions, variables and types, or nil.
+	Symbols(path string) map[string]reflect.Value
+	// Generic returns the interpreted function that stands for a generic
+	// function or method of a compiled package, or nil.
+	Generic(fn *types.Func) *types.Func
+}
+
+// A Program is all the interpreted functions, variables and types of a session.
+//
+// Hold its lock to call its methods, and to use the type checker's objects,
+// which lowering reads at any time from any goroutine.
+type Program struct {
+	sync.Mutex
+	Files   *syntax.Files
+	Context *types.Context
+	Linker  Linker
+	Stderr  io.Writer // of print and println
+
+	interpreted map[*types.Package]bool
+	decls       map[member]*decl
+	globals     map[member][]global
+
+	reflected typeutil.Map // to reflect.Type
+	described []*described
+	pending   []*described // those without method tables yet
+	nesting   int          // of calls to reflect
+}
+
+// A member is a name in a package or in a type's method set.
+type member struct {
+	pkg   *types.Package
+	owner *types.TypeName
+	name  string
+}
+
+type global struct {
+	typ     types.Type
+	address unsafe.Pointer
+}
+
+// NewProgram returns an empty program.
+func NewProgram(files *syntax.Files, linker Linker, stderr io.Writer) *Program {
+	return &Program{
+		Files: files, Context: types.NewContext(), Linker: linker, Stderr: stderr,
+		interpreted: map[*types.Package]bool{}, decls: map[member]*decl{}, globals: map[member][]global{},
+	}
+}
+
+// Interpret says that pkg is not a compiled package.
+func (p *Program) Interpret(pkg *types.Package) { p.interpreted[pkg] = true }
+
+// Compiled reports whether obj belongs to a compiled package.
+func (p *Program) Compiled(obj types.Object) bool {
+	return obj.Pkg() != nil && !p.interpreted[obj.Pkg()]
+}
+
+func memberOf(obj types.Object) member {
+	m := member{pkg: obj.Pkg(), name: obj.Name()}
+	if fn, ok := obj.(*types.Func); ok {
+		if named := Receiver(fn); named != nil {
+			m.owner = named.Origin().Obj()
+		}
+	}
+	return m
+}
+
+// Receiver returns the named type that fn is a method of, or nil.
+func Receiver(fn *types.Func) *types.Named {
+	recv := fn.Signature().Recv()
+	if recv == nil {
+		return nil
+	}
+	named, _ := types.Unalias(pointee(recv.Type())).(*types.Named)
+	return named
+}
+
+// Allocate makes room for a package-level variable. Variables with the same name and type are one.
+func (p *Program) Allocate(v *types.Var) {
+	if m := memberOf(v); p.address(v) == nil {
+		p.globals[m] = append(p.globals[m], global{v.Type(), reflect.New(p.shape(v.Type())).UnsafePointer()})
+	}
+}
+
+func (p *Program) address(v *types.Var) unsafe.Pointer {
+	for _, known := range p.globals[memberOf(v)] {
+		if types.Identical(known.typ, v.Type()) {
+			return known.address
+		}
+	}
+	return nil
+}
+
+// Value returns a package-level variable as an addressable value.
+func (p *Program) Value(v *types.Var) reflect.Value {
+	return reflect.NewAt(p.reflect(v.Type()), p.address(v)).Elem()
+}
+
+// Forget lets go of a variable, which lives on only in code that has its address.
+func (p *Program) Forget(v *types.Var) {
+	m := memberOf(v)
+	p.globals[m] = slices.DeleteFunc(p.globals[m], func(known global) bool { return types.Identical(known.typ, v.Type()) })
+}
+
+// A Body is a checked function.
+type Body struct {
+	Syntax *ast.FuncDecl
+	Info   *types.Info
+}
+
+func (b Body) signature() *types.Signature {
+	return b.Info.Defs[b.Syntax.Name].Type().(*types.Signature)
+}
+
+// A decl is an interpreted function or method.
+type decl struct {
+	obj       *types.Func
+	body      func() (Body, *fault.Error)
+	instances []instance
+}
+
+type instance struct {
+	args  []types.Type
+	fn    *vm.Func
+	value unsafe.Pointer
+}
+
+// Declare gives fn a body, which is asked for, under the lock, when it is needed.
+// If it replaces a function with the same signature, earlier callers get the new body.
+func (p *Program) Declare(fn *types.Func, body func() (Body, *fault.Error)) {
+	d := p.decls[memberOf(fn)]
+	if d == nil || !SameSignature(d.obj, fn) {
+		d = &decl{}
+		p.decls[memberOf(fn)] = d
+	}
+	d.obj, d.body = fn, body
+	for _, in := range d.instances {
+		p.defineInstance(d, in)
+	}
+}
+
+// SameSignature reports whether two functions, or two methods of one type, are called alike.
+func SameSignature(a, b *types.Func) bool {
+	x, y := a.Signature(), b.Signature()
+	if x.Recv() == nil || y.Recv() == nil {
+		return x.Recv() == y.Recv() && types.Identical(x, y)
+	}
+	if memberOf(a).owner != memberOf(b).owner || isPointer(x.Recv().Type()) != isPointer(y.Recv().Type()) {
+		return false
+	}
+	if x.RecvTypeParams().Len() != y.RecvTypeParams().Len() {
+		return false
+	}
+	var params []types.Type
+	for param := range y.RecvTypeParams().TypeParams() {
+		params = append(params, param)
+	}
+	return types.Identical(newSubstitution(nil, x, params, nil).apply(x), y)
+}
+
+// instance returns the func value of d with those type arguments.
+func (p *Program) instance(d *decl, args []types.Type) unsafe.Pointer {
+	for _, in := range d.instances {
+		if slices.EqualFunc(in.args, args, types.Identical) {
+			return in.value
+		}
+	}
+	sig := d.obj.Signature()
+	fn := vm.NewFunc(p.funcShape(newSubstitution(p, sig, args, nil).apply(flatten(sig)).(*types.Signature)))
+	in := instance{args, fn, fn.Value()}
+	d.instances = append(d.instances, in)
+	p.defineInstance(d, in)
+	return in.value
+}
+
+func (p *Program) defineInstance(d *decl, in instance) {
+	in.fn.Define(p.lazily(func() *vm.Code {
+		body, err := d.body()
+		if err != nil {
+			panic(err)
+		}
+		return p.lowerDecl(d.obj, body, in.args)
+	}))
+}
+
+// lazily returns a loader that calls lower once, under the lock. Lowering
+// refuses by panicking with a *fault.Error.
+func (p *Program) lazily(lower func() *vm.Code) func() (*vm.Code, *fault.Error) {
+	once := sync.OnceValues(func() (code *vm.Code, err *fault.Error) {
+		p.Lock()
+		defer p.Unlock()
+		defer Catch(&err)
+		return lower(), nil
+	})
+	return func() (*vm.Code, *fault.Error) {
+		code, err := once()
+		if err != nil {
+			return nil, new(*err) // the caller adds its trace
+		}
+		return code, nil
+	}
+}
+
+// Catch is deferred around calls of a Program's methods, to turn a refusal into an error.
+func Catch(err **fault.Error) {
+	switch r := recover().(type) {
+	case nil:
+	case *fault.Error:
+		*err = r
+	default:
+		*err = &fault.Error{Kind: fault.Unsupported, Message: fmt.Sprint("the interpreter cannot run this: ", r)}
+	}
+}
+
+func (p *Program) refuse(pos token.Pos, format string, args ...any) {
+	panic(p.Files.Error(fault.Unsupported, pos, fmt.Sprintf(format, args...)))
+}
+
+// procedure returns a func that lowers itself when called.
+func (p *Program) procedure(lower func() *vm.Code) func() {
+	shape := reflect.TypeFor[func()]()
+	fn := vm.NewFunc(shape)
+	fn.Define(p.lazily(lower))
+	return rtype.FuncValue(fn.Value(), shape).Interface().(func())
+}
+
+// Procedure returns a function with no parameters, such as main or init, to be called without the lock.
+func (p *Program) Procedure(fn *types.Func, body Body) func() {
+	return p.procedure(func() *vm.Code { return p.lowerDecl(fn, body, nil) })
+}

@@ -1,0 +1,73 @@
+package lower
+
+import (
+	"go/ast"
+	"go/types"
+
+	"kiln/repl/internal/engine/vm"
+)
+
+// A Script is a cell's statements, as the body of a function whose outermost
+// variables are the session's. Its callbacks are called without the lock.
+type Script struct {
+	Body
+	// Assigned is told when variables have got their first values.
+	Assigned func([]*types.Var)
+	// Shown is the statement, if any, whose values Show receives.
+	Shown *ast.ExprStmt
+	Show  func([]any)
+}
+
+// Script returns a function that runs s, to be called without the lock.
+func (p *Program) Script(s *Script) func() {
+	return p.procedure(func() *vm.Code {
+		f := p.newFunction(&unit{info: s.Info, boxed: map[*types.Var]bool{}, script: s}, "")
+		f.findBoxed(s.Syntax.Body, s.Syntax)
+		f.body(s.signature(), nil, s.Syntax.Body)
+		return f.code()
+	})
+}
+
+// Initialize returns a function, to be called without the lock, that gives
+// package-level variables their values in that order.
+func (p *Program) Initialize(info *types.Info, order []*types.Initializer, assigned func([]*types.Var)) func() {
+	return p.procedure(func() *vm.Code {
+		f := p.newFunction(&unit{info: info, boxed: map[*types.Var]bool{}}, "")
+		for _, init := range order {
+			f.statement(func() {
+				values := []value{f.zero(init.Lhs[0].Type())}
+				if init.Rhs != nil {
+					f.findBoxed(init.Rhs, init.Rhs)
+					f.hoist(init.Rhs)
+					values = f.values(init.Rhs)
+				}
+				for i, v := range init.Lhs {
+					if v.Name() != "_" {
+						f.store(f.variable(v), values[i])
+					}
+				}
+				if vars := init.Lhs; assigned != nil {
+					f.host(func() { assigned(vars) }, nil)
+				}
+			})
+		}
+		return f.code()
+	})
+}
+
+func (s *Script) declares(v *types.Var) bool {
+	return s != nil && v.Parent() != nil && v.Parent() == s.Info.Scopes[s.Syntax.Type]
+}
+
+func (s *Script) announce(f *function, vars []*types.Var) {
+	if len(vars) > 0 && s.declares(vars[0]) {
+		assigned := s.Assigned
+		f.host(func() { assigned(vars) }, nil)
+	}
+}
+
+func (s *Script) show(f *function, stmt *ast.ExprStmt, values []value) {
+	if s != nil && stmt == s.Shown {
+		f.host(s.Show, nil, f.pack(types.NewSlice(anyType), values))
+	}
+}

@@ -1,0 +1,94 @@
+package syntax
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"strings"
+	"sync"
+
+	"kiln/repl/internal/engine/fault"
+)
+
+// Origin says where source came from, which decides whether traces show it.
+type Origin int
+
+// The origins of source.
+const (
+	Standard Origin = iota // generic code of the standard library
+	Imported
+	FromCell
+)
+
+// Files holds all the source that a session has parsed. It is safe for concurrent use.
+type Files struct {
+	Set *token.FileSet
+
+	mu      sync.Mutex
+	sources map[*token.File]source
+}
+
+type source struct {
+	text   string
+	start  token.Pos // of text[0]
+	origin Origin
+}
+
+// NewFiles returns an empty Files.
+func NewFiles() *Files {
+	return &Files{Set: token.NewFileSet(), sources: map[*token.File]source{}}
+}
+
+// ParseFile parses a file of a package.
+func (f *Files) ParseFile(name, text string, origin Origin) (*ast.File, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	file, err := parser.ParseFile(f.Set, name, text, parser.SkipObjectResolution)
+	if err == nil {
+		f.sources[f.Set.File(file.FileStart)] = source{text, file.FileStart, origin}
+	}
+	return file, err
+}
+
+// addCell makes room for a cell's text between an opening and a closing.
+func (f *Files) addCell(name, text string) *token.File {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	file := f.Set.AddFile(name, -1, len(opening)+len(text)+len(closing))
+	file.SetLinesForContent([]byte(opening + text + closing))
+	file.AddLineColumnInfo(len(opening), name, 1, 1)
+	f.sources[file] = source{text, file.Pos(len(opening)), FromCell}
+	return file
+}
+
+// Remove forgets a cell that nothing refers to any more.
+func (f *Files) Remove(cell *Cell) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.sources, cell.file)
+	f.Set.RemoveFile(cell.file)
+}
+
+// Locate returns the line that pos is in. A position past the text is at its end.
+func (f *Files) Locate(pos token.Pos) (fault.Position, Origin) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	file := f.Set.File(pos)
+	src, ok := f.sources[file]
+	if !ok {
+		return fault.Position{}, Standard
+	}
+	offset := min(max(int(pos-src.start), 0), len(strings.TrimRight(src.text, " \t\r\n")))
+	start := strings.LastIndexByte(src.text[:offset], '\n') + 1
+	line, _, _ := strings.Cut(src.text[start:], "\n")
+	return fault.Position{
+		Cell: file.Name(), Line: strings.Count(src.text[:start], "\n") + 1, Column: offset - start + 1,
+		Text: strings.TrimRight(line, "\r"),
+	}, src.origin
+}
+
+// Error returns an error at pos.
+func (f *Files) Error(kind fault.Kind, pos token.Pos, message string) *fault.Error {
+	position, _ := f.Locate(pos)
+	return &fault.Error{Kind: kind, Message: message, Position: position}
+}

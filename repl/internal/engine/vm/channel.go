@@ -1,0 +1,91 @@
+package vm
+
+import (
+	"reflect"
+	"unsafe"
+
+	"kiln/repl/internal/engine/rtype"
+)
+
+// Chan holds the operations on channels whose elements have one shape.
+// Elements are passed by address.
+type Chan struct{ typ reflect.Type }
+
+// ChanOf returns the operations on channels of elem.
+func ChanOf(elem reflect.Type) Chan { return Chan{reflect.ChanOf(reflect.BothDir, elem)} }
+
+func (c Chan) value(ch unsafe.Pointer) reflect.Value { return rtype.Retype(reflect.ValueOf(ch), c.typ) }
+
+// Make is make(chan T, size).
+func (c Chan) Make(size int) unsafe.Pointer {
+	if size < 0 {
+		_ = make(chan struct{}, size)
+	}
+	return reflect.MakeChan(c.typ, size).UnsafePointer()
+}
+
+// Send is ch <- *elem.
+func (c Chan) Send(ch, elem unsafe.Pointer) {
+	if !c.value(ch).TrySend(at(c.typ.Elem(), elem)) {
+		Select{Cases: []Case{{c, reflect.SelectSend}}}.Choose([]unsafe.Pointer{ch, elem})
+	}
+}
+
+// Receive is *elem, ok = <-ch.
+func (c Chan) Receive(ch, elem unsafe.Pointer) (ok bool) {
+	v, ok := c.value(ch).TryRecv()
+	if v.IsValid() {
+		at(c.typ.Elem(), elem).Set(v)
+		return ok
+	}
+	_, ok = Select{Cases: []Case{{c, reflect.SelectRecv}}}.Choose([]unsafe.Pointer{ch, elem})
+	return ok
+}
+
+// These do not depend on the type of the elements.
+
+// Close is the built-in close.
+func Close(ch chan struct{}) { close(ch) }
+
+// ChanLen is len of a channel.
+func ChanLen(ch chan struct{}) int { return len(ch) }
+
+// ChanCap is cap of a channel.
+func ChanCap(ch chan struct{}) int { return cap(ch) }
+
+// A Select is a select statement.
+type Select struct {
+	Cases   []Case
+	Default bool
+}
+
+// A Case is a send or a receive in a select statement.
+type Case struct {
+	Chan Chan
+	Dir  reflect.SelectDir
+}
+
+// Choose runs the statement. operands has, for each case, its channel and the
+// address of its element. chosen is len(s.Cases) for the default.
+func (s Select) Choose(operands []unsafe.Pointer) (chosen int, ok bool) {
+	t, last := current(), len(s.Cases)
+	cases := make([]reflect.SelectCase, last+1)
+	for i, c := range s.Cases {
+		cases[i] = reflect.SelectCase{Dir: c.Dir, Chan: c.Chan.value(operands[2*i])}
+		if c.Dir == reflect.SelectSend {
+			cases[i].Send = at(c.Chan.typ.Elem(), operands[2*i+1])
+		}
+	}
+	cases[last] = reflect.SelectCase{Dir: reflect.SelectDefault}
+	if !s.Default {
+		cases[last] = reflect.SelectCase{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(t.signal())}
+	}
+	chosen, received, ok := reflect.Select(cases)
+	switch {
+	case chosen == last && !s.Default:
+		t.stop()
+	case chosen < last && received.IsValid():
+		at(received.Type(), operands[2*chosen+1]).Set(received)
+	}
+	return chosen, ok
+}

@@ -1,0 +1,137 @@
+package vm
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"kiln/repl/internal/engine/fault"
+)
+
+// Replacements holds what cells get in place of standard functions that would
+// end the process, block an interrupt or show the interpreter, by full name.
+var Replacements = map[string]any{
+	"os.Exit":      exit,
+	"syscall.Exit": exit,
+
+	"log.Fatal":             func(v ...any) { fatal(log.Default(), fmt.Sprint(v...)) },
+	"log.Fatalf":            func(format string, v ...any) { fatal(log.Default(), fmt.Sprintf(format, v...)) },
+	"log.Fatalln":           func(v ...any) { fatal(log.Default(), fmt.Sprintln(v...)) },
+	"(*log.Logger).Fatal":   func(l *log.Logger, v ...any) { fatal(l, fmt.Sprint(v...)) },
+	"(*log.Logger).Fatalf":  func(l *log.Logger, format string, v ...any) { fatal(l, fmt.Sprintf(format, v...)) },
+	"(*log.Logger).Fatalln": func(l *log.Logger, v ...any) { fatal(l, fmt.Sprintln(v...)) },
+
+	"time.Sleep":        sleep,
+	"time.AfterFunc":    func(d time.Duration, f func()) *time.Timer { return time.AfterFunc(d, adopted(f)) },
+	"context.AfterFunc": func(ctx context.Context, f func()) func() bool { return context.AfterFunc(ctx, adopted(f)) },
+
+	"(*sync.WaitGroup).Go":   goInGroup,
+	"(*sync.WaitGroup).Wait": func(wg *sync.WaitGroup) { block(wg.Wait, func() {}) },
+
+	"(*sync.Mutex).Lock":      func(m *sync.Mutex) { lock(m.TryLock, m.Lock, m.Unlock) },
+	"(*sync.RWMutex).Lock":    func(m *sync.RWMutex) { lock(m.TryLock, m.Lock, m.Unlock) },
+	"(*sync.RWMutex).RLock":   func(m *sync.RWMutex) { lock(m.TryRLock, m.RLock, m.RUnlock) },
+	"(*sync.Mutex).Unlock":    func(m *sync.Mutex) { unlock(m.TryLock, m.Unlock, m.Unlock) },
+	"(*sync.RWMutex).Unlock":  func(m *sync.RWMutex) { unlock(m.TryRLock, m.RUnlock, m.Unlock) },
+	"(*sync.RWMutex).RUnlock": func(m *sync.RWMutex) { unlock(m.TryLock, m.Unlock, m.RUnlock) },
+
+	"runtime.Caller": caller,
+}
+
+func exit(status int) { leave(fmt.Sprintf("exit status %d", status), status) }
+
+func fatal(l *log.Logger, message string) {
+	_ = l.Output(0, message)
+	leave("exit status 1: "+strings.TrimSuffix(message, "\n"), 1)
+}
+
+// leave ends the cell. As in Go, the calling goroutine's deferred calls do not run.
+func leave(message string, status int) {
+	t := current()
+	if t == nil {
+		runtime.Goexit()
+	}
+	t.skipDeferred = true
+	err := t.top.locate(&fault.Error{Kind: fault.Exit, Message: message, Value: status})
+	t.run.stop(err)
+	t.failure = err
+	runtime.Goexit()
+}
+
+// await receives from done. If the caller is interrupted first, it calls abandon and leaves.
+func await[T any](done <-chan T, abandon func()) T {
+	t := current()
+	if t == nil {
+		return <-done
+	}
+	select {
+	case v := <-done:
+		return v
+	case <-t.signal():
+		abandon()
+		t.stop()
+		panic("unreachable")
+	}
+}
+
+func sleep(d time.Duration) {
+	timer := time.NewTimer(d)
+	await(timer.C, func() { timer.Stop() })
+}
+
+// block calls wait in another goroutine. If the caller is interrupted, undo follows wait.
+func block(wait, undo func()) {
+	done := make(chan any, 1)
+	go func() {
+		defer func() { done <- recover() }()
+		wait()
+	}()
+	abandon := func() {
+		go func() {
+			<-done
+			undo()
+		}()
+	}
+	if value := await(done, abandon); value != nil {
+		panic(value)
+	}
+}
+
+func goInGroup(wg *sync.WaitGroup, f func()) {
+	wg.Add(1)
+	Go(func() {
+		defer wg.Done()
+		f()
+	})
+}
+
+func lock(try func() bool, wait, undo func()) {
+	if !try() {
+		block(wait, undo)
+	}
+}
+
+// unlock panics, where Go would end the process, if probe shows that the lock is not held.
+func unlock(probe func() bool, undoProbe, release func()) {
+	if probe() {
+		undoProbe()
+		panic("sync: unlock of unlocked mutex")
+	}
+	release()
+}
+
+func caller(skip int) (pc uintptr, file string, line int, ok bool) {
+	fr := current().top.written()
+	for ; fr != nil && skip > 0; skip-- {
+		fr = fr.caller.written()
+	}
+	if fr == nil {
+		return 0, "", 0, false
+	}
+	position, _ := fr.code.Files.Locate(fr.site())
+	return 0, position.Cell, position.Line, true
+}
