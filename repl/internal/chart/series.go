@@ -125,7 +125,7 @@ func (f frame) paths(s Series) [][]canvas.Point {
 			continue
 		}
 		p := f.at(s.x(i), y)
-		if joined && !(f.contains(previous) && f.contains(p)) {
+		if joined && (!f.contains(previous) || !f.contains(p)) {
 			if from, to, ok := f.clip(previous, p); ok {
 				t.add(from)
 				t.add(to)

@@ -119,7 +119,7 @@ func TestLargeValuesAreBounded(t *testing.T) {
 		deep = append(deep, nn.NewLinear(2, 2))
 	}
 	x, photo := ops.Ones(1, 2), image.NewNRGBA(image.Rect(0, 0, 700, 500))
-	rand.NewChaCha8([32]byte{}).Read(photo.Pix)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(photo.Pix)
 	step := func() { deep.Forward(x) }
 	for _, value := range []any{
 		deep, nn.Summary(deep, x), nn.Record(deep, step), nn.Profile(deep, step), nn.State(deep), photo, strings.Repeat("é", 1<<20),
