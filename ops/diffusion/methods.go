@@ -46,6 +46,9 @@ type method func(s *Sampler, x0 *ops.Tensor, from, to level) *ops.Tensor
 
 var methods = map[string]method{"ddpm": ddim, "ddim": ddim, "euler": ddim, "heun": heun, "dpmsolver": dpmSolver}
 
+// freshNoise is a variable so that tests can give the noise that diffusers was given.
+var freshNoise = ops.Randn
+
 // move keeps kept of the noise that x holds beside x0, and scales x0 to its new level.
 func move(x, x0 *ops.Tensor, from, to level, kept float64) *ops.Tensor {
 	return combine(kept/from.sigma, x, to.alpha-kept*from.alpha/from.sigma, x0)
@@ -60,7 +63,7 @@ func ddim(s *Sampler, x0 *ops.Tensor, from, to level) *ops.Tensor {
 	shrink := to.ratio() / from.ratio()
 	fresh := s.eta * to.sigma * math.Sqrt(max(0, 1-shrink*shrink))
 	kept := math.Sqrt(max(0, to.sigma*to.sigma-fresh*fresh))
-	return tmp.Keep(move(s.x, x0, from, to, kept)).Add(tmp.Keep(tmp.Keep(ops.Randn(x0.Shape()...)).Scale(fresh)))
+	return tmp.Keep(move(s.x, x0, from, to, kept)).Add(tmp.Keep(tmp.Keep(freshNoise(x0.Shape()...)).Scale(fresh)))
 }
 
 func heun(s *Sampler, x0 *ops.Tensor, from, to level) *ops.Tensor {

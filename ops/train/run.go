@@ -118,6 +118,7 @@ func (t *Trainer) proceed(r *run) bool {
 	}
 	if r.stop.Load() {
 		r.stopped = "Stop was called"
+		t.record.settle()
 		return false
 	}
 	// The last step is reported on, and leaves its gradients to be looked at.
