@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
@@ -67,12 +68,28 @@ func (b *backend) Attention(spec kernels.Attention) {
 	b.each(a.heads*blocks.count(), func(w *worker, task int) {
 		// The last queries go first, as under a causal mask they take longest.
 		query, rows := blocks.piece(blocks.count() - 1 - task/a.heads)
-		a.forward(w, task%a.heads, query, rows)
+		head := task % a.heads
+		out, tops, sums := a.attend(w, head, query, rows)
+		for i, top := range tops {
+			a.logSumExp(head)[query+i] = top + log32(sums[i])
+		}
+		w.ScaleRows(rows, a.width, out, out, simd.ColumnOf(invert(sums)))
+		w.store(rows, a.width, a.from(a.Out, head, query), out)
 	})
 }
 
-// forward keeps a running softmax: out and sums are relative to tops, the highest scores so far.
-func (a *attention) forward(w *worker, head, query, rows int) {
+// invert replaces sums with their reciprocals, but leaves those of rows with no key at 0.
+func invert(sums []float32) []float32 {
+	for i, sum := range sums {
+		if sum != 0 {
+			sums[i] = 1 / sum
+		}
+	}
+	return sums
+}
+
+// attend keeps a running softmax. Its weights are exp(score - top), where top is the highest so far.
+func (a *attention) attend(w *worker, head, query, rows int) (out simd.Mat, tops, sums []float32) {
 	q, out := w.paddedCopy(rows, a.depth, a.from(a.Q, head, query)), w.padded(rows, a.width)
 	w.fill(rows, a.width, out, 0)
 	// A finite floor keeps -Inf - -Inf out of rows that have met no key.
@@ -95,14 +112,7 @@ func (a *attention) forward(w *worker, head, query, rows int) {
 		w.multiply(rows, a.width, out, byRows(scores, cols), w.copyOf(cols, a.width, a.from(a.V, head, key)), none, out)
 		w.position = start
 	}
-	for i, sum := range sums {
-		a.logSumExp(head)[query+i], factors[i] = tops[i]+log32(sum), 1/sum
-		if sum == 0 {
-			factors[i] = 0
-		}
-	}
-	w.ScaleRows(rows, a.width, out, out, simd.ColumnOf(factors))
-	w.store(rows, a.width, a.from(a.Out, head, query), out)
+	return out, tops, sums
 }
 
 type attentionBackward struct {
@@ -118,40 +128,44 @@ func (b *backend) AttentionBackward(dq, dk, dv, dOut kernels.View, spec kernels.
 	blocks := cut{a.keys, keyBlock}
 	parts := partsFor(2*a.heads, blocks.count())
 	b.accumulate(a.heads, parts, a.queries, a.depth, func(w *worker, head, part int, sum simd.Mat) {
-		tops, dots := a.prepare(w, head)
+		terms := a.prepare(w, head)
 		start := w.position
 		for block := part; block < blocks.count(); block += parts {
 			key, cols := blocks.piece(block)
-			a.backward(w, scoreBlock{head: head, key: key, cols: cols}, sum, tops, dots)
+			a.backward(w, scoreBlock{head: head, key: key, cols: cols}, sum, terms)
 			w.position = start
 		}
 	}, func(w *worker, head int, sum simd.Mat) { w.store(a.queries, a.depth, a.from(dq, head, 0), sum) })
 }
 
-// prepare returns, for each query, what turns its scores into log-probabilities, and Out·dOut.
-func (a *attentionBackward) prepare(w *worker, head int) (tops, dots []float32) {
-	tops, dots = take[float32](w, a.queries), take[float32](w, a.queries)
-	for i, top := range a.logSumExp(head) {
-		if tops[i] = top; top == negativeInfinity {
-			tops[i] = 0
-		}
-	}
+// queryTerms has, for each query, Out·dOut and what makes its probabilities: exp(score - top)·scale.
+type queryTerms struct{ dots, tops, scales []float32 }
+
+func (a *attentionBackward) prepare(w *worker, head int) queryTerms {
+	t := queryTerms{take[float32](w, a.queries), take[float32](w, a.queries), w.filled(a.queries, 1).Row(0, a.queries)}
+	copy(t.tops, a.logSumExp(head))
 	start := w.position
-	for query, rows := range rowBlocks(a.queries, a.width).pieces {
+	for query, rows := range (cut{a.queries, queryBlock}).pieces {
 		out, dOut := w.read(rows, a.width, a.from(a.Out, head, query)), w.read(rows, a.width, a.from(a.dOut, head, query))
-		w.RowDot(rows, a.width, simd.ColumnOf(dots[query:]), out, dOut)
+		w.RowDot(rows, a.width, simd.ColumnOf(t.dots[query:]), out, dOut)
+		// A huge LogSumExp, as under a mask of -1e9, has lost the sum to rounding.
+		if slices.ContainsFunc(t.tops[query:][:rows], func(top float32) bool { return max(top, -top) > 256 }) {
+			_, tops, sums := a.attend(w, head, query, rows)
+			copy(t.tops[query:], tops)
+			copy(t.scales[query:], invert(sums))
+		}
 		w.position = start
 	}
-	return tops, dots
+	return t
 }
 
 // backward writes dk and dv for s's keys, and adds their share to dq.
-func (a *attentionBackward) backward(w *worker, s scoreBlock, dq simd.Mat, tops, dots []float32) {
+func (a *attentionBackward) backward(w *worker, s scoreBlock, dq simd.Mat, t queryTerms) {
 	k := w.copyOf(s.cols, a.depth, a.from(a.K, s.head, s.key))
 	keys := w.paddedCopy(a.depth, s.cols, matrixOf(k).transposed())
 	values := w.paddedCopy(a.width, s.cols, a.from(a.V, s.head, s.key).transposed())
 	dk, dv := strided(w.filled(s.cols*a.depth, 0), a.depth), strided(w.filled(s.cols*a.width, 0), a.width)
-	zero, one := w.filled(s.cols, 0), w.filled(1, 1).Column(0)
+	zero := w.filled(s.cols, 0)
 	start := w.position
 	for s.query, s.rows = range (cut{a.queries, keyBlock}).pieces {
 		if a.visible(s.query+s.rows-1) <= s.key {
@@ -159,10 +173,10 @@ func (a *attentionBackward) backward(w *worker, s scoreBlock, dq simd.Mat, tops,
 		}
 		q, dOut := w.copyOf(s.rows, a.depth, a.from(a.Q, s.head, s.query)), w.copyOf(s.rows, a.width, a.from(a.dOut, s.head, s.query))
 		p, ds := a.scores(w, s, q, keys), w.padded(s.rows, s.cols)
-		w.AddExp(s.rows, s.cols, p, p, simd.ColumnOf(tops[s.query:]), one, zero)
+		w.AddExp(s.rows, s.cols, p, p, simd.ColumnOf(t.tops[s.query:]), simd.ColumnOf(t.scales[s.query:]), zero)
 		w.multiply(s.cols, a.width, dv, byColumns(p, s.rows), dOut, none, dv)
 		w.multiply(s.rows, s.cols, ds, byRows(dOut, a.width), values, none, none)
-		w.SoftmaxGrad(s.rows, s.cols, ds, p, ds, simd.ColumnOf(dots[s.query:]), float32(a.Scale))
+		w.SoftmaxGrad(s.rows, s.cols, ds, p, ds, simd.ColumnOf(t.dots[s.query:]), float32(a.Scale))
 		w.multiply(s.cols, a.depth, dk, byColumns(ds, s.rows), q, none, dk)
 		w.multiply(s.rows, a.depth, dq.At(s.query, 0), byRows(ds, s.cols), k, none, dq.At(s.query, 0))
 		w.position = start

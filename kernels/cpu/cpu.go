@@ -3,7 +3,8 @@
 // A kernel cuts its work into tasks that fit a core's cache and hands them to a
 // team of threads. A task brings its operands to float32 rows, in place where
 // they already are (matrix.go), and runs loops from package simd on them.
-// Matrix products, convolution and attention all end in [worker.multiply].
+// Matrix products, convolution and attention all end in one of them, the panel
+// (multiply.go).
 //
 // How a sum is split depends on shapes alone, so results are the same, bit for
 // bit, on every run and with any number of threads. They do differ between

@@ -214,3 +214,18 @@ func TestAttention(t *testing.T) {
 		}
 	})
 }
+
+func TestAttentionUnderAHugeFiniteMask(t *testing.T) {
+	everywhere(t, func(b *bench) {
+		for _, mask := range []float64{-1e9, -math.MaxFloat32} {
+			a := kernels.Attention{
+				Q: b.in(1, 1, 1, 2), K: b.in(1, 1, 4, 2), V: b.in(1, 1, 4, 1), Out: b.out(1, 1, 1, 1), Scale: 1,
+				LogSumExp: b.blank(kernels.Float32, 1, 1, 1), Mask: b.from(kernels.Float32, slices.Repeat([]float64{mask}, 4), 1, 1, 1, 4),
+			}
+			dv := b.out(1, 1, 4, 1)
+			b.Attention(a)
+			b.AttentionBackward(b.out(1, 1, 1, 2), b.out(1, 1, 4, 2), dv, b.from(b.float, []float64{1}, 1, 1, 1, 1), a)
+			b.check(mask, dv, []float64{0.25, 0.25, 0.25, 0.25}, 1e-7)
+		}
+	})
+}

@@ -47,7 +47,7 @@ func (s *scratch) bytes(n int) unsafe.Pointer {
 	}
 	if at.chunk == len(s.chunks) {
 		size := roundUp(n, scratchChunk)
-		chunk, err := s.heap.Alloc(size)
+		chunk, err := s.heap.AllocWorking(size)
 		if err != nil {
 			panic(&kernels.DeviceError{Call: "allocating working memory", Err: err})
 		}

@@ -94,8 +94,13 @@ func (b *backend) CrossEntropyBackward(dLogits, dLoss kernels.View, c kernels.Cr
 	targets, weights := elements[int64](c.Targets.Addr, c.Logits.Shape[0]), rowsOf(dLoss, dLoss.Strides[0])
 	b.eachRows(c.Logits, func(w *worker, first, rows, cols int) {
 		x, dx := w.read(rows, c.Classes, fromRow(c.Logits, first)), w.stage(rows, cols, fromRow(dLogits, first))
-		tops, scales := rowsOf(c.LogSumExp, 1).at(first, 0).mat(), weights.at(first, 0).mat()
-		w.AddExp(rows, c.Classes, dx, x, tops.Column(0), scales.Column(0), w.filled(c.Classes, 0))
+		// The softmax is taken afresh, since a large LogSumExp has lost the digits that it needs.
+		_, factors := w.exponentials(rows, c.Classes, dx, x)
+		scales := weights.at(first, 0).mat()
+		for i, sum := range factors {
+			factors[i] = scales.Row(i, 1)[0] / sum
+		}
+		w.ScaleRows(rows, c.Classes, dx, dx, simd.ColumnOf(factors))
 		for i, target := range targets[first:][:rows] {
 			row := dx.Row(i, cols)
 			if target != c.Ignore && within(target, c.Classes) {

@@ -51,11 +51,11 @@ func (h *Heap) Alloc(bytes int) (unsafe.Pointer, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if bytes > largestShared {
-		return h.mapPages(bytes)
+		return h.mapPages(bytes, 1)
 	}
 	size := sharedSize(bytes)
 	if len(h.spare[size]) == 0 {
-		slab, err := h.mapPages(slabBytes)
+		slab, err := h.mapPages(slabBytes, 1)
 		if err != nil {
 			return nil, err
 		}
@@ -66,6 +66,17 @@ func (h *Heap) Alloc(bytes int) (unsafe.Pointer, error) {
 	spare := h.spare[size]
 	h.spare[size] = spare[:len(spare)-1]
 	return spare[len(spare)-1], nil
+}
+
+// AllocWorking is Alloc for a kernel's large temporary blocks. It may take half the
+// reserve, so that kernels still run when tensors have filled the rest.
+func (h *Heap) AllocWorking(bytes int) (unsafe.Pointer, error) {
+	if bytes <= largestShared {
+		return h.Alloc(bytes)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.mapPages(bytes, 0.5)
 }
 
 // Free takes back a block, given the size that was asked for.
@@ -83,8 +94,9 @@ func (h *Heap) Free(block unsafe.Pointer, bytes int) error {
 
 func sharedSize(bytes int) int { return 1 << bits.Len(uint(max(bytes, smallest)-1)) }
 
-func (h *Heap) mapPages(bytes int) (unsafe.Pointer, error) {
-	if err := h.admit(int64(bytes)); err != nil {
+// mapPages leaves a share of the reserve free.
+func (h *Heap) mapPages(bytes int, share float64) (unsafe.Pointer, error) {
+	if err := h.admit(int64(bytes), share); err != nil {
 		return nil, err
 	}
 	block, err := unix.MmapPtr(-1, 0, nil, uintptr(bytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
@@ -101,17 +113,19 @@ func (h *Heap) mapPages(bytes int) (unsafe.Pointer, error) {
 	return block, nil
 }
 
-func (h *Heap) admit(bytes int64) error {
+func (h *Heap) admit(bytes int64, share float64) error {
 	if bytes <= h.credit {
 		h.credit -= bytes
 		return nil
 	}
 	u := h.gauge(h.mapped)
-	room := max(u.available-min(u.total/16, maxReserve), 0)
+	reserve := min(u.total/16, maxReserve)
+	room := max(u.available-int64(share*float64(reserve)), 0)
 	if bytes > room {
 		h.credit = 0
-		return fmt.Errorf("%w: the host has %d MiB to spare, of %d MiB", kernels.ErrOutOfMemory, room>>20, u.total>>20)
+		return fmt.Errorf("%w: %d MiB are needed and the host can spare %d of its %d",
+			kernels.ErrOutOfMemory, (bytes-1)>>20+1, room>>20, u.total>>20)
 	}
-	h.credit = min((room-bytes)/4, maxCredit)
+	h.credit = min((u.available-reserve-bytes)/4, maxCredit)
 	return nil
 }

@@ -42,7 +42,11 @@ func TestStopsShortOfTheLimitAndRecovers(t *testing.T) {
 	if !errors.Is(err, kernels.ErrOutOfMemory) || len(blocks) != 30 {
 		t.Fatalf("stopped after %d MiB with %v", len(blocks), err)
 	}
-	if err := h.Free(blocks[0], size); err != nil {
+	working, err := h.AllocWorking(size)
+	if err != nil {
+		t.Fatalf("no working memory is left: %v", err)
+	}
+	if err := errors.Join(h.Free(working, size), h.Free(blocks[0], size)); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := h.Alloc(size); err != nil {

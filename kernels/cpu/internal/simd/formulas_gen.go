@@ -8,17 +8,6 @@ import (
 	"kiln/kernels"
 )
 
-func bits(x float32) uint32 { return math.Float32bits(x) }
-
-func float(x uint32) float32 { return math.Float32frombits(x) }
-
-func pick(condition bool, yes, no float32) float32 {
-	if condition {
-		return yes
-	}
-	return no
-}
-
 type formulas struct {
 	maps []MapFunc
 	// Widen converts from bfloat16.

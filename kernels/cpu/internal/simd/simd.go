@@ -9,6 +9,7 @@
 package simd
 
 import (
+	"math"
 	"unsafe"
 
 	"kiln/kernels"
@@ -128,4 +129,16 @@ func transposeGo(rows, cols int, y, x Mat) {
 			*column.at(i) = value
 		}
 	}
+}
+
+// The portable formulas are written with these.
+
+func bits(x float32) uint32  { return math.Float32bits(x) }
+func float(x uint32) float32 { return math.Float32frombits(x) }
+
+func pick(condition bool, yes, no float32) float32 {
+	if condition {
+		return yes
+	}
+	return no
 }

@@ -119,7 +119,7 @@ func (l *loop) element(o value) string {
 func (l *loop) take() string {
 	n := slices.Index(l.busy[:], false)
 	if n < 0 {
-		panic(l.formula.name + " needs too many registers")
+		panic(l.symbol(l.isa.name) + " needs too many registers")
 	}
 	l.busy[n] = true
 	return l.vector(n)

@@ -5,30 +5,10 @@ import (
 	"math"
 )
 
-const portablePreamble = `
-package simd
-
-import (
-	"math"
-
-	"kiln/kernels"
-)
-
-func bits(x float32) uint32 { return math.Float32bits(x) }
-
-func float(x uint32) float32 { return math.Float32frombits(x) }
-
-func pick(condition bool, yes, no float32) float32 {
-	if condition {
-		return yes
-	}
-	return no
-}
-`
-
 func portableFile(all []*formula) []byte {
 	out := &text{}
-	out.line("%s%s\ntype formulas struct {\nmaps []MapFunc", header, portablePreamble)
+	out.line("%s\npackage simd\n\nimport (\n%q\n\n%q\n)", header, "math", "kiln/kernels")
+	out.line("\ntype formulas struct {\nmaps []MapFunc")
 	for _, f := range all {
 		if !f.isMap {
 			out.line("// %s %s\n%[1]s func%[3]s", f.name, f.doc, f.signature())
