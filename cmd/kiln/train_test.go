@@ -1,0 +1,168 @@
+package main
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"kiln/ops"
+	"kiln/ops/dataset"
+	"kiln/ops/models"
+	"kiln/ops/nn"
+	"kiln/ops/tensorio"
+)
+
+// trainWith runs `kiln train` in this process, in the test's folder.
+func trainWith(out io.Writer, args string) error {
+	defer ops.SetModes(ops.CurrentModes())
+	cmd := trainCommand()
+	cmd.SilenceUsage, cmd.SilenceErrors = true, true
+	cmd.SetOut(out)
+	cmd.SetArgs(strings.Fields(args))
+	return cmd.Execute()
+}
+
+var trainTimes = regexp.MustCompile(` \| cur time \d+\.\d{4} s`)
+
+// trainLog returns the log without its times.
+func trainLog(t *testing.T, args string) string {
+	t.Helper()
+	var out bytes.Buffer
+	mustTrain(t, trainWith(&out, args))
+	return trainTimes.ReplaceAllString(out.String(), "")
+}
+
+func mustTrain(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+const (
+	tinyUNetFlags = "unet --width 8 --multipliers 1,2 --blocks 1 --batch 2 "
+	tinyGPT2Flags = "gpt2 --width 16 --layers 1 --length 8 "
+)
+
+func TestTrainResumesExactly(t *testing.T) {
+	t.Chdir(t.TempDir())
+	mustTrain(t, os.WriteFile("text.txt", []byte("\ufeff"+strings.Repeat("to be, or not to be\r\n", 50)), 0o666))
+	mustTrain(t, os.Mkdir("pictures", 0o777))
+	for _, name := range []string{"a.png", "b.png", "c.png"} {
+		mustTrain(t, tensorio.WriteImage(filepath.Join("pictures", name), ops.Rand(3, 9, 11)))
+	}
+	for stem, args := range map[string]string{
+		"model":       tinyUNetFlags + "--classes --predict v --zero_snr --min_snr 5 --timesteps 20 --samples 2 --ema 0.9 --export small.safetensors",
+		"gpt2":        tinyGPT2Flags + "--data_file text.txt --tokenizer chars --dropout 0.1 --val_every 2 --sample_every 4 --weight_decay 0.1",
+		"autoencoder": "autoencoder --width 4 --data_file pictures --size 8 --batch 2 --accumulate 2",
+	} {
+		whole := trainLog(t, args+" --steps 6 --rate 0.01 --warmup 1 --cosine --clip 1 --log_every 1 --save_every 3")
+		resumed := trainLog(t, strings.Fields(args)[0]+" --resume models/"+stem+"_3.safetensors")
+		if !strings.HasPrefix(resumed, "step    4/6 | loss ") || ops.Device() == "cpu" && !strings.HasSuffix(whole, resumed) {
+			t.Errorf("%s logs\n%s\nand resumed\n%s", stem, whole, resumed)
+		}
+	}
+	_, err := models.LoadUNet("small.safetensors")
+	mustTrain(t, err)
+	_, err = tensorio.ReadImage("models/model_6.png")
+	mustTrain(t, err)
+}
+
+func TestTrainTakesTheFilesOfUNetCu(t *testing.T) {
+	t.Chdir(t.TempDir())
+	net := models.NewUNet(models.UNetConfig{Channels: 1, Width: 32})
+	mustTrain(t, (&models.UNetFile{Model: net, Batch: 2, Height: 8, Width: 8}).Write("init.bin"))
+	header := make([]byte, 1024)
+	copy(header, "\xec\xd8\x34\x01\x03\x00\x00\x00\x01\x00\x00\x00\x08\x00\x00\x00\x08") // 20240620, 3, 1, 8, 8
+	mustTrain(t, os.WriteFile("images.bin", append(header, ops.Rand(3, 1, 8, 8).Bytes()...), 0o666))
+	trainLog(t, "unet --model_weights init.bin --data_file images.bin --log_file log.txt --steps 2")
+	trainLog(t, "unet --model_weights models/model_2.bin --data_file images.bin --log_file log.txt --steps 2")
+
+	log, err := os.ReadFile("log.txt")
+	mustTrain(t, err)
+	if !regexp.MustCompile(`^(step    2/2 \| loss \d\.\d{6} \| mean loss \d\.\d{6} \| cur time \d+\.\d{4} s\n){2}$`).Match(log) {
+		t.Errorf("the log is %q", log)
+	}
+	file, err := models.ReadUNetFile("models/model_2.bin")
+	mustTrain(t, err)
+	// Each of AdamW's first steps moves a weight by about the rate.
+	moved := file.Model.ConvOut.Bias.Sub(net.ConvOut.Bias).Abs().Item()
+	if file.Batch != 2 || len(file.M) != len(nn.Params(net)) || moved < 1e-4 || moved > 2.1e-4 {
+		t.Errorf("the checkpoint has batch %d and %d moments, and its bias moved by %g", file.Batch, len(file.M), moved)
+	}
+	state, _, err := tensorio.ReadSafetensors("models/model_2_more.safetensors")
+	mustTrain(t, err)
+	if steps := state["kiln.optimizer.conv_out.bias.step"].Item(); steps != 4 {
+		t.Errorf("AdamW has made %v steps over both runs, want 4", steps)
+	}
+}
+
+func TestTrainTakesTheFilesOfLLMC(t *testing.T) {
+	t.Chdir(t.TempDir())
+	mustTrain(t, models.NewGPT2(models.GPT2Config{Context: 8, Vocab: 7, Layers: 1, Width: 16}).WriteLLMC("init.bin", ops.BFloat16))
+	tokens := make([]int, 2000)
+	for i := range tokens {
+		tokens[i] = i % 7
+	}
+	mustTrain(t, dataset.WriteTokenFile("tokens.bin", tokens))
+	log := trainLog(t, "gpt2 --model_weights init.bin --data_file tokens.bin --val_file tokens.bin --length 8 --rate 0.02")
+	if !strings.Contains(log, "step   62/62 | val loss 0.0") || !strings.Contains(log, "[1 2 3 4 5 6 0 1 ") {
+		t.Errorf("one pass did not learn to count:\n%s", log)
+	}
+}
+
+// signaller sends this process a signal at the first line of the log.
+type signaller struct {
+	signal syscall.Signal
+	sent   bool
+}
+
+func (s *signaller) Write(line []byte) (int, error) {
+	if s.sent {
+		return len(line), nil
+	}
+	s.sent = true
+	return len(line), syscall.Kill(os.Getpid(), s.signal)
+}
+
+func TestTrainSavesOnASignal(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
+		t.Chdir(t.TempDir())
+		err := trainWith(&signaller{signal: signal}, tinyUNetFlags+"--log_every 2")
+		saved, _ := filepath.Glob("models/*.safetensors")
+		if err == nil || len(saved) != 1 || !strings.HasSuffix(err.Error(), "--resume "+saved[0]) {
+			t.Fatalf("after %v the error is %v and the checkpoints are %v", signal, err, saved)
+		}
+		_, err = models.LoadUNet(saved[0])
+		mustTrain(t, err)
+	}
+}
+
+func TestTrainRefuses(t *testing.T) {
+	t.Chdir(t.TempDir())
+	trainLog(t, tinyUNetFlags+"--steps 2")
+	mustTrain(t, os.WriteFile("short.txt", []byte("hi"), 0o666))
+	const saved = "models/model_2.safetensors"
+	for args, want := range map[string]string{
+		"unet --precision fp16":                                   "fp32, tf32 or bf16",
+		"unet --zero_snr":                                         "--predict v",
+		"unet --data_file absent":                                 "absent",
+		"unet --width 16 --model_weights " + saved:                "has Width 8, but",
+		"unet --steps 1 --resume " + saved:                        "past --steps 1",
+		"unet --resume short.txt":                                 "--resume needs",
+		"gpt2 --model_weights " + saved:                           "of type UNet, not GPT2",
+		tinyUNetFlags + "--batch -1":                              "batch size",
+		tinyUNetFlags + "--out short.txt":                         "short.txt",
+		tinyUNetFlags + "--rate 1e30 --log_every 1":               "no longer finite",
+		tinyGPT2Flags + "--data_file short.txt --tokenizer chars": "more tokens",
+	} {
+		if err := trainWith(io.Discard, args); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("kiln train %s gives %v, want an error with %q", args, err, want)
+		}
+	}
+}
