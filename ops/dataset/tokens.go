@@ -152,6 +152,6 @@ func readText(f *binfile.File) (string, error) {
 	if kind := f.Kind(); kind != binfile.Unknown && kind != binfile.Text {
 		return "", f.IsNot("text")
 	}
-	before := text[:strings.IndexAny(text, "\x00\ufffd")] // U+FFFD also matches a byte that is not UTF-8
-	return "", f.Errorf("line %d is not UTF-8 text: save the file as UTF-8", strings.Count(before, "\n")+1)
+	at := strings.IndexAny(text, "\x00\ufffd") // U+FFFD also matches a byte that is not UTF-8
+	return "", f.Errorf("line %d is not UTF-8 text, at byte %#02x: save the file as UTF-8", strings.Count(text[:at], "\n")+1, text[at])
 }
