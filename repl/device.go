@@ -53,7 +53,7 @@ func (r run) cuda(part cell.Part) ([]any, error) {
 }
 
 func (r run) defineKernels(kernels []*ops.Kernel) error {
-	names := packageNames{library: r.library, objects: r.engine.Load().Scope().Objects(), imports: map[string]string{}}
+	names := r.packageNames(r.engine.Load().Scope())
 	prefix := names.qualify(types.NewPackage("kiln/ops", "ops"))
 	var source strings.Builder
 	for _, d := range names.declarations() {

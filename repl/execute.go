@@ -114,7 +114,10 @@ func (s *Session) isNegation(operand string) bool {
 
 // code runs Go.
 func (r run) code(source string) ([]any, error) {
-	return r.engine.Load().Run(r.ctx, r.name, source)
+	e := r.engine.Load()
+	values, err := e.Run(r.ctx, r.name, source)
+	r.outcome.Declared = append(r.outcome.Declared, e.Declared()...)
+	return values, err
 }
 
 // expressions evaluates what a client asks for along with a cell.

@@ -95,9 +95,9 @@ func (h holding) glance() string {
 	case isTensor && h.device > 0:
 		return fmt.Sprintf("%v %v", t.Shape(), t.DType())
 	case h.device > 0:
-		return counted(len(h.storages), "tensor")
+		return "holds " + counted(len(h.storages), "tensor")
 	case (kind == reflect.Slice || kind == reflect.Array || kind == reflect.Map) && h.Value.Len() > 8:
-		return counted(h.Value.Len(), "element")
+		return "len " + render.Count(int64(h.Value.Len()))
 	}
 	return render.Brief(h.Value.Interface())
 }

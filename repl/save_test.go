@@ -98,21 +98,36 @@ func TestBuiltInValuesAreKept(t *testing.T) {
 
 func TestSaveNamesWhatItLeaves(t *testing.T) {
 	c := start(t)
-	c.must("type T struct{ a int }\nold := T{1}\nboxed := any(old)\nwhen := time.Unix(5, 0)\nsum := sha()\nfunc sha() *list.List { return list.New() }")
+	c.must("type T struct{ a int }\nold := T{1}\nfunc field(t T) int { return t.a }\nboxed := any(old)\nwhen := time.Unix(5, 0)\nsum := sha()\nfunc sha() *list.List { return list.New() }")
 	c.must(`type T struct{ b string }
 		time, list := 1, 2
 		double := func(n int) int { return 2 * n }
 		func quadruple(n int) int { return double(double(n)) }
 		func main() { fmt.Println("ran") }
+		steps := []func(int) int{quadruple}
 		done := make(chan bool)
 		y := ops.Ones(2).RequireGrad().Sum()`)
-	mentions(t, c.must("%save 'my session'"), "Not kept:", "old: ", "boxed: ", "double: it holds a function value",
-		"quadruple: undefined: double", "done: it holds a channel", "the history that Backward needs, though the values are kept, of y")
-	if got := c.must("%reset\n%restore my session"); strings.Contains(got, "ran") {
-		t.Error("restoring ran main")
+	mentions(t, c.must("%save 'my session'"), "Not kept:", "old: ", "boxed: ", "double: it holds a closure; functions use it",
+		"field: ", "done: it holds a channel", "y: the history")
+	if got := c.must("%reset\n%restore my session"); strings.Contains(got, "ran") || !strings.Contains(got, "double: ") {
+		t.Errorf("restoring ran main, or did not say what is missing: %s", got)
 	}
 	c.expect("fmt.Print(when.Unix(), time, sum.Len(), y.Item())", "5 1 0 2")
-	c.fails("quadruple(1)", "undefined: quadruple")
+	c.fails("done", "undefined: done")
+	c.fails("quadruple(1)", "nil pointer")
+	c.expect("double = func(n int) int { return n + n }\nquadruple(1) + steps[0](2)", "=> 12\n")
+}
+
+func TestRestoreKeepsWhatItCan(t *testing.T) {
+	c := start(t)
+	c.must(`type T struct{ a int }
+		type Shape struct{}
+		func (Shape) String() string { return fmt.Sprint(T{}.a) }
+		var shown fmt.Stringer = Shape{}
+		n := 3`)
+	c.must("type T struct{}\n%save\n%reset\nshown := 7")
+	mentions(t, c.must("%restore"), "Shape.String: ", "shown: ")
+	c.expect("fmt.Print(shown, n)", "7 3")
 }
 
 func TestFailedSaveOrRestoreLosesNothing(t *testing.T) {

@@ -142,11 +142,11 @@ func (c *client) expect(code, want string) {
 // fails runs a cell that has to fail, with each of the phrases in its report.
 func (c *client) fails(code string, phrases ...string) {
 	c.t.Helper()
-	e := c.execute(c.t.Context(), code).Error
-	if e == nil {
-		c.t.Fatalf("%s\nsucceeded: %s", code, c.take())
+	if e := c.execute(c.t.Context(), code).Error; e != nil {
+		mentions(c.t, e.Name+"\n"+strings.Join(e.Report(), "\n"), phrases...)
+	} else {
+		c.t.Errorf("%s\nsucceeded: %s", code, c.take())
 	}
-	mentions(c.t, e.Name+"\n"+strings.Join(e.Report(), "\n"), phrases...)
 	c.take()
 }
 
@@ -268,7 +268,7 @@ func TestWidgetCallsBackBetweenCells(t *testing.T) {
 		c.Comm(t.Context(), wire.Comm{Kind: wire.CommMessage, ID: slider.ID, Data: data})
 	}
 	move(0)
-	mentions(t, c.take(), "«", "divide by zero", "In[1]:4:")
+	mentions(t, string(c.comms[len(c.comms)-1].Data), "divide by zero")
 
 	interrupt := c.background(`defer func() { seen = append(seen, -1) }(); fmt.Print("started"); for {}`)
 	var moving sync.WaitGroup

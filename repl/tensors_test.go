@@ -120,8 +120,8 @@ func TestVarsAndMem(t *testing.T) {
 		holder := Holder{map[string]any{"a": ops.Zeros(1 << 20), "b": []*ops.Tensor{nil, row}}}
 		numbers, name := make([]float64, 1024), "<b>"`)
 	squeezed := func(code string) string { return strings.Join(strings.Fields(c.must(code)), " ") }
-	mentions(t, squeezed("%vars"), "w *ops.Tensor [512 512] float32 2.0 MiB", "holder Holder 2 tensors 5.0 MiB",
-		"numbers []float64 1,024 elements 8.0 KiB", "name string <b>")
+	mentions(t, squeezed("%vars"), "w *ops.Tensor [512 512] float32 2.0 MiB", "holder Holder holds 2 tensors 5.0 MiB",
+		"numbers []float64 len 1,024 8.0 KiB", "name string <b>")
 	mentions(t, squeezed("%mem"), ops.Device()+": ", "holder 4.0 MiB shares 1.0 MiB with w", "w 2.0 MiB", "row 0 B shares")
 }
 
@@ -138,7 +138,7 @@ func TestCUDAErrors(t *testing.T) {
 	c := start(t)
 	c.fails("%%cuda", "stands alone")
 	c.fails("%cuda", "write %%cuda")
-	got := report(cudaError(errors.New("In[2](3): error: identifier \"q\" is undefined\n  y[i] = q;\n         ^\n")))
+	got := report(cudaError(errors.New("In[2](3): error: identifier \"q\" is undefined\n  y[i] = q;\n         ^")))
 	if got.Name != "CompileError" || got.Message != `In[2]:3: error: identifier "q" is undefined` || len(got.Trace) != 3 {
 		t.Errorf("got %+v", got)
 	}

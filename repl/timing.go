@@ -3,7 +3,6 @@ package repl
 import (
 	"errors"
 	"fmt"
-	"go/parser"
 	"go/types"
 	"math"
 	"regexp"
@@ -121,12 +120,10 @@ func calibrate(timeOf func(loops int) (time.Duration, error)) (int, error) {
 // loop opens on a line before the code's first, which unwrapLoop takes away.
 func (r run) compileLoop(part cell.Part) (func(int), error) {
 	source, discard := part.Source(), ""
-	if _, err := parser.ParseExpr(source); err == nil {
-		switch r.assistant().TypeOf(source).(type) {
-		case nil, *types.Tuple: // a call with no value or with several, which may stand alone
-		default:
-			discard = "_ ="
-		}
+	switch r.assistant().TypeOf(source).(type) {
+	case nil, *types.Tuple: // statements, or a call with no value or with several
+	default:
+		discard = "_ ="
 	}
 	values, err := r.code("(func(_loops int) { for range _loops { " + discard + "\n" + source + "\n}})")
 	if err != nil {

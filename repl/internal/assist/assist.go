@@ -5,6 +5,7 @@ package assist
 
 import (
 	"go/ast"
+	"go/parser"
 	"go/token"
 	"go/types"
 	"slices"
@@ -61,10 +62,14 @@ func around[T ast.Node](s site, n int) (node T, ok bool) {
 	return node, ok
 }
 
-// TypeOf returns the type that an expression has in the session, or nil if it has none.
+// TypeOf returns the type that an expression has in the session, or nil if it is none or has none.
 func (a Assistant) TypeOf(expression string) types.Type {
-	start := len(expression) - len(strings.TrimLeftFunc(expression, unicode.IsSpace))
-	s := a.analyze(expression, start, len(strings.TrimRightFunc(expression, unicode.IsSpace)))
+	fset := token.NewFileSet()
+	e, err := parser.ParseExprFrom(fset, "", expression, parser.SkipObjectResolution)
+	if err != nil {
+		return nil
+	}
+	s := a.analyze(expression, fset.Position(e.Pos()).Offset, fset.Position(e.End()).Offset)
 	if e, ok := around[ast.Expr](s, 0); ok {
 		if t := s.Info.TypeOf(e); t != types.Typ[types.Invalid] {
 			return t

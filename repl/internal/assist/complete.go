@@ -150,7 +150,7 @@ func match(o types.Object) wire.Match {
 	return m
 }
 
-var beforeImportPath = regexp.MustCompile(`\bimport\s*(\([^()]*|[\pL\pN_.]*\s*)$`)
+var beforeImportPath = regexp.MustCompile(`\bimport\s*(\([^()]*|[\w.]*\s*)$`)
 
 // completeLiteral completes a string that opens at code[open]: as an import path, or else a file.
 func (a Assistant) completeLiteral(code string, open, cursor int) wire.Completion {

@@ -71,7 +71,7 @@ func Clean(text string) string {
 
 var (
 	magicName = regexp.MustCompile(`^%%?\w*`)
-	helpLine  = regexp.MustCompile(`^(\?+\s*%*[\pL\pN_.]*|%*[\pL\pN_][\pL\pN_.()\[\]]*\s*\?+)\s*$`)
+	helpLine  = regexp.MustCompile(`^(\?+\s*[^\s?]*|[^\s?!/]+\s*\?+)\s*$`)
 )
 
 // Split returns the parts of a cell, in order. A line is special only where a

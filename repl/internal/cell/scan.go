@@ -66,8 +66,22 @@ func Literal(code string) (start int, ok bool) {
 	}
 }
 
+// Identifiers yields the names in code, other than those after a dot.
+func Identifiers(code string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		var previous token.Token
+		for t := range tokens(code, 0) {
+			if t.kind == token.IDENT && previous != token.PERIOD && !yield(t.text) {
+				return
+			}
+			previous = t.kind
+		}
+	}
+}
+
 type lexeme struct {
 	kind   token.Token
+	text   string
 	offset int
 	depth  int  // of brackets, after this token
 	first  bool // on its line
@@ -82,7 +96,7 @@ func tokens(text string, start int) iter.Seq[lexeme] {
 		file := token.NewFileSet().AddFile("", 1, len(text)-start)
 		s.Init(file, unsafe.Slice(unsafe.StringData(text[start:]), len(text)-start), nil, 0) // a copy for each magic would be quadratic
 		for depth := 0; ; {
-			pos, kind, _ := s.Scan()
+			pos, kind, literal := s.Scan()
 			switch kind {
 			case token.EOF:
 				return
@@ -94,7 +108,7 @@ func tokens(text string, start int) iter.Seq[lexeme] {
 			offset := start + file.Offset(pos)
 			before := strings.TrimRight(text[:offset], " \t")
 			first := kind != token.SEMICOLON && (before == "" || before[len(before)-1] == '\n')
-			if !yield(lexeme{kind, offset, depth, first}) {
+			if !yield(lexeme{kind, literal, offset, depth, first}) {
 				return
 			}
 		}

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"reflect"
 	"strconv"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -12,7 +13,7 @@ import (
 // A decoder trusts nothing in the file: what it refers to must be there, and of the right type.
 type decoder struct {
 	*Snapshot
-	types   *Types
+	names   *Names
 	objects map[int]region
 	maps    map[int]reflect.Value
 	pending []func() // objects and maps are made when first met, and filled later, so cycles close
@@ -20,8 +21,9 @@ type decoder struct {
 
 func (d *decoder) decode(variables []Variable) {
 	for _, v := range variables {
-		d.types.declared.add(v.Value.Type())
+		d.names.declared.add(v.Value.Type())
 		if r := own(v.Value); r.size() > 0 {
+			v.Value.SetZero()
 			index, ok := d.manifest.Variables[v.Name]
 			if !ok {
 				fail("%s has no value", v.Name)
@@ -36,7 +38,7 @@ func (d *decoder) decode(variables []Variable) {
 
 func (d *decoder) place(index int, r region) {
 	saved := item(d.manifest.Objects, index)
-	if t := d.types.find(saved.Type); !sameLayout(t, r.elem) {
+	if t := d.names.find(saved.Type); !sameLayout(t, r.elem) {
 		fail("a %s was saved where a %s is needed", t, r.elem)
 	}
 	d.objects[index] = r
@@ -46,7 +48,7 @@ func (d *decoder) place(index int, r region) {
 func (d *decoder) object(index int) region {
 	if _, made := d.objects[index]; !made {
 		saved := item(d.manifest.Objects, index)
-		elem := d.types.find(saved.Type)
+		elem := d.names.find(saved.Type)
 		checkRow(region{nil, elem, saved.Len}, &saved.node)
 		d.place(index, target(reflect.MakeSlice(reflect.SliceOf(elem), saved.Len, saved.Len)))
 	}
@@ -109,13 +111,13 @@ func (d *decoder) byKind(v reflect.Value, n *node) {
 	case reflect.Map:
 		assign(v, d.mapAt(n.Ref))
 	case reflect.Interface:
-		held := reflect.New(d.types.find(n.Holds)).Elem()
+		held := reflect.New(d.names.find(n.Holds)).Elem()
 		d.value(held, item(n.Items, 0))
 		assign(v, held)
 	case reflect.Func:
-		f := d.types.function(n.Text)
+		f := d.names.function(n.Text)
 		if !f.IsValid() {
-			fail("there is no function %s", n.Text)
+			fail("there is no function %s", strings.TrimPrefix(n.Text, "main."))
 		}
 		assign(v, f)
 	case reflect.Chan, reflect.UnsafePointer:
@@ -149,7 +151,7 @@ func (d *decoder) mapAt(index int) reflect.Value {
 		return m
 	}
 	saved := item(d.manifest.Maps, index)
-	t := d.types.find(saved.Type)
+	t := d.names.find(saved.Type)
 	if t.Kind() != reflect.Map {
 		fail("a %s was saved where a map is needed", t)
 	}

@@ -14,6 +14,7 @@ import (
 const maxDepth = 2000
 
 type encoder struct {
+	names    *Names
 	manifest manifest
 	regions  []region // one for each of manifest.Objects
 	maps     []reflect.Value
@@ -135,7 +136,7 @@ func (e *encoder) byKind(v reflect.Value, depth int) *node {
 	case reflect.Interface:
 		return &node{Holds: nameOf(v.Elem().Type()), Items: []*node{e.value(v.Elem(), depth+1)}}
 	case reflect.Func:
-		return &node{Text: functionName(v)}
+		return &node{Text: e.names.functionName(v)}
 	}
 	return &node{Bytes: own(v).bytes()}
 }

@@ -30,6 +30,13 @@ type Declaration struct {
 	Source string   `json:"source"`
 }
 
+// A Program is all that is saved but the values.
+type Program struct {
+	Declarations []Declaration `json:"declarations"`
+	Empty        []string      `json:"empty,omitempty"` // variables that are declared and have no value saved
+	Lost         []string      `json:"lost,omitempty"`  // what was not kept, and why
+}
+
 // A Variable is a name and its addressable value.
 type Variable struct {
 	Name  string
@@ -37,14 +44,14 @@ type Variable struct {
 }
 
 type manifest struct {
-	Version      int            `json:"version"`
-	Declarations []Declaration  `json:"declarations"`
-	Variables    map[string]int `json:"variables"` // to the object that is the variable
-	Objects      []object       `json:"objects"`
-	Maps         []object       `json:"maps"` // Items alternate keys and values
-	Tensors      []tensor       `json:"tensors"`
-	Storages     []storage      `json:"storages"`
-	Modes        modes          `json:"modes"`
+	Version int `json:"version"`
+	Program
+	Variables map[string]int `json:"variables"` // to the object that is the variable
+	Objects   []object       `json:"objects"`
+	Maps      []object       `json:"maps"` // Items alternate keys and values
+	Tensors   []tensor       `json:"tensors"`
+	Storages  []storage      `json:"storages"`
+	Modes     modes          `json:"modes"`
 }
 
 // An object is a stretch of memory that holds Len values of Type, in Items or Bytes.
@@ -65,9 +72,9 @@ type node struct {
 	Len    int              `json:"len,omitempty"`
 }
 
-// Write saves declarations and variables. Each variable must have passed [Types.Check].
-func Write(w io.Writer, declarations []Declaration, variables []Variable) error {
-	e := encoder{manifest: manifest{Version: version, Declarations: declarations, Modes: currentModes()}}
+// Write saves a program and its variables. Each variable must have passed [Names.Check].
+func Write(w io.Writer, program Program, variables []Variable, names *Names) error {
+	e := encoder{names: names, manifest: manifest{Version: version, Program: program, Modes: currentModes()}}
 	if err := e.encode(variables); err != nil {
 		return err
 	}
@@ -135,13 +142,13 @@ func Read(path string) (*Snapshot, error) {
 	return &s, nil
 }
 
-// Declarations returns what must be declared before [Snapshot.Fill].
-func (s *Snapshot) Declarations() []Declaration { return s.manifest.Declarations }
+// Program returns what must be declared before [Snapshot.Fill].
+func (s *Snapshot) Program() Program { return s.manifest.Program }
 
-// Fill gives variables, which must be zero and of the saved types, their saved values.
-func (s *Snapshot) Fill(variables []Variable, types *Types) (err error) {
+// Fill gives variables, which must be of the saved types, their saved values.
+func (s *Snapshot) Fill(variables []Variable, names *Names) (err error) {
 	defer catch(&err)
-	d := decoder{Snapshot: s, types: types, objects: map[int]region{}, maps: map[int]reflect.Value{}}
+	d := decoder{Snapshot: s, names: names, objects: map[int]region{}, maps: map[int]reflect.Value{}}
 	d.decode(variables)
 	return nil
 }

@@ -22,24 +22,22 @@ import (
 	"kiln/repl/bind"
 )
 
-func knownTypes() *Types { return NewTypes(nil, bind.New().Symbols) }
+var sharedNames = sync.OnceValue(func() *Names { return NewNames(nil, bind.New().Symbols) })
 
 func variable[T any](p *T) []Variable { return []Variable{{"v", reflect.ValueOf(p).Elem()}} }
 
 func save[T any](t testing.TB, value *T) []byte {
 	t.Helper()
 	var file bytes.Buffer
-	err := knownTypes().Check(variable(value)[0])
+	err := sharedNames().Check(variable(value)[0])
 	if err == nil {
-		err = Write(&file, nil, variable(value))
+		err = Write(&file, Program{}, variable(value), sharedNames())
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
 	return file.Bytes()
 }
-
-var sharedTypes = sync.OnceValue(knownTypes)
 
 func load[T any](t testing.TB, file []byte) (*T, error) {
 	t.Helper()
@@ -52,7 +50,7 @@ func load[T any](t testing.TB, file []byte) (*T, error) {
 		return nil, err
 	}
 	value := new(T)
-	return value, s.Fill(variable(value), sharedTypes())
+	return value, s.Fill(variable(value), sharedNames())
 }
 
 func roundTrip[T any](t *testing.T, value *T) *T {
@@ -87,7 +85,7 @@ type plain struct {
 func newPlain() *plain {
 	return &plain{
 		numbers: []any{int8(-3), uint64(math.MaxUint64), 2 + 3i, true, time.Second, math.Inf(-1), nil, [1]any{point{x: 1}}},
-		text:    "é\xff\x00\"", grid: [2][3]float32{{1, 2, 3}, {4, 5, 6}}, empty: []int{}, nothings: make([]struct{}, 3),
+		text:    "é\xff\x00\"", grid: [2][3]float32{{1, 2, 3}, {4, 5, 6}}, empty: []int{}, absent: nil, nothings: make([]struct{}, 3),
 		byPoint: map[point][]*point{{1, 2, [2]string{"a"}}: {nil, {y: 7}}},
 		when:    time.Date(2020, 1, 2, 3, 4, 5, 6, time.UTC), big: new(big.Int).Lsh(big.NewInt(1), 200),
 	}
@@ -207,14 +205,14 @@ func TestWhatCannotBeKeptIsNamed(t *testing.T) {
 	discarded := ops.Ones(2)
 	ops.Discard(discarded)
 	for want, value := range map[string]any{
-		"a function value (in layer.hook)": []layer{{hook: func() { t.Log() }}},
-		"a channel":                        map[int]chan int{1: make(chan int)},
-		"os.File":                          os.Stdin,
-		"errors.errorString":               io.EOF,
-		"discarded":                        discarded,
-		"<nil>":                            layer{cache: func() { t.Log() }},
+		"a closure (in layer.hook)": []layer{{hook: func() { t.Log() }}},
+		"a channel":                 map[int]chan int{1: make(chan int)},
+		"os.File":                   os.Stdin,
+		"errors.errorString":        io.EOF,
+		"discarded":                 discarded,
+		"<nil>":                     layer{cache: func() { t.Log() }},
 	} {
-		types := NewTypes([]reflect.Type{reflect.TypeFor[layer]()}, bind.New().Symbols)
+		types := NewNames(map[string]reflect.Value{"layer": reflect.ValueOf((*layer)(nil))}, bind.New().Symbols)
 		if got := fmt.Sprint(types.Check(variable(&value)[0])); !strings.Contains(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
