@@ -121,7 +121,6 @@ func (t *attentionTrial) verifier(heads int) func(name string, o *operand, want 
 }
 
 func (t *attentionTrial) checkForward(heads int) {
-	t.run(t.forward)
 	verify := t.verifier(heads)
 	verify("logSumExp", t.logSumExp, func(e *exactHead, i []int) float64 { return e.logSumExp[i[2]] })
 	verify("out", t.out, func(e *exactHead, i []int) float64 {
@@ -130,7 +129,6 @@ func (t *attentionTrial) checkForward(heads int) {
 }
 
 func (t *attentionTrial) checkBackward(heads int) {
-	t.run(t.backward)
 	verify := t.verifier(heads)
 	t.tolerance *= 4 // A few rows, which see few keys, have gradients far above the typical size.
 	verify("dq", t.dq, func(e *exactHead, i []int) float64 {
@@ -166,6 +164,7 @@ func TestOwnAttention(t *testing.T) {
 	} {
 		inEachPrecision(t, fmt.Sprint(c), func(r *rig) {
 			trial := c.build(r)
+			r.run(trial.forward, trial.backward)
 			trial.checkForward(c.b * c.h)
 			trial.checkBackward(c.b * c.h)
 		})
@@ -175,7 +174,9 @@ func TestOwnAttention(t *testing.T) {
 // Models from elsewhere mask with the least float, under which a wholly masked row is an even mix.
 func TestOwnAttentionWithTheLeastFloatAsMask(t *testing.T) {
 	inEachPrecision(t, "forward", func(r *rig) {
-		attentionCase{b: 1, h: 1, tq: 9, tk: 70, d: 8, dv: 8, hidden: -math.MaxFloat32}.build(r).checkForward(1)
+		trial := attentionCase{b: 1, h: 1, tq: 9, tk: 70, d: 8, dv: 8, hidden: -math.MaxFloat32}.build(r)
+		r.run(trial.forward)
+		trial.checkForward(1)
 	})
 }
 
@@ -192,6 +193,7 @@ func BenchmarkOwnAttention(b *testing.B) {
 		for _, c := range attentionBenchmarks {
 			b.Run(fmt.Sprintf("%s/%dx%dx%dx%d", p.name, c.b, c.h, c.tq, c.d), func(b *testing.B) {
 				trial := c.build(newRig(b, p))
+				trial.run(trial.forward, trial.backward)
 				trial.checkForward(1)
 				trial.checkBackward(1)
 				product := 2 * c.b * c.h * c.tq * c.tk * c.d / int(1+flag(c.causal))

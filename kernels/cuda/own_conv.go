@@ -12,17 +12,20 @@ import (
 // ownConv is Conv with no vendor library.
 func (b *Backend) ownConv(y, x, w, bias, add kernels.View, c kernels.Conv) {
 	s := newConvShape(y, x, w, c)
+	if b.runPlain(&plainPass{convShape: s, target: y.Addr, source: x.Addr, w: w.Addr, bias: bias.Addr, add: add.Addr}) {
+		return
+	}
 	p := s.forward(y, x, w)
 	p.c.bias, p.c.add = bias.Addr, add.Addr
-	if s.fewFilters() && s.x.pixels().size()*s.filterRows() <= mostTapSums {
-		b.sumTaps(s, &p, x, w)
-	}
 	b.runProduct(&p)
 }
 
 // ownConvBackwardData is ConvBackwardData with no vendor library.
 func (b *Backend) ownConvBackwardData(dx, dy, w kernels.View, c kernels.Conv) {
 	s := newConvShape(dy, dx, w, c)
+	if b.runPlain(&plainPass{convShape: s, backward: true, target: dx.Addr, source: dy.Addr, w: w.Addr}) {
+		return
+	}
 	for row := range min(c.Stride[0], s.x.height) {
 		for column := range min(c.Stride[1], s.x.width) {
 			p := s.backwardData(dx, dy, w, [2]int{row, column})
@@ -33,7 +36,12 @@ func (b *Backend) ownConvBackwardData(dx, dy, w kernels.View, c kernels.Conv) {
 
 // ownConvBackwardFilter is ConvBackwardFilter with no vendor library.
 func (b *Backend) ownConvBackwardFilter(dw, dy, x kernels.View, c kernels.Conv) {
-	p := newConvShape(dy, x, dw, c).backwardFilter(dw, dy, x)
+	s := newConvShape(dy, x, dw, c)
+	if b.suitsHalo(s, dw.Addr|dy.Addr|x.Addr) && s.taps[1] == haloFilterTaps {
+		b.runHaloFilter(s, dw, dy, x)
+		return
+	}
+	p := s.backwardFilter(dw, dy, x)
 	b.runProduct(&p)
 }
 
@@ -76,6 +84,11 @@ func newConvShape(y, x, w kernels.View, c kernels.Conv) convShape {
 	}
 	size := func(v kernels.View) images { return images{v.Shape[0], v.Shape[2], v.Shape[3], v.Shape[1]} }
 	return convShape{c, size(x), size(y), loops{w.Shape[2], w.Shape[3], w.Shape[1]}, w.Shape[0] / c.Groups, x.DType}
+}
+
+// plain reports a convolution with no groups, stride or dilation.
+func (s convShape) plain() bool {
+	return s.Groups == 1 && s.Stride == [2]int{1, 1} && s.Dilation == [2]int{1, 1}
 }
 
 // product starts a product with n columns that writes to out.
@@ -163,11 +176,8 @@ func (s convShape) backwardFilter(dw, dy, x kernels.View) product {
 // input once for every tap, to fill a few columns of a tile, so they move to the
 // small side instead.
 func (s convShape) fewFilters() bool {
-	return s.Groups == 1 && s.Stride == [2]int{1, 1} && s.filters < s.filterRows() && s.filterRows() <= 64 && s.filterRows() <= s.x.channels
+	return s.plain() && s.filters*s.taps[0]*s.taps[1] <= thinAxis && s.filters < s.x.channels
 }
-
-// filterRows is K·R·S.
-func (s convShape) filterRows() int { return s.filters * s.taps[0] * s.taps[1] }
 
 // backwardFewFilters is dw[filter, r, s, c] = Σ dy[pixel, (r, s, filter)]·x[pixel, c].
 func (s convShape) backwardFewFilters(dw, dy, x kernels.View) product {
@@ -178,29 +188,4 @@ func (s convShape) backwardFewFilters(dw, dy, x kernels.View) product {
 	p.b = weights{data: x.Addr, k: s.x.steps(), n: 1}
 	p.c.m, p.c.n = steps{tap[0], tap[1], s.taps.size()}, 1
 	return p
-}
-
-// mostTapSums bounds the scratch memory of sumTaps, in elements.
-const mostTapSums = 1 << 24
-
-// sumTaps multiplies each pixel of x by each tap of each filter, and turns p, the
-// forward product, into the sum of those results over a window.
-func (b *Backend) sumTaps(s convShape, p *product, x, w kernels.View) {
-	pixels, channels := loops{1, 1, s.x.pixels().size()}, s.x.channels
-	taps := product{
-		a: windows{data: x.Addr, pixels: steps{2: channels}, taps: steps{2: 1}, size: [2]int32{1, 1}},
-		b: weights{data: w.Addr, k: steps{2: 1}, n: channels},
-		c: b.paddedOutput(1, pixels, s.filterRows()), padded: true,
-		batches: 1, m: pixels, n: s.filterRows(), k: loops{1, 1, channels}, dtype: s.dtype, tf32: s.TF32,
-	}
-	b.runProduct(&taps)
-
-	sums := s.x
-	sums.channels = taps.c.m[2]
-	p.a = sums.windows(taps.c.data, kernels.Float32, 1, s.forwardSweep(0), s.forwardSweep(1))
-	p.a.batch = s.taps[0] * s.taps[1]
-	p.a.taps[0] += s.taps[1]
-	p.a.taps[1]++
-	p.b, p.k[2], p.dtype, p.direct = weights{}, 1, kernels.Float32, true
-	p.batches, p.n, p.c.batch, p.c.biasBatch = s.filters, 1, 1, 1
 }

@@ -154,6 +154,9 @@ func TestOwnConv(t *testing.T) {
 		sameConv(2, 3, 13, 64, 3), sameConv(2, 64, 13, 3, 3), sameConv(1, 33, 6, 1, 5),
 		sameConv(2, 24, 11, 24, 5).grouped(24), sameConv(2, 16, 12, 32, 3).strided(2), sameConv(1, 8, 7, 8, 1).strided(9),
 		{2, 32, 9, 11, 2, 2, 3, [2]int{1, 1}, [2]int{0, 4}, [2]int{3, 2}, 1, 1, true},
+		{2, 40, 19, 35, 4, 2, 4, [2]int{1, 1}, [2]int{0, 4}, [2]int{1, 1}, 1, 0, true},
+		{1, 2, 9, 21, 16, 3, 2, [2]int{1, 1}, [2]int{3, 0}, [2]int{1, 1}, 1, 0, false},
+sameConv(1, 3, 18, 136, 3), sameConv(1, 136, 18, 1, 3), sameConv(2, 16, 5, 16, 1),
 	}
 	random := rand.New(rand.NewPCG(7, 8))
 	for range 40 {
@@ -167,6 +170,53 @@ func TestOwnConv(t *testing.T) {
 			}
 		})
 	}
+}
+
+// haloTrials have partial tiles on every axis, and more units than the smallest grid has blocks.
+func haloTrials(t *testing.T, test func(trial *convTrial, s convShape)) {
+	if openGPU(t).gpu.Capability != 90 {
+		t.Skip("needs a Hopper GPU")
+	}
+	one := [2]int{1, 1}
+	for _, c := range []convCase{
+		sameConv(5, 136, 8, 72, 3), sameConv(3, 64, 12, 16, 1), sameConv(7, 16, 20, 24, 3),
+		{1, 24, 37, 13, 64, 3, 3, one, [2]int{0, 3}, one, 1, 0, false},
+		{3, 16, 14, 9, 24, 5, 3, one, [2]int{1, 0}, one, 1, 0, true},
+		{2, 72, 6, 20, 16, 2, 5, one, [2]int{1, 2}, one, 1, 0, true},
+	} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			trial := c.build(newRig(t, productPrecisions[0]))
+			test(trial, newConvShape(trial.y.View, trial.x.View, trial.w.View, trial.geometry()))
+		})
+	}
+}
+
+func TestEveryHaloPlan(t *testing.T) {
+	haloTrials(t, func(trial *convTrial, s convShape) {
+		try := func(pixels, resident int, p plainPass, want convPass) {
+			result := trial.result(trial.dtype, want.result.Shape, want.result.Strides)
+			p.convShape, p.w, p.target = s, trial.w.Addr, result.Addr
+			if plan := p.plan(pixels, resident, trial.gpu.gpu.Properties); plan.weightSlots >= 3 {
+				plan.units = min(plan.units, 2)
+				trial.run(func() { trial.gpu.runHaloPlan(&p, plan) })
+				trial.expect(fmt.Sprintf("%s by %+v", want.name, plan), result, 2000, want.want)
+			}
+		}
+		for pixels := range haloKernels {
+			for resident := 1; resident <= 2; resident++ {
+				try(pixels, resident, plainPass{source: trial.x.Addr, bias: trial.bias.Addr, add: trial.add.Addr}, trial.passes()[0])
+				try(pixels, resident, plainPass{source: trial.dy.Addr, backward: true}, trial.passes()[1])
+			}
+		}
+	})
+}
+
+func TestHaloFilterGradient(t *testing.T) {
+	haloTrials(t, func(trial *convTrial, _ convShape) {
+		pass := trial.passes()[2]
+		trial.run(pass.work)
+		trial.expect(pass.name, pass.result, 2000, pass.want)
+	})
 }
 
 func TestHalvesMakeAWholeConv(t *testing.T) {

@@ -59,6 +59,8 @@ func TestOwnMatMul(t *testing.T) {
 		{batch: 1, m: 100, n: 1, k: 333, layout: "tn"},
 		{batch: 1, m: 90, n: 70, k: 1, layout: "tt"},
 		{batch: 1, m: 1100, n: 136, k: 8, layout: "nn"},
+		{batch: 1, m: 19, n: 72, k: 777, layout: "tn", fused: true, wide: true},
+		{batch: 1, m: 77, n: 200, k: 31, layout: "nt", fused: true},
 		{batch: 300, m: 3, n: 3, k: 3, layout: "tn", fused: true},
 	}
 	random := rand.New(rand.NewPCG(3, 4))
@@ -82,15 +84,17 @@ func TestOwnMatMul(t *testing.T) {
 func TestEveryProductPlan(t *testing.T) {
 	for _, layout := range matMulLayouts {
 		inEachPrecision(t, layout, func(r *rig) {
-			plans := []productPlan{{nil, 1}, {nil, 7}}
-			for _, t := range (&product{dtype: r.dtype, tf32: r.tf32}).tilings() {
-				plans = append(plans, productPlan{&t, 1}, productPlan{&t, 5})
-			}
-			for _, plan := range plans {
+			try := func(plan func(p *product) productPlan) {
 				m, verify := matMulCase{batch: 2, m: 136, n: 136, k: 328, layout: layout, fused: true}.build(r, 1<<13)
 				p := matMulProduct(m)
-				r.run(func() { r.gpu.runPlan(&p, plan) })
+				r.run(func() { r.gpu.runPlan(&p, plan(&p)) })
 				verify()
+			}
+			for _, splits := range []int{1, 5} {
+				try(func(p *product) productPlan { return p.directPlan(splits) })
+				for _, t := range (&product{dtype: r.dtype, tf32: r.tf32}).tilings() {
+					try(func(p *product) productPlan { return p.tiledPlan(&t, splits) })
+				}
 			}
 		})
 	}

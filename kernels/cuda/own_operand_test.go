@@ -31,6 +31,8 @@ type rig struct {
 	random *rand.Rand
 	// shift is how many elements past an aligned address operands start.
 	shift int
+	// lead is how many more batches, of zeros, lie before an operand that has one.
+	lead int
 }
 
 func newRig(t testing.TB, p productPrecision) *rig {
@@ -44,9 +46,11 @@ func inEachPrecision(t *testing.T, name string, test func(r *rig)) {
 }
 
 // run calls unexported methods of the back end.
-func (r *rig) run(calls func()) {
+func (r *rig) run(calls ...func()) {
 	defer r.gpu.enter().leave()
-	calls()
+	for _, call := range calls {
+		call()
+	}
 }
 
 // An operand is a view with a copy on the host of all the memory that it spans.
@@ -72,8 +76,15 @@ func (r *rig) result(dtype kernels.DType, shape, strides []int) *operand {
 	for axis, size := range shape {
 		span += (size - 1) * strides[axis]
 	}
-	addr := allocate(r, r.gpu, (span+r.shift)*dtype.Size())
-	o := &operand{kernels.View{Addr: advance(addr, dtype, r.shift), DType: dtype, Shape: shape, Strides: strides}, make([]float32, span)}
+	before := r.shift
+	if shape[0] == 1 {
+		before += r.lead * strides[0]
+	}
+	addr := allocate(r, r.gpu, (before+span)*dtype.Size())
+	if before > r.shift {
+		r.gpu.Map(kernels.Map{Op: kernels.Fill, Dst: kernels.View{Addr: addr, DType: dtype, Shape: []int{before}, Strides: []int{1}}})
+	}
+	o := &operand{kernels.View{Addr: advance(addr, dtype, before), DType: dtype, Shape: shape, Strides: strides}, make([]float32, span)}
 	for i := range o.values {
 		o.values[i] = float32(math.NaN())
 	}

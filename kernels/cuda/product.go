@@ -23,8 +23,6 @@ type product struct {
 	tf32         bool
 	// direct asks for the kernel that uses no tiles.
 	direct bool
-	// padded says that C is from paddedOutput.
-	padded bool
 }
 
 // loops are the lengths of three nested loops, outermost first, and steps are an
@@ -150,22 +148,28 @@ func (l loops) axis() productAxis {
 	return productAxis{uint32(l.size()), newRadix(l[1]), newRadix(l[2])}
 }
 
-// aligned says of A and B whether they can be read 16 bytes at a time, and of C
-// whether it can be written 8 elements at a time.
-func (p *product) aligned() (a, b, c bool) {
-	piece, n := 16/p.dtype.Size(), loops{1, 1, p.n}
-	pixels, taps := p.m, p.k
+// alignedA reports whether A can be read 16 bytes at a time.
+func (p *product) alignedA() bool {
+	piece, pixels, taps := 16/p.dtype.Size(), p.m, p.k
 	if p.aDown {
 		pixels, taps = taps, pixels
 	}
-	a = p.a.data%16 == 0 && p.a.batch%piece == 0 && inPieces(taps, p.a.taps, piece) && p.a.pixels.multiples(pixels, piece)
-	b = inPieces(p.k, p.b.k, piece) && p.b.n%piece == 0
+	return p.a.data%16 == 0 && p.a.batch%piece == 0 && inPieces(taps, p.a.taps, piece) && p.a.pixels.multiples(pixels, piece)
+}
+
+// alignedB reports whether B can be read 16 bytes at a time.
+func (p *product) alignedB() bool {
+	piece := 16 / p.dtype.Size()
+	rows := inPieces(p.k, p.b.k, piece) && p.b.n%piece == 0
 	if p.bDown {
-		b = inPieces(n, steps{2: p.b.n}, piece) && p.b.k.multiples(p.k, piece)
+		rows = p.b.n == 1 && p.n%piece == 0 && p.b.k.multiples(p.k, piece)
 	}
-	b = b && p.b.data%16 == 0 && p.b.batch%piece == 0
-	c = (p.c.data|p.c.add)%16 == 0 && p.c.batch%8 == 0 && inPieces(n, steps{2: p.c.n}, 8) && p.c.m.multiples(p.m, 8)
-	return a, b, c || p.padded
+	return rows && p.b.data%16 == 0 && p.b.batch%piece == 0
+}
+
+// alignedC reports whether C can be written 8 elements at a time.
+func (p *product) alignedC() bool {
+	return (p.c.data|p.c.add)%16 == 0 && (p.c.batch|p.n)%8 == 0 && p.c.n == 1 && p.c.m.multiples(p.m, 8)
 }
 
 // inPieces reports whether l visits whole, aligned runs of piece elements.
@@ -194,18 +198,16 @@ func (b *Backend) runProduct(p *product) {
 }
 
 func (b *Backend) runPlan(p *product, plan productPlan) {
-	aAligned, bAligned, cAligned := p.aligned()
 	args := productArgs{
 		a: p.a, b: p.b, c: p.c, batches: p.batches, m: p.m.axis(), k: p.k.axis(), n: uint32(p.n), splits: uint32(plan.splits),
-		aAligned: flag(aAligned), bAligned: flag(bAligned), cAligned: flag(cAligned),
+		aAligned: flag(p.alignedA()), bAligned: flag(p.alignedB()), cAligned: flag(p.alignedC()),
 	}
-	k, g := plan.launch(p)
 	if plan.splits == 1 {
-		launch(b, k, g, &args)
+		launch(b, plan.kernel, plan.grid, &args)
 		return
 	}
 	args.c, args.cAligned = b.paddedOutput(p.batches*plan.splits, p.m, p.n), 1
-	launch(b, k, g, &args)
+	launch(b, plan.kernel, plan.grid, &args)
 	b.sumShares(p, args.c, plan.splits)
 }
 
@@ -229,6 +231,7 @@ func (b *Backend) sumShares(p *product, shares output, splits int) {
 		c                                output
 		m                                productAxis
 		n, width, batches, splits, depth uint32
-	}{shares.data, p.c, p.m.axis(), uint32(p.n), uint32(shares.m[2]), uint32(p.batches), uint32(splits), uint32(depth)}
+		aligned, _                       int32
+	}{shares.data, p.c, p.m.axis(), uint32(p.n), uint32(shares.m[2]), uint32(p.batches), uint32(splits), uint32(depth), flag(p.alignedC()), 0}
 	launch(b, kernel{"direct", "sum_shares"}, grid{x: ceilDiv(quads*depth, directThreads), threads: directThreads}, &args)
 }

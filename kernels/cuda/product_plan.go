@@ -39,6 +39,8 @@ var (
 
 	directAcross = floatKernels("direct", "direct_across")
 	directDown   = floatKernels("direct", "direct_down")
+	thinDepth    = floatKernels("thin", "thin_depth")
+	thinRows     = floatKernels("thin", "thin_rows")
 )
 
 const (
@@ -47,12 +49,16 @@ const (
 	stepBytes     = 128 // of k, in one turn of the tiled loop
 	directThreads = 256
 	directRows    = 4
+	thinAxis      = 32
+	thinSpan      = 64
+	thinRowsWarps = 12
 )
 
-// A productPlan is a tiling, or nil for the direct kernel, and into how many
-// shares k is split so that a small output still fills the GPU.
+// A productPlan is a launch, and into how many shares it splits k so that a small
+// output still fills the GPU.
 type productPlan struct {
-	tiling *tiling
+	kernel kernel
+	grid   grid
 	splits int
 }
 
@@ -78,50 +84,65 @@ func (p *product) directThreads() int { return p.batches * p.n * ceilDiv(p.m.siz
 
 func (p *product) turns() int { return ceilDiv(p.k.size()*p.dtype.Size(), stepBytes) }
 
-// plan depends on sizes alone, so that a product gives the same bits on every run.
-func (p *product) plan(multiprocessors int) (best productPlan) {
-	if p.direct {
-		return productPlan{splits: max(1, min(2048*multiprocessors/p.directThreads(), p.k.size()/32))}
+func (p *product) tensorCores() bool { return p.dtype == kernels.BFloat16 || p.tf32 }
+
+// plan depends on sizes and alignment alone, so that a product gives the same bits on every run.
+func (p *product) plan(multiprocessors int) productPlan {
+	spans := ceilDiv(p.n, thinSpan)
+	thin := p.tensorCores() && p.batches == 1 && p.n%8 == 0 && spans <= multiprocessors
+	switch {
+	case p.direct:
+		return p.directPlan(max(1, min(2048*multiprocessors/p.directThreads(), p.k.size()/32)))
+	case thin && !p.aDown && p.k.size() <= thinAxis && p.alignedC() && p.c.dtype == int32(p.dtype):
+		blocks := min(3*multiprocessors/spans, ceilDiv(p.m.size(), teamRows))
+		return productPlan{thinDepth[p.dtype], grid{x: blocks, y: spans, threads: teamThreads}, 1}
+	case thin && p.aDown && p.bDown && p.m.size() <= thinAxis && p.alignedB():
+		splits := min(multiprocessors/spans, ceilDiv(p.k.size(), 16*thinRowsWarps))
+		g := grid{x: splits, y: spans, threads: 32 * thinRowsWarps, shared: 4 * thinRowsWarps * thinAxis * thinSpan}
+		return productPlan{thinRows[p.dtype], g, splits}
 	}
+	return p.tiledPlan(p.bestTiling(multiprocessors))
+}
+
+func (p *product) directPlan(splits int) productPlan {
+	g := grid{x: ceilDiv(p.directThreads()*splits, directThreads), threads: directThreads}
+	if p.aDown {
+		return productPlan{directDown[p.dtype], g, splits}
+	}
+	return productPlan{directAcross[p.dtype], g, splits}
+}
+
+func (p *product) tiledPlan(t *tiling, splits int) productPlan {
+	g := grid{x: p.tiles(t), y: splits, threads: teamThreads, shared: t.stages * (t.m + t.n) * stepBytes}
+	return productPlan{t.kernels[flag(p.aDown)][flag(p.bDown)], g, splits}
+}
+
+// bestTiling tries no splits, enough to reach every multiprocessor, and enough to fill each.
+func (p *product) bestTiling(multiprocessors int) (best *tiling, splits int) {
 	least, tilings := math.MaxInt, p.tilings()
 	for i := range tilings {
 		t := &tilings[i]
-		for resident := range t.blocks + 1 {
-			plan := productPlan{t, max(1, min(resident*multiprocessors/p.tiles(t), p.turns()/2))}
-			if cycles := plan.cycles(p, multiprocessors); cycles < least {
-				best, least = plan, cycles
+		for _, resident := range [...]int{0, 1, t.blocks} {
+			s := max(1, min(resident*multiprocessors/p.tiles(t), p.turns()/2))
+			if cycles := p.cycles(t, s, multiprocessors); cycles < least {
+				best, splits, least = t, s, cycles
 			}
 		}
 	}
-	return best
+	return best, splits
 }
 
 // cycles estimates a tiled plan's time. The constants are fitted to an H100.
-func (plan productPlan) cycles(p *product, multiprocessors int) int {
+func (p *product) cycles(t *tiling, splits, multiprocessors int) int {
 	const (
-		bytesPerCycle = 45   // into one multiprocessor
-		turnLatency   = 450  // of a block that runs alone
-		endTurns      = 3    // what starting and storing a tile cost
-		sumLatency    = 4000 // of the kernel that sums shares
+		endTurns   = 3    // what starting and storing a tile cost
+		sumLatency = 4000 // of the kernel that sums shares
 	)
-	t := plan.tiling
-	blocks := ceilDiv(p.tiles(t)*plan.splits, multiprocessors)
-	turn := max(blocks*(t.m+t.n)*stepBytes/bytesPerCycle, turnLatency)
-	cycles := (ceilDiv(p.turns(), plan.splits) + endTurns) * turn
-	if plan.splits > 1 {
-		cycles += sumLatency + 4*plan.splits*p.batches*p.m.size()*p.n/(bytesPerCycle/2*multiprocessors)
+	blocks := ceilDiv(p.tiles(t)*splits, multiprocessors)
+	alone, crowded := 300+4*(t.m+t.n), 30+3*(t.m+t.n) // a turn's latency, and its share of a busy multiprocessor
+	cycles := (ceilDiv(p.turns(), splits) + endTurns) * max(alone*ceilDiv(blocks, t.blocks), crowded*blocks)
+	if splits > 1 {
+		cycles += sumLatency + splits*p.batches*p.m.size()*p.n/(3*multiprocessors)
 	}
 	return cycles
-}
-
-func (plan productPlan) launch(p *product) (kernel, grid) {
-	if t := plan.tiling; t != nil {
-		return t.kernels[flag(p.aDown)][flag(p.bDown)],
-			grid{x: p.tiles(t), y: plan.splits, threads: teamThreads, shared: t.stages * (t.m + t.n) * stepBytes}
-	}
-	g := grid{x: ceilDiv(p.directThreads()*plan.splits, directThreads), threads: directThreads}
-	if p.aDown {
-		return directDown[p.dtype], g
-	}
-	return directAcross[p.dtype], g
 }

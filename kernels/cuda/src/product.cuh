@@ -8,105 +8,110 @@
 
 // A Radix divides numbers below 2^31 by multiplying.
 struct Radix {
-    u32 value, magic, shift;
+  u32 value, magic, shift;
 
-    DEVICE u32 quotient(u32 n) const { return (__umulhi(n, magic) + n) >> shift; }
+  DEVICE u32 quotient(u32 n) const { return (__umulhi(n, magic) + n) >> shift; }
 };
 
 // Digits are the counters of an axis's loops, outermost first: (image, row, column) of a pixel, or (row, column,
 // channel) of a filter's tap.
 struct Digits {
-    u32 d[3];
-    bool inside;
+  u32 d[3];
+  bool inside;
 };
 
 struct Axis {
-    u32 size;
-    Radix middle, inner;
+  u32 size;
+  Radix middle, inner;
 
-    DEVICE Digits digits(u32 i) const {
-        u32 upper = inner.quotient(i), top = middle.quotient(upper);
-        return {{top, upper - top * middle.value, i - upper * inner.value}, i < size};
-    }
+  DEVICE Digits digits(u32 i) const {
+    u32 upper = inner.quotient(i), top = middle.quotient(upper);
+    return {{top, upper - top * middle.value, i - upper * inner.value}, i < size};
+  }
 };
 
 // Steps are an array's strides along an axis's loops.
 struct Steps {
-    i64 by[3];
+  i64 by[3];
 
-    DEVICE i64 offset(Digits i) const { return i.d[0] * by[0] + i.d[1] * by[1] + i.d[2] * by[2]; }
+  DEVICE i64 offset(Digits i) const { return i.d[0] * by[0] + i.d[1] * by[1] + i.d[2] * by[2]; }
 };
 
 // A Place is what one axis adds to an element's offset and to its position in the image.
 struct Place {
-    i64 offset;
-    int y, x;
+  i64 offset;
+  int y, x;
 
-    static constexpr int kOutside = -(1 << 30); // a y that no other can bring back into the image
+  static constexpr int kOutside = -(1 << 30);  // a y that no other can bring back into the image
 };
 
 // Windows is A. A plain matrix is an image of one pixel. Taps are the axis along which A is contiguous.
 struct Windows {
-    const void *data;
-    i64 batch;
-    Steps pixels, taps;
-    u32 height, width;
-    int top, left, pixel_dy, pixel_dx, tap_dy, tap_dx;
+  const void* data;
+  i64 batch;
+  Steps pixels, taps;
+  u32 height, width;
+  int top, left, pixel_dy, pixel_dx, tap_dy, tap_dx;
 
-    DEVICE Place pixel(Digits i) const {
-        return {pixels.offset(i), i.inside ? top + int(i.d[1]) * pixel_dy : Place::kOutside, left + int(i.d[2]) * pixel_dx};
-    }
-    DEVICE Place tap(Digits i) const {
-        return {taps.offset(i), i.inside ? int(i.d[0]) * tap_dy : Place::kOutside, int(i.d[1]) * tap_dx};
-    }
-    DEVICE bool holds(Place a, Place b) const { return (u32(a.y + b.y) < height) & (u32(a.x + b.x) < width); }
+  DEVICE Place pixel(Digits i) const {
+    return {pixels.offset(i), i.inside ? top + int(i.d[1]) * pixel_dy : Place::kOutside, left + int(i.d[2]) * pixel_dx};
+  }
+  DEVICE Place tap(Digits i) const {
+    return {taps.offset(i), i.inside ? int(i.d[0]) * tap_dy : Place::kOutside, int(i.d[1]) * tap_dx};
+  }
+  DEVICE bool holds(Place a, Place b) const { return (u32(a.y + b.y) < height) & (u32(a.x + b.x) < width); }
+  // read takes as from the address that a's offset leads to.
+  template <typename T>
+  DEVICE T read(const T* from, Place a, Place b) const {
+    return holds(a, b) ? from[b.offset] : T{};
+  }
 };
 
 // Weights is B.
 struct Weights {
-    const void *data;
-    i64 batch;
-    Steps k;
-    i64 n;
+  const void* data;
+  i64 batch;
+  Steps k;
+  i64 n;
 };
 
 // Output is C, with what is added to it. add is like C, and bias has a value for each n of each batch.
 struct Output {
-    void *data;
-    const void *add, *bias;
-    i64 batch;
-    Steps m;
-    i64 n, bias_batch;
-    DType type, bias_type;
+  void* data;
+  const void *add, *bias;
+  i64 batch;
+  Steps m;
+  i64 n, bias_batch;
+  DType type, bias_type;
 
-    static DEVICE float read(const void *p, DType type, i64 i) {
-        return type == BFloat16 ? float(((const bf16 *)p)[i]) : ((const float *)p)[i];
-    }
-    DEVICE float bias_at(i64 b, u32 column) const { return bias ? read(bias, bias_type, b * bias_batch + column) : 0; }
+  static DEVICE float read(const void* p, DType type, i64 i) {
+    return type == BFloat16 ? float(((const bf16*)p)[i]) : ((const float*)p)[i];
+  }
+  DEVICE float bias_at(i64 b, u32 column) const { return bias ? read(bias, bias_type, b * bias_batch + column) : 0; }
 
-    // write takes as row the offset of m.
-    DEVICE void write(i64 b, i64 row, u32 column, float sum) const {
-        i64 i = b * batch + row + column * n;
-        sum += bias_at(b, column);
-        if (add) sum += read(add, type, i);
-        if (type == BFloat16)
-            ((bf16 *)data)[i] = bf16(sum);
-        else
-            ((float *)data)[i] = sum;
-    }
+  // write takes as row the offset of m.
+  DEVICE void write(i64 b, i64 row, u32 column, float sum) const {
+    i64 i = b * batch + row + column * n;
+    sum += bias_at(b, column);
+    if (add) sum += read(add, type, i);
+    if (type == BFloat16)
+      ((bf16*)data)[i] = bf16(sum);
+    else
+      ((float*)data)[i] = sum;
+  }
 };
 
 struct Product {
-    Windows a;
-    Weights b;
-    Output c;
-    i64 batches;
-    Axis m, k;
-    u32 n;
-    // Each of splits sums a share of k, and split s of batch b writes batch b·splits + s of c.
-    u32 splits;
-    // Whether rows may be read 16 bytes at a time, and written 8 elements at a time.
-    int a_aligned, b_aligned, c_aligned, unused;
+  Windows a;
+  Weights b;
+  Output c;
+  i64 batches;
+  Axis m, k;
+  u32 n;
+  // Each of splits sums a share of k, and split s of batch b writes batch b·splits + s of c.
+  u32 splits;
+  // Whether rows may be read 16 bytes at a time, and written 8 elements at a time.
+  int a_aligned, b_aligned, c_aligned, unused;
 };
 
 #endif

@@ -54,6 +54,8 @@ type Context struct {
 	out    [3]uint64
 	pinned []byte
 	launch launchState
+
+	tensorMap tensorMapState
 }
 
 // Open returns the primary context of a GPU.
