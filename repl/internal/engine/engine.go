@@ -71,8 +71,8 @@ type Engine struct {
 
 	names     map[string]*check.Declaration
 	functions map[functionKey]*function
-	snapshot  *Scope // nil if names has changed since
-	declared []string // by the latest cell
+	snapshot  *Scope   // nil if names has changed since
+	declared  []string // by the latest cell
 }
 
 // New returns an engine with nothing declared.

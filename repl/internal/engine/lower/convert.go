@@ -19,7 +19,7 @@ func (f *function) convert(v value, t types.Type) value {
 	case isNil(v):
 		return f.zero(t)
 	case types.IsInterface(t) && types.IsInterface(from):
-		if types.Identical(from.Underlying(), t.Underlying()) {
+		if types.Identical(from, t) || f.reflect(from).NumMethod()+f.reflect(t).NumMethod() == 0 {
 			return v.as(t)
 		}
 		return f.retag(v, t)

@@ -1,0 +1,62 @@
+package engine_test
+
+import (
+	"fmt"
+	"testing"
+)
+
+func BenchmarkCell(b *testing.B) {
+	for name, source := range map[string]string{
+		"expression": "1 + 1",
+		"variable":   "x := 41\nx + 1",
+		"function":   "func twice(n int) int { return 2 * n }\ntwice(4)",
+	} {
+		b.Run(name, func(b *testing.B) {
+			s := newSession(b)
+			for b.Loop() {
+				s.eval(source)
+			}
+		})
+	}
+}
+
+func BenchmarkCellAfter5000(b *testing.B) {
+	s := newSession(b)
+	for i := range 5000 {
+		s.eval(fmt.Sprintf("x%d := %d\nfunc f%d() int { return x%d }", i, i, i, i))
+	}
+	for b.Loop() {
+		s.eval("x := 41\nx + 1")
+	}
+}
+
+// BenchmarkTurn times one turn of a loop around each statement.
+func BenchmarkTurn(b *testing.B) {
+	const setup = `
+type point struct{ x, y float64 }
+func (p *point) Norm() float64 { return p.x*p.x + p.y*p.y }
+func add(a, b int) int { return a + b }`
+	for name, statement := range map[string]string{
+		"arithmetic": "sum += i * i",
+		"index":      "xs[i&7] += 1",
+		"map":        "m[i&7]++",
+		"field":      "p.x += p.y",
+		"call":       "sum = add(sum, i)",
+		"compiled":   "p.x = math.Abs(p.y)",
+		"interface":  "p.y = normed.Norm()",
+		"closure":    "func() { sum++ }()",
+	} {
+		b.Run(name, func(b *testing.B) {
+			s := newSession(b)
+			s.eval(setup)
+			s.eval(`func loop(n int) {
+	sum, xs, m, p := 0, make([]float64, 8), map[int]int{}, &point{}
+	var normed interface{ Norm() float64 } = p
+	for i := range n { ` + statement + ` }
+}
+loop(1)`)
+			b.ResetTimer()
+			s.eval(fmt.Sprintf("loop(%d)", b.N))
+		})
+	}
+}
