@@ -137,6 +137,13 @@ func (f *function) host(fn any, result types.Type, args ...value) value {
 	return f.invoke(hostFunc(fn), args, []value{f.temp(result)})[0]
 }
 
+// hostReflect is host for a function that takes arguments of any number and shape.
+func (f *function) hostReflect(fn func([]reflect.Value) reflect.Value, result types.Type, args []value) value {
+	shape := reflect.FuncOf(shapesOf(args), []reflect.Type{f.shape(result)}, false)
+	made := reflect.MakeFunc(shape, func(in []reflect.Value) []reflect.Value { return []reflect.Value{fn(in)} })
+	return f.host(made.Interface(), result, args...)
+}
+
 func hostFunc(fn any) value {
 	return value{constant: reflect.ValueOf(rtype.FuncPointer(reflect.ValueOf(fn)))}
 }

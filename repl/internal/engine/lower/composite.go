@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"unsafe"
 
+	"kiln/repl/internal/engine/rtype"
 	"kiln/repl/internal/engine/vm"
 )
 
@@ -125,9 +126,31 @@ func (f *function) pack(t types.Type, elements []value) value {
 	if len(elements) == 0 {
 		return f.zero(t)
 	}
+	if types.Identical(elemOf(t), anyType) && len(elements) < mostParameters {
+		return f.packAny(t, elements)
+	}
 	s := f.makeSlice(t, len(elements))
 	for i, v := range elements {
 		f.statement(func() { f.store(f.element(place{value: s}, f.int(i)), v) })
 	}
 	return s
+}
+
+// packAny boxes all the elements in one call, which is far less code than boxing each.
+func (f *function) packAny(t types.Type, elements []value) value {
+	actual := make([]reflect.Type, len(elements))
+	for i, v := range elements {
+		if isNil(v) {
+			elements[i] = f.zero(anyType)
+		}
+		actual[i] = f.reflect(elements[i].typ)
+	}
+	shape := f.shape(t)
+	return f.hostReflect(func(args []reflect.Value) reflect.Value {
+		boxed := make([]any, len(args))
+		for i, arg := range args {
+			boxed[i] = rtype.Retype(arg, actual[i]).Interface()
+		}
+		return rtype.Retype(reflect.ValueOf(boxed), shape)
+	}, t, elements)
 }

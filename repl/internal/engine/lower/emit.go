@@ -31,10 +31,12 @@ func (v value) as(t types.Type) value {
 
 // An emitter builds the text of one yaegi function.
 type emitter struct {
-	lines   []string
-	symbols map[string]reflect.Value
-	named   map[any]string // types, and constants that can be compared
-	labels  int
+	lines       []string
+	symbols     map[string]reflect.Value
+	named       map[any]string // types, and constants that can be compared
+	labels      int
+	needed      int // how many lines there are before those that only clear registers
+	unreachable bool
 
 	// The registers, in the order of the function's parameters and results.
 	env, cells, params, scratch, results []value
@@ -56,7 +58,16 @@ func newEmitter() emitter {
 }
 
 func (e *emitter) emit(format string, args ...any) {
-	e.lines, e.computed = append(e.lines, fmt.Sprintf(format, args...)), ""
+	if !e.unreachable {
+		e.lines, e.computed = append(e.lines, fmt.Sprintf(format, args...)), ""
+		e.needed = len(e.lines)
+	}
+}
+
+// goTo jumps to a label of this function.
+func (e *emitter) goTo(l *label) {
+	e.emit("goto %s", l)
+	e.unreachable = true
 }
 
 func (e *emitter) symbol(prefix string, key any, v reflect.Value) string {
@@ -111,6 +122,7 @@ func (e *emitter) borrow(owner *[]value, shape reflect.Type, t types.Type) value
 
 // release frees registers, and clears them so that they keep nothing alive.
 func (e *emitter) release(owner []value) {
+	defer func(needed int) { e.needed = needed }(e.needed)
 	for _, v := range owner {
 		if rtype.HasPointers(v.shape) && v.shape.Kind() != reflect.String {
 			e.emit("%s = %s", v, e.zeroOf(v.shape))
@@ -136,7 +148,7 @@ func (e *emitter) statement(lower func()) {
 // move emits dst = src, which is the last use of src. If the line before
 // computed src, that line writes to the register dst instead.
 func (e *emitter) move(dst, src value) {
-	if last := len(e.lines) - 1; src.text == e.computed {
+	if last := len(e.lines) - 1; src.text == e.computed && !e.unreachable {
 		e.lines[last], e.computed = dst.text+strings.TrimPrefix(e.lines[last], src.text), ""
 		*e.temps = slices.DeleteFunc(*e.temps, func(v value) bool { return v.text == src.text })
 		e.free[src.shape] = append(e.free[src.shape], src)
@@ -179,6 +191,10 @@ func (e *emitter) here(l *label) {
 
 // loopHead puts a label that later lines may jump to.
 func (e *emitter) loopHead(l *label) {
+	e.unreachable = false
+	if last := len(e.lines) - 1; last >= 0 && e.lines[last] == "goto "+l.name {
+		e.lines = e.lines[:last]
+	}
 	if last := len(e.lines) - 1; last >= 0 && strings.HasSuffix(e.lines[last], ":") {
 		e.emit("{}") // yaegi cannot label a label
 	}
@@ -192,10 +208,12 @@ func (e *emitter) safepoint() {
 	e.emit("_ = %s(pc)", e.typeName(reflect.TypeFor[vm.Safepoint]()))
 }
 
+// mostParameters is safely within what reflect allows a function.
+const mostParameters = 100
+
 // text returns the function. Scratch registers are parameters too, as far as
 // reflect allows, because yaegi allocates a declared variable twice.
 func (e *emitter) text() string {
-	const mostParameters = 100
 	declare := func(registers []value) (list []string) {
 		for _, v := range registers {
 			list = append(list, v.text+" "+e.typeName(v.shape))
@@ -213,7 +231,7 @@ func (e *emitter) text() string {
 	if len(e.sites) > 1 {
 		b.WriteString("*frame = &pc\n")
 	}
-	for _, line := range e.lines {
+	for _, line := range e.lines[:e.needed] {
 		b.WriteString(line + "\n")
 	}
 	return b.String() + "{}\n}\n" // a return that two jumps reach makes yaegi loop

@@ -291,11 +291,11 @@ func (f *function) test(x value, op token.Token, y value) string {
 
 // when emits then, which ends by leaving, under a condition.
 func (f *function) when(condition string, then func()) {
-	pcIs := f.pcIs
+	pcIs, unreachable := f.pcIs, f.unreachable
 	f.emit("if %s {", condition)
 	f.statement(then)
+	f.pcIs, f.unreachable = pcIs, unreachable
 	f.emit("}")
-	f.pcIs = pcIs
 }
 
 // jumpIf jumps to a label of this function if the condition is as wanted.
@@ -312,7 +312,7 @@ func (f *function) branch(e ast.Expr, want bool, to *label) {
 	e = ast.Unparen(e)
 	if c := f.info.Types[e].Value; c != nil {
 		if constant.BoolVal(c) == want {
-			f.emit("goto %s", to)
+			f.goTo(to)
 		}
 		return
 	}

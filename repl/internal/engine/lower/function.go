@@ -218,11 +218,9 @@ func (f *function) closure(child *function, code *vm.Code, sig *types.Signature)
 	if len(child.captured) == 0 {
 		return f.funcConstant(fn.Value()).as(sig)
 	}
-	maker := reflect.FuncOf(shapesOf(child.captured), []reflect.Type{rtype.PointerShape}, false)
-	makeClosure := reflect.MakeFunc(maker, func(env []reflect.Value) []reflect.Value {
-		return []reflect.Value{reflect.ValueOf(fn.Value(slices.Clone(env)...))}
-	})
-	return f.host(makeClosure.Interface(), sig, child.captured...)
+	return f.hostReflect(func(env []reflect.Value) reflect.Value {
+		return reflect.ValueOf(fn.Value(slices.Clone(env)...))
+	}, sig, child.captured)
 }
 
 func (f *function) funcConstant(fn unsafe.Pointer) value {

@@ -173,5 +173,5 @@ func (f *function) jump(to *label) {
 		f.store(f.variable(f.rangeBody.state), f.int(len(f.rangeBody.exits)))
 		to = f.rangeBody.stop
 	}
-	f.emit("goto %s", to)
+	f.goTo(to)
 }

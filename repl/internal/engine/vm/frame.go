@@ -10,16 +10,12 @@ import (
 	"kiln/repl/internal/engine/syntax"
 )
 
-// MaxDepth is how deeply calls may nest. It is well within what Go's largest stack holds.
-const MaxDepth = 120_000
-
 // A frame is a call in progress.
 type frame struct {
 	pc     *int // first, so that its address is the frame's
 	code   *Code
 	caller *frame
 	thread *thread
-	depth  int
 
 	deferred  []func()
 	deferring bool
@@ -33,10 +29,7 @@ type panicking struct {
 
 func (t *thread) newFrame(code *Code) *frame {
 	fr := &frame{code: code, caller: t.top, thread: t}
-	if t.top != nil {
-		fr.depth = t.top.depth + 1
-	}
-	if fr.depth > t.maxDepth {
+	if stackInUse() > t.maxStack {
 		t.overflow()
 	}
 	if !code.Wrapper {

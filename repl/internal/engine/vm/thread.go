@@ -13,7 +13,7 @@ type thread struct {
 	run      *run
 	own      bool // the cell's own goroutine, not one that it started
 	top      *frame
-	maxDepth int
+	maxStack int
 	panic    *panicking // on its way from one frame to the next
 
 	failure      *fault.Error // why the goroutine is leaving
@@ -23,6 +23,12 @@ type thread struct {
 
 // goroutine identifies the calling goroutine among those alive.
 func goroutine() uintptr
+
+// stackInUse returns how many bytes of the calling goroutine's stack are in use.
+func stackInUse() int
+
+// maxStack leaves room for compiled code and deferred calls in Go's largest stack, of 512 MiB.
+const maxStack = 480 << 20
 
 var threads sync.Map // of goroutine() to *thread
 
@@ -34,7 +40,7 @@ func current() *thread {
 }
 
 func (r *run) enter() *thread {
-	t := &thread{run: r, maxDepth: MaxDepth}
+	t := &thread{run: r, maxStack: maxStack}
 	threads.Store(goroutine(), t)
 	return t
 }
@@ -89,10 +95,10 @@ func (t *thread) fail(err *fault.Error) {
 }
 
 func (t *thread) overflow() {
-	const headroom = 1000 // for deferred calls, unless they too are endless
-	t.skipDeferred = t.maxDepth > MaxDepth
-	t.maxDepth = MaxDepth + headroom
-	t.fail(&fault.Error{Kind: fault.Panic, Message: fmt.Sprintf("stack overflow: calls nest more than %d deep", MaxDepth)})
+	const headroom = 16 << 20 // for deferred calls, unless they too are endless
+	t.skipDeferred = t.maxStack > maxStack
+	t.maxStack = maxStack + headroom
+	t.fail(&fault.Error{Kind: fault.Panic, Message: "stack overflow: the recursion is endless or too deep"})
 }
 
 // Poll does not return if the calling goroutine's cell was interrupted.
