@@ -50,9 +50,8 @@ type Backend struct {
 	slots     []slot
 	workspace workspace
 	staging   staging
-	// counters is counterCount words that are zero between kernels. Blocks count
-	// there to learn which of them finishes last.
-	counters kernels.Addr
+	// footprint is what the call under way has declared.
+	footprint []region
 	// holder is the graph between its Begin and End, if any.
 	holder *graph
 	vendor vendor
@@ -62,8 +61,6 @@ var _ interface {
 	kernels.Backend
 	kernels.Compiler
 } = (*Backend)(nil)
-
-const counterCount = 4096
 
 // Open starts the GPU with the given number.
 func Open(ordinal int) (_ *Backend, err error) {
@@ -93,8 +90,7 @@ func (b *Backend) start() {
 	defer b.enter().leave()
 	b.stream = must(b.gpu.NewStream())
 	b.captureStream = must(b.gpu.NewCaptureStream())
-	b.counters = must(b.alloc(4 * counterCount))
-	b.upload(b.counters, make([]byte, 4*counterCount))
+	b.startCounters()
 	b.startFaults()
 }
 
@@ -121,7 +117,7 @@ func (b *Backend) enter() *Backend {
 }
 
 func (b *Backend) leave() {
-	b.workspace.used = 0
+	b.workspace.used, b.footprint = 0, b.footprint[:0]
 	runtime.UnlockOSThread()
 	b.mu.Unlock()
 }

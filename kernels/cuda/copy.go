@@ -23,7 +23,7 @@ func (b *Backend) copyDirectly(loop *kernels.Loop, m kernels.Map) bool {
 		return true
 	}
 	inner := loop.Rank - 1
-	if m.Integer || !src.DType.IsFloat() || innerStride(loop, 0) != 1 || innerStride(loop, 1) <= 1 {
+	if m.Integer || !src.DType.IsFloat() || !dst.DType.IsFloat() || innerStride(loop, 0) != 1 || innerStride(loop, 1) <= 1 {
 		return false
 	}
 	for axis := range inner {

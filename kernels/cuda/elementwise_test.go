@@ -55,7 +55,7 @@ func TestMapEdges(t *testing.T) {
 	agreeOften(t, 12, func(w *twin) {
 		x := w.dense(w.floatType(), 3, 70, 130)
 		x.Shape, x.Strides = []int{3, 130, 70}, []int{70 * 130, 1, 130}
-		w.Map(kernels.Map{Op: kernels.Copy, Dst: w.dense(w.anyType(), x.Shape...), A: x})
+		w.Map(kernels.Map{Op: kernels.Copy, Dst: w.dense(w.floatType(), x.Shape...), A: x})
 	})
 }
 

@@ -1,7 +1,9 @@
 package cuda
 
 import (
+	"maps"
 	"math"
+	"math/rand/v2"
 	"sync"
 	"testing"
 
@@ -54,7 +56,7 @@ func TestGraphReplaysVendorCallsOnlyWhileTheirKeysStay(t *testing.T) {
 	for i, step := range []struct {
 		key    byte
 		issued int
-	}{{1, 1}, {1, 2}, {1, 2}, {1, 2}, {2, 3}, {3, 4}} {
+	}{{1, 1}, {1, 2}, {1, 2}, {1, 2}, {2, 3}, {3, 4}, {3, 5}, {3, 6}, {3, 6}} {
 		if run(step.key); issued != step.issued {
 			t.Fatalf("after run %d the call was issued %d times, want %d", i+1, issued, step.issued)
 		}
@@ -96,4 +98,68 @@ func TestCallsFromManyGoroutines(t *testing.T) {
 		}
 		group.Wait()
 	})
+}
+
+// A random program over a few arrays has every kind of hazard, and plenty that may overlap.
+func TestGraphKeepsTheOrderThatMatters(t *testing.T) {
+	agreeOften(t, 8, func(w *twin) {
+		g := w.NewGraph()
+		defer g.Close()
+		const rows, width = 1100, 8
+		var big, small []kernels.View
+		for range 12 {
+			big = append(big, w.filled(w.NormFloat64, kernels.Float32, 1, rows, width))
+			small = append(small, w.filled(w.NormFloat64, kernels.Float32, 1, 1, width))
+		}
+		program := make([][]int, 100)
+		for run := range 6 {
+			g.Begin()
+			for i := range program {
+				if run == 0 || run > 2 && w.IntN(20) == 0 {
+					program[i] = w.Perm(len(big))
+				}
+				x, y, u, v := big[program[i][0]], big[program[i][1]], small[program[i][2]], small[program[i][3]]
+				switch i % 4 {
+				case 0:
+					w.Reduce(kernels.Sum, u, x, 1.0/rows)
+				case 1:
+					u.Shape, u.Strides = x.Shape, []int{0, 0, 1}
+					w.Map(kernels.Map{Op: kernels.Axpby, Dst: y, A: x, B: u, Alpha: 0.5, Beta: 0.5})
+				case 2:
+					v.Shape, v.Strides = []int{1, 2, kernels.StatsWidth}, []int{width, kernels.StatsWidth, 1}
+					w.GroupNorm(y, kernels.GroupNorm{X: x, Bias: rowMajor(u.Addr, u.DType, width), Stats: v, Groups: 2, Eps: 1})
+				case 3:
+					w.Map(kernels.Map{Op: kernels.Affine, Dst: u, A: v, Alpha: -1, Beta: 0.1})
+				}
+			}
+			g.End()
+		}
+	})
+}
+
+func TestFewestEdgesImplyEveryNeed(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	needs := make([]precedence, 300)
+	for i := range needs {
+		for range random.IntN(3) {
+			needs[i] |= 1 << random.IntN(window)
+		}
+	}
+	follows := make([]map[int]bool, len(needs))
+	for i, edges := range fewestEdges(needs) {
+		follows[i] = map[int]bool{}
+		for j := i - 1; j >= 0; j-- {
+			back := i - 1 - j
+			if edges>>back&1 != 0 {
+				if follows[i][j] {
+					t.Errorf("the edge from %d to %d is implied by others", j, i)
+				}
+				follows[i][j] = true
+				maps.Copy(follows[i], follows[j])
+			}
+			if (back >= window || needs[i]>>back&1 != 0) && !follows[i][j] {
+				t.Errorf("%d may overtake %d", i, j)
+			}
+		}
+	}
 }

@@ -11,11 +11,12 @@ var (
 
 type groupNormArgs struct {
 	x, dy, add, out, shift, weight, bias, stats, records kernels.Addr
-	dWeight, dBias, dShift, counters                     kernels.Addr
+	totals, dWeight, dBias, dShift, counters             kernels.Addr
 	samples, positions, stretch                          int
 	share, eps                                           float64
 	channels, groupSize, slab, slabs, stretches          int32
-	passes, silu, _                                      int32
+	passes, silu, parts                                  int32
+	wholeGroups                                          int64
 }
 
 // The values of Passes.
@@ -23,34 +24,37 @@ const summing, applying, bothPasses = 1, 2, 3
 
 const (
 	groupNormThreads = 512
+	// mostParts is the most stretches whose records a block adds up for itself.
+	mostParts = 32
 	// recordFloats is the size of a channel's record, and coefficientFloats is kCoefficients.
 	recordFloats, coefficientFloats = 4, 5
 )
 
 // GroupNorm normalizes groups of channels.
 func (b *Backend) GroupNorm(y kernels.View, n kernels.GroupNorm) {
-	defer b.enter().leave()
+	defer b.enter().writes(y, n.Stats).reads(n.X, n.Shift, n.Weight, n.Bias).leave()
 	b.groupNorm(&groupNormKernels, n, &groupNormArgs{out: y.Addr})
 }
 
 // GroupNormBackward is the gradient of GroupNorm.
 func (b *Backend) GroupNormBackward(g kernels.NormGrads, n kernels.GroupNorm) {
-	defer b.enter().leave()
-	b.groupNorm(&groupNormBackwardKernels, n, &groupNormArgs{
+	defer b.enter().writes(g.DX, g.DWeight, g.DBias, g.DShift).reads(g.DY, g.Add, n.X, n.Shift, n.Weight, n.Bias, n.Stats).leave()
+	args := groupNormArgs{
 		out: g.DX.Addr, dy: g.DY.Addr, add: g.Add.Addr,
-		dWeight: g.DWeight.Addr, dBias: g.DBias.Addr, dShift: g.DShift.Addr, counters: b.counters,
-	})
+		dWeight: g.DWeight.Addr, dBias: g.DBias.Addr, dShift: g.DShift.Addr,
+	}
+	if g.DWeight.Present() || g.DBias.Present() {
+		args.totals = b.scratch(8 * n.X.Shape[0] * n.X.Shape[2])
+	}
+	b.groupNorm(&groupNormBackwardKernels, n, &args)
 }
 
 // groupNorm completes args, and launches the passes.
 func (b *Backend) groupNorm(choices *packedKernels, n kernels.GroupNorm, args *groupNormArgs) {
 	samples, positions, channels := n.X.Shape[0], n.X.Shape[1], n.X.Shape[2]
 	k, pack := choices.choose(n.X.DType, channels, n.X.Addr, args.out, args.dy, args.add)
-	shape := normShape{samples, positions, channels, channels / n.Groups, pack, n.X.DType.Size(), args.dy != 0}
+	shape := normShape{samples, positions, channels, channels / n.Groups, pack, n.X.DType.Size()}
 	t := shape.tiling(b.gpu.Multiprocessors)
-	if tilingOverride != nil {
-		t = tilingOverride(shape)
-	}
 	slabs, stretches := ceilDiv(channels, t.slab), ceilDiv(positions, t.stretch)
 
 	args.x, args.shift, args.weight, args.bias, args.stats = n.X.Addr, n.Shift.Addr, n.Weight.Addr, n.Bias.Addr, n.Stats.Addr
@@ -59,36 +63,34 @@ func (b *Backend) groupNorm(choices *packedKernels, n kernels.GroupNorm, args *g
 	args.channels, args.groupSize = int32(channels), int32(shape.groupSize)
 	args.slab, args.slabs, args.stretches = int32(t.slab), int32(slabs), int32(stretches)
 	g := grid{x: samples * stretches * slabs, threads: t.threads}
-	g.shared = 4 * ((recordFloats+coefficientFloats)*t.slab + (2+int(flag(shape.backward)))*t.threads*pack)
+	g.shared = 4 * ((recordFloats+coefficientFloats)*t.slab + (2+int(flag(args.dy != 0)))*t.threads*pack)
 
-	width := recordFloats * channels
-	if shape.backward || !t.fused {
-		args.records = b.scratch(4 * samples * stretches * width)
+	if args.totals != 0 {
+		args.counters = b.counters(slabs)
 	}
+	args.wholeGroups = int64(flag(t.slab%shape.groupSize == 0))
 	if t.fused {
 		args.passes = bothPasses
 		launch(b, k, g, args)
 		return
 	}
-	args.passes = summing
+	width := recordFloats * channels
+	args.passes, args.parts, args.records = summing, int32(stretches), b.scratch(4*samples*stretches*width)
 	launch(b, k, g, args)
-	if stretches > 1 {
-		totals := b.scratch(4 * samples * width)
-		b.sumRows(totals, args.records, samples, stretches, width, width)
-		args.records = totals
+	if stretches > mostParts || stretches > 1 && args.wholeGroups == 0 {
+		summed := b.scratch(4 * samples * width)
+		b.sumRows(summed, args.records, samples, stretches, width, width)
+		args.records, args.parts = summed, 1
 	}
 	args.passes = applying
 	launch(b, k, g, args)
 }
-
-var tilingOverride func(normShape) normTiling
 
 // A normShape is what a GroupNorm's tiling depends on. Threads move pack
 // elements, each of elementBytes, at once.
 type normShape struct {
 	samples, positions, channels, groupSize int
 	pack, elementBytes                      int
-	backward                                bool
 }
 
 // A normTiling gives each block of so many threads a slab of channels over a stretch
@@ -108,7 +110,8 @@ func (s normShape) tiling(multiprocessors int) normTiling {
 	return s.splitTiling(multiprocessors)
 }
 
-// fusedTiling finds slabs of whole groups, if those keep the GPU busy.
+// fusedTiling finds slabs of whole groups, if one launch is the quicker way. The limits
+// are from timings on an H100.
 func (s normShape) fusedTiling(multiprocessors int) (normTiling, bool) {
 	unit := s.groupSize
 	for unit%s.pack != 0 {
@@ -123,9 +126,11 @@ func (s normShape) fusedTiling(multiprocessors int) (normTiling, bool) {
 	}
 	packs := s.positions * slab / s.pack
 	t := normTiling{slab, s.positions, max(team(packs, 4, groupNormThreads), roundUp(slab, warpSize)), true}
-	slabs, steps := ceilDiv(s.channels, slab), packs/t.threads
-	busy := s.samples*slabs >= multiprocessors*3/8 && steps <= 32
-	return t, t.threads <= groupNormThreads && slabs <= counterCount && (steps <= 8 || busy)
+	small := packs < 4*groupNormThreads
+	// Narrow slabs waste cache lines, and long ones leave the cache before the second pass.
+	wide := slab*s.elementBytes >= 2*sectorBytes && slab*s.elementBytes%sectorBytes == 0
+	busy := s.samples*ceilDiv(s.channels, slab) >= multiprocessors*7/8
+	return t, t.threads <= groupNormThreads && (small || busy && wide && s.positions <= 2048 && packs <= 20*groupNormThreads)
 }
 
 // splitTiling takes slabs as wide as it can, and enough stretches to fill the GPU.
@@ -134,10 +139,6 @@ func (s normShape) splitTiling(multiprocessors int) normTiling {
 	slabs := ceilDiv(s.channels, threads)
 	slab := roundUp(ceilDiv(s.channels, slabs), s.pack)
 	rows := threads / (slab / s.pack)
-	resident := 4 * multiprocessors
-	if s.backward {
-		resident /= 2
-	}
-	stretch := ceilDiv(s.positions, max(resident/(s.samples*slabs), 1))
+	stretch := ceilDiv(s.positions, max(2*multiprocessors/(s.samples*slabs), 1))
 	return normTiling{slab, min(max(stretch, fewestSteps*rows), mostSteps*rows), threads, false}
 }

@@ -42,6 +42,8 @@ type command struct {
 	vendor   func(stream uintptr) error
 	uploadTo kernels.Addr
 	data     []byte
+	// footprint is the memory that it may use. If empty, that is any.
+	footprint []region
 }
 
 // launch queues a kernel of ours. A must have the layout of its parameter.
@@ -93,6 +95,7 @@ func (b *Backend) enqueue(key []byte, issue func(stream uintptr) error) {
 
 func (b *Backend) submit(c *command) {
 	if b.holder != nil {
+		c.footprint = b.footprint
 		b.holder.hold(c)
 		return
 	}

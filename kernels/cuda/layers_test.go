@@ -152,6 +152,10 @@ func TestPoolAndResize(t *testing.T) {
 			p.Padding[i], in[i] = w.IntN(p.Size[i]/2+1), p.Size[i]+w.IntN(12)
 			pooled[i], resized[i] = (in[i]+2*p.Padding[i]-p.Size[i])/p.Stride[i]+1, 1+w.IntN(25)
 		}
+		if w.IntN(3) == 0 { // Windows that tile the image have kernels of their own.
+			p.Stride, p.Padding = p.Size, [2]int{}
+			in, resized = [2]int{pooled[0] * p.Size[0], pooled[1] * p.Size[1]}, [2]int{2 * pooled[0] * p.Size[0], 3 * pooled[1] * p.Size[1]}
+		}
 		x, bilinear := image(in), w.coin()
 		w.Pool(image(pooled), x, p)
 		w.PoolBackward(image(in), image(pooled), x, p)

@@ -19,7 +19,7 @@ const mapSteps = 2
 
 // Map computes one function at every element.
 func (b *Backend) Map(m kernels.Map) {
-	defer b.enter().leave()
+	defer b.enter().writes(m.Dst).reads(m.A, m.B, m.C).leave()
 	b.apply(m)
 }
 
@@ -112,7 +112,7 @@ type randomArgs struct {
 
 // Random fills dst with a draw.
 func (b *Backend) Random(dst kernels.View, r kernels.Random) {
-	defer b.enter().leave()
+	defer b.enter().writes(dst).leave()
 	launch(b, kernel{"random", "draw"}, flat(ceilDiv(dst.Len(), 4)), &randomArgs{
 		dst: arrayOf(dst), count: int64(dst.Len()), seed: r.Seed, counter: r.Counter,
 		least: saturate(r.Lo), span: saturate(r.Hi - r.Lo),

@@ -8,39 +8,39 @@ import (
 
 // MatMul multiplies matrices, with our kernels or cuBLASLt's.
 func (b *Backend) MatMul(m kernels.MatMul) {
-	defer b.enter().leave()
+	defer b.enter().writes(m.C).reads(m.A, m.B, m.Bias, m.Add).leave()
 	b.fastest(b.matMulContest(m, func() { b.ownMatMul(m) }))
 }
 
 // Conv convolves images, with our kernels or a library's.
 func (b *Backend) Conv(y, x, w, bias, add kernels.View, c kernels.Conv) {
-	defer b.enter().leave()
+	defer b.enter().writes(y).reads(x, w, bias, add).leave()
 	b.fastest(b.convContest(cudnn.Forward, x, w, y, bias, add, c, func() { b.ownConv(y, x, w, bias, add, c) }))
 }
 
 // ConvBackwardData is the gradient of Conv's images.
 func (b *Backend) ConvBackwardData(dx, dy, w kernels.View, c kernels.Conv) {
-	defer b.enter().leave()
+	defer b.enter().writes(dx).reads(dy, w).leave()
 	var none kernels.View
 	b.fastest(b.convContest(cudnn.BackwardData, dx, w, dy, none, none, c, func() { b.ownConvBackwardData(dx, dy, w, c) }))
 }
 
 // ConvBackwardFilter is the gradient of Conv's filters.
 func (b *Backend) ConvBackwardFilter(dw, dy, x kernels.View, c kernels.Conv) {
-	defer b.enter().leave()
+	defer b.enter().writes(dw).reads(dy, x).leave()
 	var none kernels.View
 	b.fastest(b.convContest(cudnn.BackwardFilter, x, dw, dy, none, none, c, func() { b.ownConvBackwardFilter(dw, dy, x, c) }))
 }
 
 // Attention attends, always with our kernels.
 func (b *Backend) Attention(a kernels.Attention) {
-	defer b.enter().leave()
+	defer b.enter().writes(a.Out, a.LogSumExp).reads(a.Q, a.K, a.V, a.Mask).leave()
 	b.ownAttention(a)
 }
 
 // AttentionBackward is the gradient of Attention.
 func (b *Backend) AttentionBackward(dq, dk, dv, dOut kernels.View, a kernels.Attention) {
-	defer b.enter().leave()
+	defer b.enter().writes(dq, dk, dv).reads(dOut, a.Q, a.K, a.V, a.Mask, a.Out, a.LogSumExp).leave()
 	b.ownAttentionBackward(dq, dk, dv, dOut, a)
 }
 

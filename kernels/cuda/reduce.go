@@ -16,18 +16,19 @@ type reduceArgs struct {
 	op, outputs, lanes, foldsInner int32
 }
 
-// A reducer is a kernel of src/reduce.cu, with the size of its State.
+// A reducer is a kernel of src/reduce.cu, with the size of its State and the
+// usual size of what it fetches.
 type reducer struct {
-	name       string
-	stateBytes int
+	name                  string
+	stateBytes, stepBytes int
 }
 
 var (
-	wideSums        = [2]reducer{kernels.Float32: {"reduce_wide_f32", 16}, kernels.BFloat16: {"reduce_wide_bf16", 32}}
-	floatReducer    = reducer{"reduce_float", 4}
-	integerReducer  = reducer{"reduce_integer", 8}
-	positionReducer = reducer{"reduce_position", 16}
-	summaryReducer  = reducer{"reduce_summary", int(unsafe.Sizeof(moments{}))}
+	wideSums        = [2]reducer{kernels.Float32: {"reduce_wide_f32", 16, wideBytes}, kernels.BFloat16: {"reduce_wide_bf16", 32, wideBytes}}
+	floatReducer    = reducer{"reduce_float", 4, 4}
+	integerReducer  = reducer{"reduce_integer", 8, 8}
+	positionReducer = reducer{"reduce_position", 16, 4}
+	summaryReducer  = reducer{"reduce_summary", int(unsafe.Sizeof(moments{})), 4}
 )
 
 const (
@@ -35,11 +36,13 @@ const (
 	// A thread folds at least fewestSteps, to have loads in flight, and at most
 	// mostSteps, so that a float32 sum stays accurate.
 	fewestSteps, mostSteps = 4, 256
+	// Up to aloneSteps a thread, one block is quicker than several that must meet.
+	aloneSteps = 16
 )
 
 // Reduce folds src along the axes where dst has size 1.
 func (b *Backend) Reduce(op kernels.ReduceOp, dst, src kernels.View, scale float64) {
-	defer b.enter().leave()
+	defer b.enter().writes(dst).reads(src).leave()
 	b.reduce(op, dst, src, scale)
 }
 
@@ -89,16 +92,21 @@ func (b *Backend) fold(r reducer, loop *kernels.Loop, args *reduceArgs) {
 	foldsInner := innerStride(loop, 1) == 0
 	lanes := min(powerOfTwo(ceilDiv(steps, fewestSteps)), reduceThreads)
 	if !foldsInner {
-		lanes = min(lanes, reduceThreads/min(powerOfTwo(kept), 8)) // Eight neighbours fill a cache line.
+		// Neighbouring outputs fill a cache line, or just a sector if one block can then take all steps.
+		neighbours := 128 / r.stepBytes
+		if steps <= aloneSteps*reduceThreads/(neighbours/4) {
+			neighbours /= 4
+		}
+		lanes = min(lanes, reduceThreads/min(powerOfTwo(kept), neighbours))
 	}
 	outputs := min(reduceThreads/lanes, powerOfTwo(kept))
 	g := grid{x: ceilDiv(kept, outputs), y: 1, threads: outputs * lanes}
-	if g.x <= counterCount && steps > 4*fewestSteps*lanes {
-		busy := min(2*b.gpu.Multiprocessors/g.x, steps/(fewestSteps*lanes))
+	if g.x <= counterCount && steps > aloneSteps*lanes {
+		busy := min(b.gpu.Multiprocessors*wideBytes/r.stepBytes/g.x, steps/(2*fewestSteps*lanes))
 		g.y = min(max(busy, ceilDiv(steps, mostSteps*lanes)), maxGridYZ)
 	}
 	if g.y > 1 {
-		args.partials, args.counters = b.scratch(g.y*kept*r.stateBytes), b.counters
+		args.partials, args.counters = b.scratch(g.y*kept*r.stateBytes), b.counters(g.x)
 	}
 	args.outputs, args.lanes, args.foldsInner = int32(outputs), int32(lanes), flag(foldsInner)
 	launch(b, kernel{"reduce", r.name}, g, args)

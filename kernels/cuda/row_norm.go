@@ -30,7 +30,7 @@ func (a *rowNormArgs) choose(choices *packedKernels, dtype kernels.DType) (kerne
 
 // RowNorm normalizes each row, after adding residual if it is given.
 func (b *Backend) RowNorm(y, sum, residual kernels.View, n kernels.RowNorm) {
-	defer b.enter().leave()
+	defer b.enter().writes(y, sum, n.Stats).reads(residual, n.X, n.Weight, n.Bias).leave()
 	args := rowNormArgsOf(n)
 	args.out, args.sum, args.other = y.Addr, sum.Addr, residual.Addr
 	k, pack := args.choose(&rowNormKernels, n.X.DType)
@@ -39,12 +39,13 @@ func (b *Backend) RowNorm(y, sum, residual kernels.View, n kernels.RowNorm) {
 
 // RowNormBackward is the gradient of RowNorm.
 func (b *Backend) RowNormBackward(g kernels.NormGrads, n kernels.RowNorm) {
-	defer b.enter().leave()
+	defer b.enter().writes(g.DX, g.DWeight, g.DBias).reads(g.DY, g.Add, n.X, n.Weight, n.Stats).leave()
 	args := rowNormArgsOf(n)
 	args.out, args.dy, args.other = g.DX.Addr, g.DY.Addr, g.Add.Addr
 	k, pack := args.choose(&rowNormBackwardKernels, n.X.DType)
 	threads := team(args.width/pack, 1, rowNormThreads)
-	blocks := min(args.rows, b.gpu.Multiprocessors*(rowNormResident/threads))
+	// A multiprocessor's registers hold one full block's threads.
+	blocks := min(args.rows, b.gpu.Multiprocessors*(rowNormThreads/threads))
 	args.partials = b.scratch(4 * 2 * blocks * args.width)
 	launch(b, k, grid{x: blocks, threads: threads}, &args)
 
@@ -59,6 +60,3 @@ func (b *Backend) RowNormBackward(g kernels.NormGrads, n kernels.RowNorm) {
 		b.sumRows(dBias, args.partials+kernels.Addr(4*blocks*args.width), 1, blocks, args.width, 0)
 	}
 }
-
-// rowNormResident is how many threads of the gradient a multiprocessor runs at once.
-var rowNormResident = 512

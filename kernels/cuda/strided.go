@@ -21,8 +21,9 @@ func arrayOf(v kernels.View) array { return array{data: v.Addr, dtype: int32(v.D
 
 // nest mirrors Nest, with S an array that has a stride for each view.
 type nest[S ~[1]int64 | ~[2]int64 | ~[3]int64 | ~[4]int64] struct {
-	count, rank int64
-	axes        [kernels.MaxRank]struct {
+	count        int64
+	rank, narrow int32
+	axes         [kernels.MaxRank]struct {
 		size    int64
 		strides S
 	}
@@ -32,10 +33,13 @@ type nest[S ~[1]int64 | ~[2]int64 | ~[3]int64 | ~[4]int64] struct {
 func (n *nest[S]) wrap(loop *kernels.Loop, axis int) {
 	outer := &n.axes[n.rank]
 	outer.size = int64(loop.Shape[axis])
+	n.count = max(n.count, 1) * outer.size
+	bitsUsed := n.count
 	for view := range len(outer.strides) {
 		outer.strides[view] = int64(loop.Strides[view][axis])
+		bitsUsed |= outer.strides[view]
 	}
-	n.count = max(n.count, 1) * outer.size
+	n.narrow = flag((n.rank == 0 || n.narrow != 0) && n.rank < 4 && bitsUsed>>31 == 0)
 	n.rank++
 }
 

@@ -156,11 +156,15 @@ func (w *twin) scattered(value func() float64, dtype kernels.DType, read bool, s
 	return v
 }
 
-// shape returns up to four sizes, with at most so many elements.
+// shape returns up to six sizes, with at most so many elements.
 func (w *twin) shape(most int) []int {
-	shape := make([]int, 1+w.IntN(4))
+	shape := make([]int, pick(w, 1, 2, 2, 3, 3, 4, 6))
+	sizes := []int{2, 3, 8, 1, 16, 24, 67, 72, 1000, 20000}
+	if len(shape) > 4 {
+		sizes = sizes[:3]
+	}
 	for axis := range slices.Backward(shape) {
-		shape[axis] = max(min(pick(w, 1, 2, 3, 8, 16, 24, 67, 72, 1000, 20000), most), 1)
+		shape[axis] = max(min(pick(w, sizes...), most), 1)
 		most /= shape[axis]
 	}
 	return shape

@@ -59,7 +59,7 @@ func (b *Backend) Update(u kernels.Update, slots []kernels.Slot) {
 	defer b.enter().leave()
 	table, g := b.sendSlots(len(slots), func(i int) kernels.Slot { return slots[i] })
 	launch(b, kernel{"update", "update"}, g, &updateArgs{
-		table: table, gate: b.faults.gate, counter: b.counters, factor: u.Factor,
+		table: table, gate: b.faults.gate, counter: b.counters(1), factor: u.Factor,
 		rate: float32(u.Rate), beta1: float32(u.Beta1), beta2: float32(u.Beta2),
 		eps: float32(u.Eps), weightDecay: float32(u.WeightDecay), kept: float32(1 - u.Rate*u.WeightDecay),
 		rest1: float32(1 - u.Beta1), rest2: float32(1 - u.Beta2),

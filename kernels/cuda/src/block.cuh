@@ -33,17 +33,19 @@ DEVICE void block_sum(float (&values)[K]) {
   block_fold(values, 0.f, [](float x, float y) { return x + y; });
 }
 
-// Reports whether this is the last of `blocks` to get here, in which case it
-// sees what the others wrote before. The counter ends at zero again.
+// One thread counts its block in, after a barrier, and learns whether it is the
+// last of `blocks`. After another barrier, that block sees what the others wrote
+// before they counted. The counter ends at zero again.
+DEVICE bool count_in(u32* counter, u32 blocks) {
+  __threadfence();
+  const bool last = atomicInc(counter, blocks - 1) == blocks - 1;
+  if (last) __threadfence();
+  return last;
+}
+
 DEVICE bool arrives_last(u32* counter, u32 blocks) {
   __syncthreads();
-  bool last = false;
-  if (threadIdx.x == 0) {
-    __threadfence();
-    last = atomicInc(counter, blocks - 1) == blocks - 1;
-    if (last) __threadfence();
-  }
-  return __syncthreads_or(last);
+  return __syncthreads_or(threadIdx.x == 0 && count_in(counter, blocks));
 }
 
 DEVICE float fast_exp(float x) { return fast_exp2(x * kLog2E); }

@@ -39,17 +39,27 @@ DEVICE void transpose(const TransposeArgs& a) {
   const int rows = (int)min(a.rows - row, (i64)kTile), columns = (int)min(a.columns - column, (i64)kTile);
   a.batch.locate(index, at);
   const int along = threadIdx.x % kTile;
-  auto across = [](int sweep) { return (int)threadIdx.x / kTile + sweep * (kThreads / kTile); };
+  constexpr int kGap = kThreads / kTile;
+  const int across = threadIdx.x / kTile;
 
-  const T* src = static_cast<const T*>(a.src) + at[1] + column * a.src_column_stride + row + along;
+  const T* src = static_cast<const T*>(a.src) + at[1] + (column + across) * a.src_column_stride + row + along;
+  const int readable = along < rows ? columns - across : 0, writable = along < columns ? rows - across : 0;
   T held[kSweeps] = {};
-  EACH(s, kSweeps) if (along < rows && across(s) < columns) held[s] = src[across(s) * a.src_column_stride];
-  EACH(s, kSweeps) tile[along][across(s)] = (float)held[s];
-  __syncthreads();
-  const i64 corner = at[0] + row * a.dst_row_stride + column + along;
   EACH(s, kSweeps) {
-    if (along < columns && across(s) < rows) a.dst.put(corner + across(s) * a.dst_row_stride, tile[across(s)][along]);
+    if (s * kGap < readable) held[s] = *src;
+    src += kGap * a.src_column_stride;
   }
+  EACH(s, kSweeps) tile[along][across + s * kGap] = (float)held[s];
+  __syncthreads();
+  auto write = [&](auto* dst) {
+    dst += at[0] + (row + across) * a.dst_row_stride + column + along;
+    EACH(s, kSweeps) {
+      if (s * kGap < writable) store<1>(dst, {tile[across + s * kGap][along]});
+      dst += kGap * a.dst_row_stride;
+    }
+  };
+  if (a.dst.type == Float32) write(a.dst.as<float>());
+  else write(a.dst.as<bf16>());
 }
 
 FLOAT_KERNELS(transpose, TransposeArgs, kThreads)

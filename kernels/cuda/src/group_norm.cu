@@ -4,7 +4,8 @@
 // record, and one applies what the records of a group give. A block takes a slab
 // of channels over a stretch of positions. Where a block can hold whole groups
 // and all positions, one launch does both, and the second pass finds its data in
-// cache. Otherwise each pass is a launch, with a sum over the stretches between.
+// cache. Otherwise each pass is a launch. If there are many stretches, or groups
+// span slabs, the records are summed over the stretches in between.
 #include "block.cuh"
 #include "strided.cuh"
 
@@ -18,14 +19,16 @@ struct GroupNormArgs {
   void* out;  // y or dx.
   const float *shift, *weight, *bias;
   float4* stats;
-  float4* records;  // (N, stretches, C) from Summing alone; otherwise (N, C).
+  float4* records;  // (N, parts, C).
+  float2* totals;   // (N, C): each sample's share of dbias and dweight.
   float *d_weight, *d_bias, *d_shift;
   u32* counters;
   i64 samples, positions, stretch;
   double share, eps;  // share is 1 over the elements of a group.
   int channels, group_size, slab, slabs, stretches;
   Passes passes;
-  int silu, unused;
+  int silu, parts;
+  i64 whole_groups;  // Whether no group spans slabs.
 };
 
 // A thread's place. In the sweeps it has N channels at every `rows`th position.
@@ -144,17 +147,32 @@ DEVICE float gate(float z) { return sizeof(T) == 2 ? 0.5f + 0.5f * fast_tanh(0.5
 // whether that pass follows in this launch.
 template <int N>
 DEVICE bool publish(const GroupNormArgs& a, const Place<N>& p, const Shared& shared, float4 record) {
-  if (p.owner) shared.records[threadIdx.x] = record;
-  if (p.owner && a.records) a.records[(p.sample * a.stretches + p.stretch) * a.channels + p.channel] = record;
+  if (p.owner && a.passes == Both) shared.records[threadIdx.x] = record;
+  if (p.owner && a.passes == Summing) a.records[(p.sample * a.parts + p.stretch) * a.channels + p.channel] = record;
   __syncthreads();
   return a.passes == Both;
+}
+
+// Adds up the slab's records from an earlier launch, as publish would have left them.
+template <int N>
+DEVICE void collect(const GroupNormArgs& a, const Place<N>& p, const Shared& shared) {
+  if (p.owner) {
+    float4 sum = {};
+#pragma unroll 8
+    for (int part = 0; part < a.parts; part++) {
+      const float4 r = a.records[(p.sample * a.parts + part) * a.channels + p.channel];
+      sum = {sum.x + r.x, sum.y + r.y, sum.z + r.z, sum.w + r.w};
+    }
+    shared.records[threadIdx.x] = sum;
+  }
+  __syncthreads();
 }
 
 // The records of the owner's group.
 template <int N>
 DEVICE const float4* group_records(const GroupNormArgs& a, const Place<N>& p, const Shared& shared) {
   const int first = p.channel - p.channel % a.group_size;
-  return a.passes == Both ? shared.records + (first - p.first_channel) : a.records + p.sample * a.channels + first;
+  return a.whole_groups ? shared.records + (first - p.first_channel) : a.records + p.sample * a.channels + first;
 }
 
 template <int N>
@@ -205,7 +223,8 @@ DEVICE void group_norm(const GroupNormArgs& a) {
   const Place<N> p(a);
   const Shared shared(a.slab);
   Channel own(a, p);
-  if (a.passes & Summing && !publish(a, p, shared, sum_moments<T>(a, p, shared, own.shift))) return;
+  if (a.passes == Applying) collect(a, p, shared);
+  else if (!publish(a, p, shared, sum_moments<T>(a, p, shared, own.shift))) return;
   if (p.owner) {
     const float4 stats = statistics(a, group_records(a, p, shared));
     if (p.stretch == 0 && p.channel % a.group_size == 0) *group_stats(a, p) = stats;
@@ -249,7 +268,7 @@ DEVICE float4 sum_gradients(const GroupNormArgs& a, const Place<N>& p, const Sha
           p.stretch == 0 ? own.weight : 0.f};
 }
 
-// Shares c3 and c4, such that dx = dz·c1 + d·c3 + c4, and writes the shift's gradient.
+// Shares c3 and c4, such that dx = dz·c1 + d·c3 + c4, and writes the sample's other gradients.
 template <int N>
 DEVICE void spread_gradients(const GroupNormArgs& a, const Place<N>& p, const Shared& shared, const Channel& own) {
   const float4* records = group_records(a, p, shared);
@@ -258,21 +277,22 @@ DEVICE void spread_gradients(const GroupNormArgs& a, const Place<N>& p, const Sh
   mean *= (float)a.share, slope *= (float)a.share;
   shared.coefficient(3) = -own.scale * own.scale * slope;
   shared.coefficient(4) = own.scale * (own.residue * own.scale * slope - mean);
-  if (a.d_shift && p.stretch == 0) {
-    const float4 r = records[p.channel % a.group_size];
-    a.d_shift[p.sample * a.channels + p.channel] = own.scale * (r.x * r.w - a.positions * mean - r.z * slope);
-  }
+  if (p.stretch > 0) return;
+  const float4 r = records[p.channel % a.group_size];
+  const i64 at = p.sample * a.channels + p.channel;
+  if (a.totals) a.totals[at] = {r.x, r.y};
+  if (a.d_shift) a.d_shift[at] = own.scale * (r.x * r.w - a.positions * mean - r.z * slope);
 }
 
-// Sums the slab's records over the samples.
+// Sums the slab's totals over the samples.
 template <int N>
 DEVICE void sum_parameter_gradients(const GroupNormArgs& a, const Place<N>& p, const Shared& shared) {
   const int rows = (int)min((i64)(blockDim.x / a.slab), a.samples), row = threadIdx.x / a.slab, c = threadIdx.x % a.slab;
   float sums[2] = {};
   if (row < rows && p.first_channel + c < a.channels) {
-#pragma unroll 4
+#pragma unroll 8
     for (i64 sample = row; sample < a.samples; sample += rows) {
-      const float4 r = a.records[sample * a.channels + p.first_channel + c];
+      const float2 r = a.totals[sample * a.channels + p.first_channel + c];
       sums[0] += r.x, sums[1] += r.y;
     }
   }
@@ -301,18 +321,21 @@ DEVICE void group_norm_backward(const GroupNormArgs& a) {
   const Shared shared(a.slab);
   Channel own(a, p);
   if (p.owner) own.normalize(*group_stats(a, p), shared);
-  if (a.passes & Summing) {
+  if (a.passes == Applying) {
+    collect(a, p, shared);
+  } else {
     __syncthreads();
     if (!publish(a, p, shared, sum_gradients<T>(a, p, shared, own))) return;
   }
   if (p.owner) spread_gradients(a, p, shared, own);
-  if (a.d_weight || a.d_bias) {
-    const bool chosen = a.passes == Both ? arrives_last(a.counters + p.slab, (u32)a.samples) : p.sample == 0 && p.stretch == 0;
-    if (chosen) sum_parameter_gradients(a, p, shared);
-  }
+  // The last block of a slab to have written its totals sums the parameters' gradients. It
+  // learns that while it applies.
+  const bool wanted = a.totals && p.stretch == 0;
   __syncthreads();
+  const bool last = wanted && threadIdx.x == blockDim.x - 1 && count_in(a.counters + p.slab, (u32)a.samples);
   if (a.add) write_input_gradient<T>(a, p, shared, {a.x, a.dy, a.add});
   else write_input_gradient<T>(a, p, shared, {a.x, a.dy});
+  if (wanted && __syncthreads_or(last)) sum_parameter_gradients(a, p, shared);
 }
 
 PACKED_KERNELS(group_norm, GroupNormArgs, kThreads, 2)

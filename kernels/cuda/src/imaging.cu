@@ -52,12 +52,13 @@ struct Axis {
 struct ImagingArgs {
   void* dst;
   const void *x, *dy;
-  i64 count, channels;  // count is of packs in dst.
+  i64 count, channels;  // count is of threads.
   Axis h, w;
-  i64 fancy;  // Max pooling, or bilinear resizing.
+  int fancy;     // Max pooling, or bilinear resizing.
+  float weight;  // Of each pixel in a window.
 };
 
-// A thread's pixel of dst, and its channels of the same image in x and dy.
+// A thread's pixel, and its channels of the same image in x and dy.
 template <class T, int N>
 struct Pixel {
   const ImagingArgs& a;
@@ -71,23 +72,24 @@ struct Pixel {
     row = (int)take_digit(image, height);
   }
 
-  DEVICE Pack<T, N> x(int i, int j) const {
-    return load<N>(static_cast<const T*>(a.x) + ((image * a.h.in + i) * a.w.in + j) * a.channels + channel);
-  }
+  // Tells apart the pixels of a window.
+  DEVICE int place(int i, int j) const { return (int)((u32)i * a.w.size + j); }
+  DEVICE i64 offset_in(int i, int j) const { return ((image * a.h.in + i) * a.w.in + j) * a.channels + channel; }
+  DEVICE Pack<T, N> x(int i, int j) const { return load<N>(static_cast<const T*>(a.x) + offset_in(i, j)); }
   DEVICE Pack<T, N> dy(int i, int j) const {
     return load<N>(static_cast<const T*>(a.dy) + ((image * a.h.out + i) * a.w.out + j) * a.channels + channel);
   }
   DEVICE void add(Pack<T, N> pack, float weight) { EACH(c, N) value[c] += pack[c] * weight; }
   DEVICE void write() const { store(static_cast<T*>(a.dst) + global_thread() * N, value); }
 
-  // Finds the maximum of window (p, q), and whether this pixel is what gave it.
-  DEVICE void find_maximum(int p, int q, float (&best)[N], bool (&here)[N]) const {
-    EACH(c, N) best[c] = -infinity(), here[c] = row == a.h.start(p) && column == a.w.start(q);
+  // Finds the maximum of window (p, q), and its place.
+  DEVICE void find_maximum(int p, int q, float (&best)[N], int (&places)[N]) const {
+    EACH(c, N) best[c] = -infinity(), places[c] = place(a.h.start(p), a.w.start(q));
     for (int i = a.h.start(p); i < a.h.end(p); i++) {
 #pragma unroll 2
       for (int j = a.w.start(q); j < a.w.end(q); j++) {
         const auto pack = x(i, j);
-        EACH(c, N) if (pack[c] > best[c] || pack[c] != pack[c]) best[c] = pack[c], here[c] = i == row && j == column;
+        EACH(c, N) if (pack[c] > best[c] || pack[c] != pack[c]) best[c] = pack[c], places[c] = place(i, j);
       }
     }
   }
@@ -98,14 +100,13 @@ DEVICE void pool(const ImagingArgs& a) {
   if (global_thread() >= a.count) return;
   Pixel<T, N> y(a, a.h.out, a.w.out);
   if (a.fancy) {
-    bool unused[N];
+    int unused[N];
     y.find_maximum(y.row, y.column, y.value, unused);
     return y.write();
   }
-  const float share = 1.f / ((float)a.h.size * a.w.size);
   for (int i = a.h.start(y.row); i < a.h.end(y.row); i++) {
 #pragma unroll 2
-    for (int j = a.w.start(y.column); j < a.w.end(y.column); j++) y.add(y.x(i, j), share);
+    for (int j = a.w.start(y.column); j < a.w.end(y.column); j++) y.add(y.x(i, j), a.weight);
   }
   y.write();
 }
@@ -114,20 +115,19 @@ template <class T, int N>
 DEVICE void pool_backward(const ImagingArgs& a) {
   if (global_thread() >= a.count) return;
   Pixel<T, N> dx(a, a.h.in, a.w.in);
-  const float share = 1.f / ((float)a.h.size * a.w.size);
   const int p_end = a.h.end_window(dx.row), q_first = a.w.first_window(dx.column), q_end = a.w.end_window(dx.column);
   for (int p = a.h.first_window(dx.row); p < p_end; p++) {
 #pragma unroll 1
     for (int q = q_first; q < q_end; q++) {
       const auto dy = dx.dy(p, q);
       if (!a.fancy) {
-        dx.add(dy, share);
+        dx.add(dy, a.weight);
         continue;
       }
       float best[N];
-      bool here[N];
-      dx.find_maximum(p, q, best, here);
-      EACH(c, N) if (here[c]) dx.value[c] += dy[c];
+      int places[N];
+      dx.find_maximum(p, q, best, places);
+      EACH(c, N) if (places[c] == dx.place(dx.row, dx.column)) dx.value[c] += dy[c];
     }
   }
   dx.write();
@@ -167,6 +167,26 @@ DEVICE void resize_backward(const ImagingArgs& a) {
   dx.write();
 }
 
+// Fills a window of dst from one pixel of dy, where windows tile the image. That is
+// the gradient of pooling, and enlarging by a whole factor too.
+template <class T, int N>
+DEVICE void unpool(const ImagingArgs& a) {
+  if (global_thread() >= a.count) return;
+  Pixel<T, N> y(a, a.h.out, a.w.out);
+  const auto dy = y.dy(y.row, y.column);
+  float best[N];
+  int place[N] = {};
+  if (a.fancy) y.find_maximum(y.row, y.column, best, place);
+  for (int i = a.h.start(y.row); i < a.h.end(y.row); i++) {
+#pragma unroll 1
+    for (int j = a.w.start(y.column); j < a.w.end(y.column); j++) {
+      EACH(c, N) y.value[c] = !a.fancy || place[c] == y.place(i, j) ? dy[c] * a.weight : 0.f;
+      store(static_cast<T*>(a.dst) + y.offset_in(i, j), y.value);
+    }
+  }
+}
+
+PACKED_KERNELS(unpool, ImagingArgs, kThreads)
 PACKED_KERNELS(pool, ImagingArgs, kThreads)
 PACKED_KERNELS(pool_backward, ImagingArgs, kThreads)
 PACKED_KERNELS(resize, ImagingArgs, kThreads)

@@ -86,8 +86,8 @@ DEVICE void map(const MapArgs& a, V alpha, V beta) {
   }
 #pragma unroll 1
   for (int s = 0; s < kSteps && first + s * kThreads < a.nest.count; s++) {
-    V x[3][N], y[N];
-    EACH(k, 3) Access::convert(a.arrays[k + 1], raw[0][k], x[k]);
+    V x[3][N] = {}, y[N];
+    EACH(k, 3) if (k < a.operands) Access::convert(a.arrays[k + 1], raw[0][k], x[k]);
     with_op(a.op, alpha, beta, [&](auto f) { EACH(i, N) y[i] = f(x[0][i], x[1][i], x[2][i]); });
     Access::put(a.arrays[0], at[0][0], y);
     // Moving the next step into place keeps one copy of the ops, and all in registers.

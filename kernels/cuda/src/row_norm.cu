@@ -1,6 +1,7 @@
 // LayerNorm and RMSNorm. A block takes a row at a time. Each thread keeps its
 // first packs in registers, and reads any others again.
 #include "block.cuh"
+#include "prefetch.cuh"
 
 constexpr int kThreads = 512;
 
@@ -99,6 +100,11 @@ struct Reading {
     stats = a.stats[row];
   }
 
+  static DEVICE void look_ahead(const RowNormArgs& a, i64 at) {
+    prefetch(static_cast<const T*>(a.x) + at), prefetch(static_cast<const T*>(a.dy) + at);
+    if (a.other) prefetch(static_cast<const T*>(a.other) + at);
+  }
+
   DEVICE float normalized(int i) const { return (x[i] - stats.x - stats.y) * stats.z; }
 
   // Adds to the row's sums of g and of g·normalized, where g is dy·weight.
@@ -130,6 +136,7 @@ DEVICE void row_norm_backward(const RowNormArgs& a) {
   for (i64 row = blockIdx.x; row < a.rows; row += gridDim.x) {
     const Reading<T, N> held = next;
     if (holds && row + gridDim.x < a.rows) next.read(a, row + gridDim.x, first);
+    if (const i64 later = row + 3 * (i64)gridDim.x; holds && later < a.rows) next.look_ahead(a, later * a.width + first);
     float means[2] = {};
     held.sum(weight, means);
     for (i64 c = first + stride; c < a.width; c += stride) extra.read(a, row, c), extra.sum(parameter<N>(a.weight, c, 1.f), means);

@@ -32,7 +32,9 @@ DEVICE i64 partition_point(i64 n, Holds holds) {
 // Nested loops, innermost first, that visit Views arrays together.
 template <int Views>
 struct Nest {
-  i64 count, rank;
+  i64 count;
+  int rank;
+  int narrow;  // Whether there are at most four axes, and 32 bits hold the count and strides.
   struct {
     i64 size, strides[Views];
   } axes[kMaxRank];
@@ -41,9 +43,21 @@ struct Nest {
   DEVICE void locate(i64 i, i64 (&offsets)[Views]) const {
 #pragma unroll
     for (int v = 0; v < Views; v++) offsets[v] = 0;
+    if (narrow) {
+      u32 rest = (u32)i;
+#pragma unroll
+      for (int axis = 0; axis < 4; axis++) {
+        const bool outermost = axis == 3 || axis + 1 == rank;
+        u32 digit = rest;
+        if (!outermost) rest /= (u32)axes[axis].size, digit -= rest * (u32)axes[axis].size;
+#pragma unroll
+        for (int v = 0; v < Views; v++) offsets[v] += (u64)digit * (u32)axes[axis].strides[v];
+        if (outermost) return;
+      }
+    }
 #pragma unroll 1
-    for (int axis = 0; axis < (int)rank; axis++) {
-      const i64 digit = axis + 1 < (int)rank ? take_digit(i, axes[axis].size) : i;
+    for (int axis = 0; axis < rank; axis++) {
+      const i64 digit = axis + 1 < rank ? take_digit(i, axes[axis].size) : i;
 #pragma unroll
       for (int v = 0; v < Views; v++) offsets[v] += digit * axes[axis].strides[v];
     }

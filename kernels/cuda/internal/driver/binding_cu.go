@@ -12,6 +12,9 @@ import (
 // Binding names the package that memory, modules and launches go through.
 const Binding = "gorgonia.org/cu"
 
+// Work keeps order with the default stream, on which users of cu launch.
+const workStreamFlags = 0
+
 // recast converts between a handle and cu's struct around it, whose field is hidden.
 func recast[To, From any](from From) To { return *(*To)(unsafe.Pointer(&from)) }
 

@@ -5,6 +5,9 @@ package driver
 // Binding names the package that memory, modules and launches go through.
 const Binding = "purego"
 
+// Launches are cheaper on a stream that keeps order with no other.
+const workStreamFlags = streamNonBlocking
+
 // Alloc returns device memory.
 func (c *Context) Alloc(bytes int) (uint64, error) {
 	addr, err := c.get("cuMemAlloc_v2", uintptr(bytes))

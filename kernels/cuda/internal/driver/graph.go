@@ -1,6 +1,10 @@
 package driver
 
-import "errors"
+import (
+	"errors"
+	"slices"
+	"unsafe"
+)
 
 // A Graph is captured work, ready to launch.
 type Graph struct{ template, executable uintptr }
@@ -8,7 +12,10 @@ type Graph struct{ template, executable uintptr }
 // Node is a CUgraphNode.
 type Node uintptr
 
-const captureRelaxed = 2 // a CUstreamCaptureMode
+const (
+	captureRelaxed  = 2 // a CUstreamCaptureMode
+	setDependencies = 1 // a CUstreamUpdateCaptureDependencies_flags
+)
 
 // Capture returns what work puts on the stream as a graph, running none of it.
 func (c *Context) Capture(s Stream, work func() error) (g Graph, err error) {
@@ -30,17 +37,21 @@ func (c *Context) Capture(s Stream, work func() error) (g Graph, err error) {
 	return g, nil
 }
 
-// LastNode returns the node that a launch on a capturing stream has just made.
-func (c *Context) LastNode(s Stream) (Node, error) {
+// Ends returns the nodes that the next work on a capturing stream would follow.
+// After a launch that is its node alone.
+func (c *Context) Ends(s Stream) ([]Node, error) {
 	status, nodes, count := &c.out[0], &c.out[1], &c.out[2]
 	err := c.call("cuStreamGetCaptureInfo_v2", uintptr(s), addressOf(status), 0, 0, addressOf(nodes), addressOf(count))
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	if *count != 1 {
-		return 0, errors.New("a captured launch made no single node")
-	}
-	return *pointerIn[Node](nodes), nil
+	return slices.Clone(unsafe.Slice(pointerIn[Node](nodes), *count)), nil
+}
+
+// Branch makes the next work on a capturing stream follow just the given nodes.
+func (c *Context) Branch(s Stream, after []Node) error {
+	c.launch.after = after
+	return c.call("cuStreamUpdateCaptureDependencies", uintptr(s), addressOf(unsafe.SliceData(after)), uintptr(len(after)), setDependencies)
 }
 
 // Patch changes a kernel's size and arguments for later launches of the graph.

@@ -55,6 +55,7 @@ type launchState struct {
 	early    launchAttribute
 	node     nodeParams
 	pointers []uintptr
+	after    []Node
 }
 
 // parameters returns the address of an array that points to each parameter.

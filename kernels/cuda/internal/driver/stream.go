@@ -12,10 +12,9 @@ const (
 	hostAllocDeviceMap = 2 // CU_MEMHOSTALLOC_DEVICEMAP
 )
 
-// NewStream returns a stream that keeps order with the default stream, where
-// other users of the context launch.
+// NewStream returns a stream for work.
 func (c *Context) NewStream() (Stream, error) {
-	stream, err := c.get("cuStreamCreate", 0)
+	stream, err := c.get("cuStreamCreate", workStreamFlags)
 	return Stream(stream), err
 }
 

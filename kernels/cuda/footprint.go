@@ -1,0 +1,93 @@
+package cuda
+
+import (
+	"math/bits"
+
+	"kiln/kernels"
+)
+
+// A call may declare the memory that it uses, after enter:
+//
+//	defer b.enter().writes(y).reads(x, w).leave()
+//
+// A graph then runs it beside its neighbours unless one writes what the other
+// uses, so that a weight's gradient, say, fills the GPU that a small layer leaves
+// idle. A call declares all of its views or none; with none it runs alone.
+
+// A region is the addresses [from, to).
+type region struct {
+	from, to kernels.Addr
+	written  bool
+}
+
+func (b *Backend) reads(views ...kernels.View) *Backend { return b.declare(views, false) }
+
+func (b *Backend) writes(views ...kernels.View) *Backend { return b.declare(views, true) }
+
+func (b *Backend) declare(views []kernels.View, written bool) *Backend {
+	if b.holder == nil {
+		return b
+	}
+	for _, v := range views {
+		if v.Present() {
+			reach := 1
+			for axis, size := range v.Shape {
+				reach += (size - 1) * v.Strides[axis]
+			}
+			b.footprint = append(b.footprint, region{v.Addr, v.Addr + kernels.Addr(reach*v.DType.Size()), written})
+		}
+	}
+	return b
+}
+
+// borrow adds the back end's own memory to a call's footprint, if that has one.
+func (b *Backend) borrow(addr kernels.Addr, bytes int) kernels.Addr {
+	if len(b.footprint) > 0 {
+		b.footprint = append(b.footprint, region{addr, addr + kernels.Addr(bytes), true})
+	}
+	return addr
+}
+
+// collide reports whether the order of two commands can matter.
+func collide(a, b []region) bool {
+	for _, x := range a {
+		for _, y := range b {
+			if x.from < y.to && y.from < x.to && (x.written || y.written) {
+				return true
+			}
+		}
+	}
+	return len(a) == 0 || len(b) == 0
+}
+
+// A precedence is a set of the commands before one. Bit d is the one d+1 places back.
+type precedence uint64
+
+// window is how far a command may overtake. It must be under half of a precedence's bits.
+const window = 31
+
+// collisions returns the commands within the window that commands[i] must follow.
+func collisions(commands []command, i int) (p precedence) {
+	for d := range min(i, window) {
+		if collide(commands[i].footprint, commands[i-1-d].footprint) {
+			p |= 1 << d
+		}
+	}
+	return p
+}
+
+// fewestEdges returns, for each command, those that it must wait for directly so
+// as to follow all that it needs, and everything outside its window.
+func fewestEdges(needs []precedence) []precedence {
+	edges, ancestors := make([]precedence, len(needs)), make([]precedence, len(needs))
+	for i, need := range needs {
+		missing := (need | ^precedence(1<<window-1)) & (1<<min(i, 64) - 1)
+		for missing != 0 {
+			d := bits.TrailingZeros64(uint64(missing))
+			edges[i] |= 1 << d
+			ancestors[i] |= 1<<d | ancestors[i-1-d]<<(d+1)
+			missing &^= ancestors[i]
+		}
+	}
+	return edges
+}

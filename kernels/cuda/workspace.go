@@ -1,0 +1,82 @@
+package cuda
+
+import "kiln/kernels"
+
+// A workspace is the device memory that calls use in passing. In a graph,
+// neighbouring calls get different parts of it, so that they can run side by side.
+type workspace struct {
+	addr kernels.Addr
+	size int
+	// The call under way has the bytes [base, base+used). The last call's ended at end.
+	base, used, end int
+	// outgrown are earlier workspaces, which work may still be using.
+	outgrown []kernels.Addr
+
+	counters kernels.Addr
+	bank     int
+}
+
+const (
+	workspaceStep = 128 << 20
+	// There are counterBanks sets of counterCount counters.
+	counterBanks, counterCount = 16, 4096
+)
+
+// rewind makes the same calls get the same memory as they did after the last rewind.
+func (w *workspace) rewind() { w.end, w.bank = 0, 0 }
+
+// scratch returns memory, aligned to 256 bytes, that is the caller's until leave.
+func (b *Backend) scratch(bytes int) kernels.Addr {
+	w := &b.workspace
+	bytes = roundUp(max(bytes, 1), 256)
+	if w.used == 0 {
+		w.base = w.end
+		if b.holder == nil || w.end > w.size/2 || w.end+bytes > w.size {
+			w.base = 0
+		}
+	}
+	start := w.base + w.used
+	if start+bytes > w.size {
+		b.growWorkspace(start + bytes)
+	}
+	w.used, w.end = w.used+bytes, start+bytes
+	return b.borrow(w.addr+kernels.Addr(start), bytes)
+}
+
+func (b *Backend) growWorkspace(bytes int) {
+	w := &b.workspace
+	if w.addr != 0 {
+		w.outgrown = append(w.outgrown, w.addr)
+		w.addr, w.size = 0, 0
+		b.wait()
+	}
+	size := roundUp(bytes, workspaceStep)
+	w.addr, w.size = must(b.alloc(size)), size
+}
+
+func (b *Backend) freeOutgrown() {
+	outgrown := b.workspace.outgrown
+	b.workspace.outgrown = nil
+	for _, addr := range outgrown {
+		check(b.gpu.Free(uint64(addr)))
+	}
+}
+
+func (b *Backend) startCounters() {
+	zeros := make([]byte, 4*counterBanks*counterCount)
+	b.workspace.counters = must(b.alloc(len(zeros)))
+	b.upload(b.workspace.counters, zeros)
+}
+
+// counters returns count words that are zero, and that a kernel must leave
+// so. Its blocks count there to learn which of them finishes last.
+func (b *Backend) counters(count int) kernels.Addr {
+	if count > counterCount {
+		addr := b.scratch(4 * count)
+		b.apply(kernels.Map{Op: kernels.Fill, Dst: kernels.View{Addr: addr, Shape: []int{count}, Strides: []int{1}}})
+		return addr
+	}
+	w := &b.workspace
+	w.bank = (w.bank + 1) % counterBanks
+	return b.borrow(w.counters+kernels.Addr(4*w.bank*counterCount), 4*counterCount)
+}
