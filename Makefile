@@ -1,0 +1,45 @@
+# Tools are installed into .tools, and nothing outside the checkout changes.
+TOOLS := $(CURDIR)/.tools
+PYTHON_PACKAGES := jupyter_client nbclient nbformat jupyterlab ipykernel ipywidgets jupyter_console jupyter_kernel_test ruff mypy
+CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
+
+export CGO_ENABLED := 0
+
+.PHONY: build test lint bench dist
+
+build:
+	go build -o bin/kiln ./cmd/kiln
+
+test: $(TOOLS)/py/ready
+	PATH="$(TOOLS)/py/bin:$$PATH" go test -timeout 20m ./...
+
+lint: $(TOOLS)/py/ready $(TOOLS)/bin/golangci-lint
+	$(TOOLS)/bin/golangci-lint run
+	go vet ./...
+	$(TOOLS)/py/bin/ruff check .
+	$(TOOLS)/py/bin/mypy
+
+# Needs a python3 with PyTorch. CASES may name some of the rows.
+bench: build
+	python3 bench/compare.py bin/kiln $(CASES)
+
+dist:
+	scripts/dist.sh
+
+$(TOOLS)/py/ready:
+	rm -rf $(TOOLS)/py
+ifdef CONDA
+	$(CONDA) create -q -y -p $(TOOLS)/py -c conda-forge python=3.12 $(PYTHON_PACKAGES)
+else
+	python3 -m venv $(TOOLS)/py
+	$(TOOLS)/py/bin/pip install -q $(PYTHON_PACKAGES)
+endif
+	touch $@
+
+$(TOOLS)/bin/golangci-lint:
+ifdef CONDA
+	$(CONDA) create -q -y -p $(TOOLS)/lint -c conda-forge golangci-lint=2.12
+	mkdir -p $(@D) && ln -sf ../lint/bin/golangci-lint $@
+else
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+endif
