@@ -177,3 +177,15 @@ func TestMoreThanTwoBillionElements(t *testing.T) {
 		t.Errorf("the largest is at %v, want %d", got, rows*width-2)
 	}
 }
+
+// Adding a huge finite mask leaves every score equal, so attention is uniform.
+func TestARowMaskedByAFiniteValue(t *testing.T) {
+	for _, p := range []ops.Precision{ops.FP32, ops.TF32, ops.BF16} {
+		for _, hidden := range []float64{-1e9, -math.MaxFloat32} {
+			usePrecision(t, p)
+			q, k, v := ops.Randn(1, 1, 1, 32), ops.Randn(1, 1, 8, 32), ops.Ones(1, 1, 8, 32).RequireGrad()
+			ops.Attention(q, k, v, ops.AttentionOptions{Mask: ops.Full(hidden, 1, 8)}).Sum().Backward()
+			checkClose(t, "v's gradient", v.Grad(), build(func([]int) float64 { return 1.0 / 8 }, 1, 1, 8, 32), 1e-2)
+		}
+	}
+}
