@@ -17,7 +17,7 @@ func trainCommand() *cobra.Command {
 		Use:   "train",
 		Short: "Train a model unattended",
 		Long: `Train a model unattended. Checkpoints are saved as it goes, at the end, and on Ctrl-C or SIGTERM.
---resume goes on from one exactly, with the flags that it was made with.`,
+--resume goes on from one exactly, with the flags that it was made with, but for --log_file and --export.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}

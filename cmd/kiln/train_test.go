@@ -67,7 +67,12 @@ func TestTrainResumesExactly(t *testing.T) {
 			t.Errorf("%s logs\n%s\nand resumed\n%s", stem, whole, resumed)
 		}
 	}
-	_, err := models.LoadUNet("small.safetensors")
+	mustTrain(t, os.Rename("small.safetensors", "kept.safetensors"))
+	trainLog(t, "unet --resume models/model_6.safetensors")
+	if _, err := os.Stat("small.safetensors"); err == nil {
+		t.Error("a checkpoint chose where to write")
+	}
+	_, err := models.LoadUNet("kept.safetensors")
 	mustTrain(t, err)
 	_, err = tensorio.ReadImage("models/model_6.png")
 	mustTrain(t, err)

@@ -15,10 +15,11 @@ import (
 // changes nothing, so the sampler can go on.
 type Sampler struct {
 	settings
-	name     string
-	model    Model
-	schedule *Schedule
-	levels   []level // one for each step, then clean
+	name       string
+	model      Model
+	schedule   *Schedule
+	levels     []level // one for each step, then clean
+	fractional bool    // some timestep is not whole
 
 	done         int
 	x, predicted *ops.Tensor
@@ -71,7 +72,7 @@ func newSampler(op, name string, model Model, schedule *Schedule, noise *ops.Ten
 		timesteps, s.timesteps = s.timesteps(op, schedule, steps), nil
 	}
 	for _, t := range timesteps {
-		s.levels = append(s.levels, schedule.levelAt(t))
+		s.levels, s.fractional = append(s.levels, schedule.levelAt(t)), s.fractional || t != math.Floor(t)
 	}
 	s.levels = append(s.levels, clean)
 	ops.NoGrad(func() { s.x = noise.To(ops.Float32).Clone() })
@@ -182,8 +183,12 @@ func (s *Sampler) denoise(x *ops.Tensor, at level) *ops.Tensor {
 func (s *Sampler) predict(x *ops.Tensor, at level) *ops.Tensor {
 	var tmp layer.Temps
 	defer tmp.Discard()
-	// The model gets a handle of its own, which it may keep.
-	output := tmp.Keep(forward(s.model, x.Detach(), ops.Full(at.t, x.Dim(0))).To(ops.Float32))
+	t := ops.Full(at.t, x.Dim(0))
+	if !s.fractional {
+		t = tmp.Keep(t).To(ops.Int64) // as in training, so that a model may look them up
+	}
+	// The model gets handles of its own, which it may keep.
+	output := tmp.Keep(forward(s.model, x.Detach(), t).To(ops.Float32))
 	x0 := output
 	switch s.schedule.prediction {
 	case Noise:

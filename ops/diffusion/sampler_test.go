@@ -117,6 +117,17 @@ func (shifted) ForwardLabeled(x, _, labels *ops.Tensor) *ops.Tensor {
 	return x.Add(labels.Reshape(-1, 1))
 }
 
+func TestTimestepsAreIntegersUnlessFractional(t *testing.T) {
+	var seen []ops.DType
+	spy := ModelFunc(func(x, t *ops.Tensor) *ops.Tensor {
+		seen = append(seen, t.DType())
+		return x
+	})
+	DDIM(spy, Linear(50), start(), 2)
+	DDIM(spy, Linear(50), start(), 2, Timesteps(9, 2.5))
+	expect.Equal(t, "the types", seen, "[int64 int64 float32 float32]")
+}
+
 func TestGuidance(t *testing.T) {
 	x, steps, labels := ops.Zeros(2, 1), ops.Zeros(2), ops.NewInts([]int{1, 4}, 2)
 	for scale, want := range map[float64]string{0: "[10 10]", 1: "[1 4]", 3: "[-17 -8]"} {
@@ -149,6 +160,7 @@ func TestMisuse(t *testing.T) {
 		"from 1 to 50 steps":                func() { DDIM(toy, s, start(), 51) },
 		"got 0":                             func() { Cosine(0) },
 		"got 1.5 at timestep 1":             func() { FromBetas([]float64{0.1, 1.5}) },
+		"stays at 1 at timestep 0":          func() { FromBetas([]float64{1e-20}) },
 		"needs a function that falls":       func() { FromAlphaBar(5, math.Exp) },
 		"Timesteps that fall":               func() { DDIM(toy, s, start(), 2, Timesteps(3, 9)) },
 		"only for DDIM":                     func() { Heun(toy, s, start(), 2, Eta(1)) },

@@ -18,7 +18,7 @@ type Schedule struct {
 	betas, alphaBar []float64
 	prediction      Prediction
 	// scales is (2, steps) on the device: √ᾱ and √(1-ᾱ).
-	scales *ops.Tensor
+	scales *ops.Tensor `nn:"-"`
 }
 
 // Linear is DDPM's schedule: betas from 1e-4 to 0.02, both scaled by 1000/steps.
@@ -61,6 +61,9 @@ func FromBetas(betas []float64) *Schedule {
 	s := &Schedule{name: "custom", betas: slices.Clone(betas), alphaBar: make([]float64, len(betas))}
 	scales, product := make([]float32, 2*len(betas)), 1.0
 	for t, beta := range betas {
+		if !(product*(1-beta) < product) {
+			panic(ops.Errorf("diffusion.FromBetas", "needs an ᾱ that falls, but it stays at %v at timestep %d", product, t))
+		}
 		product *= 1 - beta
 		s.alphaBar[t] = product
 		scales[t], scales[len(betas)+t] = float32(math.Sqrt(product)), float32(math.Sqrt(1-product))

@@ -26,6 +26,7 @@ type GPT2Config struct {
 	// Width is the number of features (768), and Heads of attention heads (one for every 64).
 	Width, Heads int
 	// Dropout is the share dropped from the embeddings and each residual branch in training (0).
+	// It may be changed at any time.
 	Dropout float64
 	// Eps is what the norms add to the variance (1e-5).
 	Eps float64
@@ -80,8 +81,7 @@ type GPT2Block struct {
 	FC      *nn.Linear
 	FCProj  *nn.Linear `nn:"fcproj"`
 
-	heads   int
-	dropout float64
+	heads int
 }
 
 // NewGPT2 returns an untrained model, initialised as GPT-2 was: normal weights
@@ -104,7 +104,7 @@ func NewGPT2(config GPT2Config) *GPT2 {
 		g.Blocks = append(g.Blocks, &GPT2Block{
 			nn.NewLayerNorm(w, eps), linear(deviation, w, 3*w), linear(residual, w, w),
 			nn.NewLayerNorm(w, eps), linear(deviation, w, 4*w), linear(residual, 4*w, w),
-			c.Heads, c.Dropout,
+			c.Heads,
 		})
 	}
 	return g
@@ -152,7 +152,7 @@ func (g *GPT2) features(tokens *ops.Tensor, cache *kvCache) *ops.Tensor {
 	var branch *ops.Tensor
 	for i, block := range g.Blocks {
 		turn.Poll()
-		nextX, nextBranch := block.extend(x, branch, cache.layer(i))
+		nextX, nextBranch := block.extend(x, branch, cache.layer(i), g.Config.Dropout)
 		ops.Discard(x, branch)
 		x, branch = nextX, nextBranch
 	}
@@ -164,9 +164,9 @@ func (g *GPT2) features(tokens *ops.Tensor, cache *kvCache) *ops.Tensor {
 // String draws the model as a tree.
 func (g *GPT2) String() string { return nn.Describe(g).String() }
 
-// Forward maps (B, T, Width) to the same shape.
+// Forward maps (B, T, Width) to the same shape, without dropout.
 func (b *GPT2Block) Forward(x *ops.Tensor) *ops.Tensor {
-	y, branch := b.extend(x, nil, nil)
+	y, branch := b.extend(x, nil, nil, 0)
 	if branch != nil {
 		layer.Replace(&y, y.Add(branch))
 		ops.Discard(branch)
@@ -176,16 +176,16 @@ func (b *GPT2Block) Forward(x *ops.Tensor) *ops.Tensor {
 
 // extend is Forward of x + pending, returned as y + branch, so that the next
 // norm can add the two. Either addend may be nil.
-func (b *GPT2Block) extend(x, pending *ops.Tensor, cache *layerCache) (y, branch *ops.Tensor) {
+func (b *GPT2Block) extend(x, pending *ops.Tensor, cache *layerCache, dropout float64) (y, branch *ops.Tensor) {
 	y = layer.Call(b, func() *ops.Tensor {
 		var tmp layer.Temps
 		defer tmp.Discard()
 		sum, normed := addNorm(b.LN1, x, pending)
 		mixed := tmp.Keep(cache.attend(tmp.Keep(b.QKV.Forward(tmp.Keep(normed))), b.heads))
-		attended := tmp.Keep(ops.Dropout(tmp.Keep(b.AttProj.Forward(mixed)), b.dropout))
+		attended := tmp.Keep(ops.Dropout(tmp.Keep(b.AttProj.Forward(mixed)), dropout))
 		sum, normed = b.LN2.AddForward(attended, tmp.Keep(sum))
 		hidden := tmp.Keep(ops.GELUTanh(tmp.Keep(b.FC.Forward(tmp.Keep(normed)))))
-		branch = ops.Dropout(tmp.Keep(b.FCProj.Forward(hidden)), b.dropout)
+		branch = ops.Dropout(tmp.Keep(b.FCProj.Forward(hidden)), dropout)
 		if layer.Unfused() {
 			sum, branch = sum.Add(branch), nil
 		}

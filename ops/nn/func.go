@@ -15,7 +15,7 @@ type Func struct {
 	size   int
 	share  float64
 	pool   ops.PoolOptions
-	custom func(*ops.Tensor) *ops.Tensor
+	custom func(*ops.Tensor) *ops.Tensor `nn:"-"`
 }
 
 // NewFunc makes a layer of f, shown as name. Parameters that f closes over are

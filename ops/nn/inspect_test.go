@@ -21,6 +21,20 @@ func (s scaler) Forward(x *ops.Tensor) (y *ops.Tensor) {
 	return x.Mul(s.gain)
 }
 
+// negator has nothing to tell one from another.
+type negator struct{}
+
+func (n negator) Forward(x *ops.Tensor) *ops.Tensor {
+	y := x.Neg()
+	layerhook.Enter(n, x)(y)
+	return y
+}
+
+func TestEmptyLayersAreNamedWhereTheyCanBe(t *testing.T) {
+	net := nn.Sequential{negator{}, nn.Sequential{negator{}, negator{}}}
+	expect.Equal(t, "the names", nn.Record(net, func() { net.Forward(ops.Ones(1)) }).Names(), "[Sequential 0 1 1.negator 1.negator#2]")
+}
+
 type small struct {
 	block  *nn.ResBlock
 	scales []scaler

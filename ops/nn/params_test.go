@@ -2,14 +2,21 @@ package nn_test
 
 import (
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"kiln/ops"
+	"kiln/ops/diffusion"
 	"kiln/ops/internal/expect"
 	"kiln/ops/nn"
+	"kiln/ops/optim"
 )
 
 func param() *ops.Tensor { return ops.Randn(2).RequireGrad() }
@@ -93,6 +100,20 @@ func TestParamsOfRandomGraphs(t *testing.T) {
 	}
 }
 
+func TestParamsOfUnusualFields(t *testing.T) {
+	var m struct {
+		opt      *optim.AdamW
+		schedule *diffusion.Schedule
+		swapped  atomic.Pointer[nn.RMSNorm]
+		experts  sync.Map
+		calls    atomic.Int64
+	}
+	m.swapped.Store(nn.NewRMSNorm(2))
+	m.experts.Store("a", nn.NewRMSNorm(2))
+	m.opt, m.schedule = optim.NewAdamW(nn.Params(&m), 1), diffusion.Linear(100)
+	expect.Equal(t, "the state", slices.Sorted(maps.Keys(nn.State(&m))), "[experts.a.weight swapped.weight]")
+}
+
 func TestParamsRefuseWhatTheyCannotSee(t *testing.T) {
 	type hidden struct{ f func(*ops.Tensor) *ops.Tensor }
 	type twins struct{ W, w *ops.Tensor }
@@ -103,6 +124,22 @@ func TestParamsRefuseWhatTheyCannotSee(t *testing.T) {
 		`two fields are both named "w"`: twins{param(), param()},
 	} {
 		expect.Panic(t, want, func() { nn.Params(model) })
+	}
+}
+
+func TestParamsWarnOfAClosureOnce(t *testing.T) {
+	file, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
+	expect.OK(t, err)
+	defer func(stderr *os.File) { os.Stderr = stderr }(os.Stderr)
+	os.Stderr = file
+	hidden := nn.NewLinear(1, 1)
+	m := struct{ plain, closed func(*ops.Tensor) *ops.Tensor }{ops.SiLU, func(x *ops.Tensor) *ops.Tensor { return hidden.Forward(x) }}
+	nn.Params(m)
+	nn.Params(m)
+	text, err := os.ReadFile(file.Name())
+	expect.OK(t, err)
+	if !strings.HasPrefix(string(text), "nn.Params: closed is a function") || strings.Count(string(text), "\n") != 1 {
+		t.Errorf("the warning is %q", text)
 	}
 }
 

@@ -1,6 +1,7 @@
 package nn
 
 import (
+	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
 )
@@ -24,6 +25,7 @@ func (s Sequential) Forward(x *ops.Tensor) *ops.Tensor {
 			if l == nil {
 				panic(ops.Errorf("nn.Sequential", "layer %d is nil", i))
 			}
+			turn.Poll()
 			next := l.Forward(h)
 			// A user's layer may return or keep a tensor that it was given or made.
 			builtIn := isBuiltIn(l)

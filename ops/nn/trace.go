@@ -119,11 +119,27 @@ func (t *tracer) find(layer any) *fields.Node {
 	}
 	prefix := fields.TypeName(layer)
 	if t.top != nil {
+		if n := onlyOfType(t.top.node, prefix); n != nil && fields.Identity(layer) == nil && len(root.Children) == 0 {
+			return n
+		}
 		prefix = fields.Join(t.top.node.Path, prefix)
 	}
 	root.Each(func(n *fields.Node) { n.Path = fields.Join(prefix, n.Path) })
 	t.index(root)
 	return root
+}
+
+// onlyOfType tells which field an empty struct is, where its type alone does.
+func onlyOfType(parent *fields.Node, typeName string) (only *fields.Node) {
+	for _, n := range parent.Children {
+		if n.Tensor == nil && fields.TypeName(n.Value) == typeName {
+			if only != nil {
+				return nil
+			}
+			only = n
+		}
+	}
+	return only
 }
 
 // push returns nil if the layer in hand announces itself again.

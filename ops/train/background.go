@@ -5,6 +5,7 @@ import (
 	"os"
 	"reflect"
 	"runtime"
+	"sync"
 
 	"kiln/internal/turn"
 	"kiln/ops"
@@ -18,7 +19,25 @@ import (
 func (t *Trainer) Start(n int) {
 	r := t.begin("Trainer.Start", n)
 	r.background, r.modes = true, ops.CurrentModes()
+	for other := range started.Range {
+		if other := other.(*run); !other.stop.Load() {
+			fmt.Fprintln(os.Stderr, "another trainer is still running in the background; train.StopAll() stops them all")
+			break
+		}
+	}
+	started.Store(r, nil)
 	go t.runInBackground(r)
+}
+
+// started has a key for each *run that is in the background.
+var started sync.Map
+
+// StopAll stops every trainer that is running in the background, such as one
+// whose variable a cell has since overwritten.
+func StopAll() {
+	for r := range started.Range {
+		r.(*run).stop.Store(true)
+	}
 }
 
 // Wait returns when the run in the background, if any, has ended, with the

@@ -99,6 +99,7 @@ func (t *Trainer) begin(op string, n int) *run {
 	if !t.current.CompareAndSwap(nil, r) {
 		panic(ops.Errorf(op, "the trainer is already running; call Stop or Wait first"))
 	}
+	t.connected = false
 	return r
 }
 
@@ -171,6 +172,7 @@ func (r *run) closeGraph() {
 func (t *Trainer) end(r *run) {
 	r.closeGraph()
 	t.current.Store(nil)
+	started.Delete(r)
 	if r.left > 0 && r.stopped == "" {
 		r.stopped = "it was interrupted or failed"
 	}

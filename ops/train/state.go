@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
 	"strings"
 
 	"kiln/ops"
@@ -56,6 +57,7 @@ type Snapshot struct {
 	standing standing
 	tensors  map[string]*ops.Tensor
 	losses   []float64
+	buffers  []string // the names of the model's
 }
 
 // Step returns the number of updates made before the snapshot.
@@ -68,7 +70,10 @@ func (s *Snapshot) String() string {
 
 // Snapshot copies the run as it was after its last update.
 func (t *Trainer) Snapshot() *Snapshot {
-	s := &Snapshot{t.standing(), t.tensors(), t.record.recent()}
+	s := &Snapshot{t.standing(), t.tensors(), t.record.recent(), nil}
+	for _, b := range nn.Buffers(t.config.Model) {
+		s.buffers = append(s.buffers, b.Name)
+	}
 	ops.NoGrad(func() {
 		for name, tensor := range s.tensors {
 			s.tensors[name] = tensor.Clone()
@@ -85,9 +90,28 @@ func (t *Trainer) Rewind(s *Snapshot) {
 	if s == nil {
 		panic(ops.Errorf("Trainer.Rewind", "needs a snapshot, got nil"))
 	}
-	if err := t.restore(s); err != nil {
+	if err := t.restore(t.withLiveCaches(s)); err != nil {
 		panic(ops.Errorf("Trainer.Rewind", "the snapshot is of another run: %v", err))
 	}
+}
+
+// withLiveCaches returns s made to fit the buffers that have come, gone or
+// changed shape since. Those are things that a layer keeps, not state.
+func (t *Trainer) withLiveCaches(s *Snapshot) *Snapshot {
+	fitted := *s
+	fitted.tensors = maps.Clone(s.tensors)
+	live := t.tensors()
+	for _, name := range s.buffers {
+		if live[name] == nil {
+			delete(fitted.tensors, name)
+		}
+	}
+	for _, b := range nn.Buffers(t.config.Model) {
+		if saved := s.tensors[b.Name]; saved == nil || !slices.Equal(saved.Shape(), b.Tensor.Shape()) {
+			fitted.tensors[b.Name] = b.Tensor
+		}
+	}
+	return &fitted
 }
 
 func (t *Trainer) restore(s *Snapshot) error {

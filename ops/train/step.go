@@ -1,6 +1,8 @@
 package train
 
 import (
+	"slices"
+
 	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
@@ -9,6 +11,7 @@ import (
 // Advance runs the next phase: it draws a batch, computes the loss, computes
 // the gradients, or updates the weights. The report shows what is known so far.
 func (t *Trainer) Advance() Report {
+	t.connected = false
 	report := t.advance()
 	if report.Phase == Update {
 		t.validateIfDue()
@@ -153,9 +156,25 @@ func (t *Trainer) forward() {
 
 func (t *Trainer) backward() {
 	t.loss.Backward()
+	if !t.connected {
+		t.requireGradient()
+	}
 	t.loss, t.next = nil, Update
 	if t.part+1 < len(t.batches) {
 		t.part, t.next = t.part+1, Forward
+	}
+}
+
+// requireGradient catches a Loss that calls a model made since the trainer was,
+// which would otherwise train nothing in silence.
+func (t *Trainer) requireGradient() {
+	t.connected = slices.ContainsFunc(t.config.Optimizer.Params(), func(p *ops.Tensor) bool {
+		grad := p.Grad()
+		ops.Discard(grad)
+		return grad != nil
+	})
+	if !t.connected {
+		panic(ops.Errorf("train", "the Loss depends on none of the optimizer's parameters; if the model was made again, make the trainer again too"))
 	}
 }
 

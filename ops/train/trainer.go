@@ -91,6 +91,7 @@ type Trainer struct {
 	observers  []*func(Progress)
 	record     record
 	last       Report
+	connected  bool // the loss was seen to reach the model, since the last call that trains
 
 	current  atomic.Pointer[run]
 	stepping sync.Mutex // held during a step in the background

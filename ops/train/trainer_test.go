@@ -168,6 +168,38 @@ func TestAConditionStopsBeforeTheUpdate(t *testing.T) {
 	}
 }
 
+// keeper keeps its output, which is a buffer when made without gradients.
+type keeper struct {
+	*nn.Linear
+	last *ops.Tensor
+}
+
+func (k *keeper) loss(x, _ *ops.Tensor) *ops.Tensor {
+	k.last = k.Forward(x)
+	return k.last.Square().Mean()
+}
+
+func TestRewindIgnoresWhatALayerKeeps(t *testing.T) {
+	c, k := config(t), &keeper{Linear: nn.NewLinear(3, 1)}
+	c.Model, c.Loss, c.Optimizer = k, k.loss, nil
+	trainer := train.New(c)
+	without, want := trainer.Snapshot(), trainer.Validate()
+	for _, snapshot := range []*train.Snapshot{trainer.Snapshot(), without} {
+		for _, steps := range []int{1, 5} {
+			trainer.Run(steps)
+			trainer.Rewind(snapshot)
+			expect.Near(t, "the validation loss", trainer.Validate(), want, 0)
+		}
+	}
+}
+
+func TestStopAll(t *testing.T) {
+	trainer := train.New(config(t))
+	trainer.Start(1 << 30)
+	train.StopAll()
+	expect.Equal(t, "the reason", trainer.Wait().Stopped, "Stop was called")
+}
+
 func TestObservers(t *testing.T) {
 	trainer := train.New(config(t))
 	var seen []string
@@ -292,7 +324,10 @@ func TestMisuse(t *testing.T) {
 		"needs a Loss":        with(func(c *train.Config) { c.Loss = nil }),
 		"is not in the Model": with(func(c *train.Config) { c.Model = nn.NewLinear(1, 1) }),
 		"take its Mean":       with(func(c *train.Config) { c.Loss = func(x, _ *ops.Tensor) *ops.Tensor { return x } }),
-		"a learning rate":     with(func(c *train.Config) { c.Schedule = func(int) float64 { return -1 } }),
+		"make the trainer again": with(func(c *train.Config) {
+			c.Loss = func(x, _ *ops.Tensor) *ops.Tensor { return nn.NewLinear(3, 1).Forward(x).Mean() }
+		}),
+		"a learning rate": with(func(c *train.Config) { c.Schedule = func(int) float64 { return -1 } }),
 	} {
 		expect.Panic(t, want, f)
 	}

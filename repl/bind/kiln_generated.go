@@ -337,6 +337,7 @@ var kilnPackages = []Package{
 		{"Report", (*train.Report)(nil)},
 		{"Snapshot", (*train.Snapshot)(nil)},
 		{"Spike", train.Spike},
+		{"StopAll", train.StopAll},
 		{"Trainer", (*train.Trainer)(nil)},
 	}, nil},
 	{"kiln/repl/plot", "plot", true, []symbol{

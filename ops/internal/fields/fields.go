@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -168,7 +167,7 @@ func (w *walker) visit(v reflect.Value, path string) *Node {
 		node.Children = aliases(node.First, path)
 		return node
 	}
-	w.descend(node, reflect.Indirect(v))
+	w.descend(node, unwrap(reflect.Indirect(v)))
 	if len(node.Children) == 0 && !node.IsLayer() {
 		return nil
 	}
@@ -225,17 +224,7 @@ func (w *walker) descend(parent *Node, v reflect.Value) {
 	case reflect.Pointer, reflect.Interface:
 		add("", v)
 	case reflect.Func:
-		w.refuseMethodValue(parent.Path, v)
-	}
-}
-
-// refuseMethodValue panics on a stored conv.Forward, whose receiver reflection
-// cannot reach.
-func (w *walker) refuseMethodValue(path string, f reflect.Value) {
-	name := runtime.FuncForPC(f.Pointer()).Name()
-	if strings.HasSuffix(name, ".Forward-fm") || name == "reflect.methodValueCall" {
-		panic(ops.Errorf(w.op, "%s is a method value, which hides the parameters of its layer; "+
-			"store the layer itself, or tag the field `nn:\"-\"` to leave it out", path))
+		checkFunc(w.op, parent.Path, v)
 	}
 }
 

@@ -17,14 +17,14 @@ import (
 )
 
 // Options are the flags that all models share. A checkpoint remembers each under
-// its JSON name, which is the flag's.
+// its JSON name, which is the flag's, but never where to write: it may be a stranger's.
 type Options struct {
 	Weights string `json:"-"`
 	Resume  string `json:"-"`
 	Data    string `json:"data_file"`
-	Log     string `json:"log_file"`
-	Out     string `json:"out"`
-	Export  string `json:"export"`
+	Log     string `json:"-"`
+	Out     string `json:"-"`
+	Export  string `json:"-"`
 
 	Steps      int    `json:"steps"`
 	Batch      int    `json:"batch"`
@@ -127,6 +127,9 @@ func Recall(job Job, given func(flag string) bool) error {
 	path := job.common().Resume
 	if path == "" {
 		return nil
+	}
+	if !given("out") {
+		job.common().Out = filepath.Dir(path)
 	}
 	_, metadata, err := tensorio.ReadSafetensors(path)
 	if err != nil {
