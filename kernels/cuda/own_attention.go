@@ -51,8 +51,8 @@ var (
 	fp32Attention = []*attentionVariant{newAttentionVariant("attention_general", "fp32_general", 64, 1)}
 )
 
-// queryRowBytes is the size of the kernels' Row.
-const queryRowBytes = 8
+// queryRowBytes is the size of the kernels' larger Row.
+const queryRowBytes = 16
 
 // ownAttention is Attention with no vendor library.
 func (b *Backend) ownAttention(a kernels.Attention) {

@@ -157,6 +157,7 @@ func TestOwnAttention(t *testing.T) {
 		{b: 1, h: 1, tq: 1, tk: 1, d: 1, dv: 1},
 		{b: 2, h: 2, tq: 67, tk: 131, d: 5, dv: 9, gap: 3, hidden: never},
 		{b: 1, h: 2, tq: 100, tk: 100, d: 32, dv: 32, causal: true, hidden: never},
+		{b: 1, h: 1, tq: 9, tk: 70, d: 8, dv: 8, hidden: -math.MaxFloat32}, // Row 1 is then an even mix.
 		{b: 1, h: 1, tq: 65, tk: 65, d: 32, dv: 32, shift: 1},
 		{b: 1, h: 1, tq: 33, tk: 70, d: 8, dv: 8, causal: true, offset: 5, scale: -0.3},
 		{b: 1, h: 2, tq: 70, tk: 140, d: 136, dv: 72, causal: true, offset: 60},
@@ -169,15 +170,6 @@ func TestOwnAttention(t *testing.T) {
 			trial.checkBackward(c.b * c.h)
 		})
 	}
-}
-
-// Models from elsewhere mask with the least float, under which a wholly masked row is an even mix.
-func TestOwnAttentionWithTheLeastFloatAsMask(t *testing.T) {
-	inEachPrecision(t, "forward", func(r *rig) {
-		trial := attentionCase{b: 1, h: 1, tq: 9, tk: 70, d: 8, dv: 8, hidden: -math.MaxFloat32}.build(r)
-		r.run(trial.forward)
-		trial.checkForward(1)
-	})
 }
 
 var attentionBenchmarks = []attentionCase{

@@ -156,7 +156,7 @@ func TestOwnConv(t *testing.T) {
 		{2, 32, 9, 11, 2, 2, 3, [2]int{1, 1}, [2]int{0, 4}, [2]int{3, 2}, 1, 1, true},
 		{2, 40, 19, 35, 4, 2, 4, [2]int{1, 1}, [2]int{0, 4}, [2]int{1, 1}, 1, 0, true},
 		{1, 2, 9, 21, 16, 3, 2, [2]int{1, 1}, [2]int{3, 0}, [2]int{1, 1}, 1, 0, false},
-sameConv(1, 3, 18, 136, 3), sameConv(1, 136, 18, 1, 3), sameConv(2, 16, 5, 16, 1),
+		sameConv(1, 3, 18, 136, 3), sameConv(1, 136, 18, 1, 3), sameConv(2, 16, 5, 16, 1),
 	}
 	random := rand.New(rand.NewPCG(7, 8))
 	for range 40 {

@@ -82,7 +82,6 @@ func (b *Backend) filterMap(data kernels.Addr, s convShape) driver.TensorMap {
 	}))
 }
 
-
 // A haloPlan is a tiling, with how many blocks share a multiprocessor and their slots.
 type haloPlan struct {
 	haloTiling

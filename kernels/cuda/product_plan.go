@@ -32,6 +32,7 @@ var (
 		newTiling("tiled_bf16", "bf16", 64, 64, 4, 3),
 	}
 	tf32Tilings = []tiling{
+		newTiling("tiled_f32", "tf32", 128, 128, 3, 2),
 		newTiling("tiled_f32", "tf32", 128, 64, 3, 3),
 		newTiling("tiled_f32", "tf32", 64, 64, 4, 3),
 	}

@@ -16,9 +16,16 @@ struct Heads {
 };
 
 // Row is what the dQ kernel leaves about each query for the dK and dV kernel.
+template <bool General>
 struct Row {
   float level;  // of LogSumExp; infinite where no key is seen
   float delta;  // Out·dOut
+};
+
+// Under a mask such as -1e9, LogSumExp is too large to hold the logarithm of a count. gain makes the weights sum to 1.
+template <>
+struct alignas(16) Row<true> : Row<false> {
+  float gain;
 };
 
 struct Attention {
@@ -26,7 +33,7 @@ struct Attention {
   const float* mask;
   i64 mask_strides[4];
   float* log_sum_exp;
-  Row* rows;  // (B·H, Tq rounded up to 64)
+  void* rows;  // (B·H, Tq rounded up to 64)
   float scale;
   int heads, slices;
   int offset;           // query i sees key j if j <= i + offset
@@ -38,6 +45,7 @@ struct Attention {
 template <typename Math, int Width, bool General, int Teams = 1>
 struct Flash {
   using T = typename Math::Element;
+  using Query = Row<General>;
   using Block = Tile<T, kTeamRows, Width>;
   using Scores = Sums<kTeamRows, kTeamRows>;
   using Result = Sums<kTeamRows, Width>;
@@ -131,6 +139,10 @@ struct Flash {
     }
   }
 
+  DEVICE Query* saved_rows() const {
+    return (Query*)p.rows + i64(head_index) * ((p.q.rows + kTeamRows - 1) / kTeamRows * kTeamRows);
+  }
+
   static DEVICE void await_all() {
     commit_copies();
     await_copies<0>();
@@ -165,6 +177,9 @@ struct Flash {
     return fast_exp2(General ? (score - level) * kLog2E : fmaf(score, p.scale * kLog2E, -level));
   }
 };
+
+// A row that sees no key has a total of 0, and gives zeros.
+DEVICE float reciprocal(float total) { return total == 0 ? 0 : 1 / total; }
 
 // Four lanes share a row of sums.
 DEVICE float row_max(float x) {
@@ -220,16 +235,12 @@ DEVICE void attend(const Attention& p) {
     if (query < p.q.rows && lane_t() == 0 && f.column == 0)
       p.log_sum_exp[i64(f.head_index) * p.q.rows + query] = peak[r] + logf(total[r]);
   }
-  f.write(p.out, first, f.kept(team), out, total[0] == 0 ? 0 : 1 / total[0], total[1] == 0 ? 0 : 1 / total[1]);
+  f.write(p.out, first, f.kept(team), out, reciprocal(total[0]), reciprocal(total[1]));
 }
 
-DEVICE Row* head_rows(const Attention& p, u32 head_index) {
-  return p.rows + i64(head_index) * ((p.q.rows + kTeamRows - 1) / kTeamRows * kTeamRows);
-}
-
-// describe_row works out a query's Row, reading Size elements at a time, and saves it.
+// describe_row works out a query's Row, reading Size elements at a time.
 template <int Size, typename F>
-DEVICE Row describe_row(const F& f, int query) {
+DEVICE Row<false> describe_row(const F& f, int query) {
   const Attention& p = f.p;
   float log_sum_exp = -infinity(), delta = 0;
   if (query < p.q.rows) {
@@ -239,9 +250,7 @@ DEVICE Row describe_row(const F& f, int query) {
       UNROLL for (int e = 0; e < Size; e++) delta += out[e] * dout[e];
     }
   }
-  Row row = {log_sum_exp == -infinity() ? infinity() : f.level(log_sum_exp), row_sum(delta)};
-  if (lane_t() == 0 && f.column == 0) head_rows(p, f.head_index)[query] = row;
-  return row;
+  return {log_sum_exp == -infinity() ? infinity() : f.level(log_sum_exp), row_sum(delta)};
 }
 
 // With P the weights, dS = P∘(dOut·Vᵀ - delta) is the gradient of the logits, and dQ = scale·dS·K.
@@ -256,7 +265,8 @@ DEVICE void query_gradient(const Attention& p) {
 
   typename F::Result dq;
   dq.clear();
-  Row rows[2];
+  Row<false> rows[2];
+  float gain[2] = {};
   UNROLL for (int r = 0; r < 2; r++)
     rows[r] = describe_row<General ? 1 : F::Block::kPiece>(f, f.first + dq.row(0, 2 * r));
   ROLLED for (int step = 0; step < steps; step++) {
@@ -268,12 +278,19 @@ DEVICE void query_gradient(const Attention& p) {
     finish<Math, 1>(s);
     f.template conceal<false>(s, f.first, step * kTeamRows);
     s.each([&](float& x, int, int, int e) { x = f.weight(x, rows[e / 2].level); });
+    if (General) s.each([&](float& x, int, int, int e) { gain[e / 2] += x; });
     finish<Math>(ds);
     ds.each([&](float& x, int, int j, int e) { x = s.v[0][j][e] * (x - rows[e / 2].delta); });
     multiply_sums<Math>(dq, ds, f.streamed(step, 0));
     finish<Math>(dq);
   }
-  f.write(p.dq, f.first, f.kept(0), dq, p.scale, p.scale);
+  UNROLL for (int r = 0; r < 2; r++) {
+    gain[r] = General ? reciprocal(row_sum(gain[r])) : 1;
+    typename F::Query row{rows[r]};
+    if constexpr (General) row.gain = gain[r];
+    if (lane_t() == 0 && f.column == 0) f.saved_rows()[f.first + dq.row(0, 2 * r)] = row;
+  }
+  f.write(p.dq, f.first, f.kept(0), dq, p.scale * gain[0], p.scale * gain[1]);
 }
 
 // dV = Pᵀ·dOut and dK = scale·dSᵀ·Q. Here keys run down the scores, and queries across.
@@ -282,12 +299,12 @@ DEVICE void key_gradients(const Attention& p) {
   using F = Flash<Math, Width, General>;
   F f(p, p.k.rows, false);
   int start = max(0, f.first - p.offset) / kTeamRows, steps = (p.q.rows + kTeamRows - 1) / kTeamRows;
-  auto staged_rows = [&](u32 step) { return (Row*)f.kept(2).memory + step % 2 * kTeamRows; };
+  auto staged_rows = [&](u32 step) { return (typename F::Query*)f.kept(2).memory + step % 2 * kTeamRows; };
   auto stream = [&](int step) {
     if (step >= steps) return;
     f.stream(step, p.q, p.dout);
-    if (u32 i = 2 * threadIdx.x; i < kTeamRows)
-      copy_async(staged_rows(step) + i, head_rows(p, f.head_index) + step * kTeamRows + i, true);
+    if (u32 i = threadIdx.x * kWide<typename F::Query>; i < kTeamRows)
+      copy_async(staged_rows(step) + i, f.saved_rows() + step * kTeamRows + i, true);
   };
   f.fetch(f.kept(0), p.k, f.first, f.column);
   f.fetch(f.kept(1), p.v, f.first, f.column);
@@ -299,13 +316,16 @@ DEVICE void key_gradients(const Attention& p) {
   ROLLED for (int step = start; step < steps; step++) {
     f.await_all();
     typename F::Scores s, ds;
-    const Row* rows = staged_rows(step);
+    const auto* rows = staged_rows(step);
     f.dot(s, p.k, f.kept(0), p.q, f.streamed(step, 0), step);
     f.dot(ds, p.v, f.kept(1), p.dout, f.streamed(step, 1), step);
     stream(step + 1);
     finish<Math, 1>(s);
     f.template conceal<true>(s, step * kTeamRows, f.first);
-    s.each([&](float& x, int, int j, int e) { x = f.weight(x, rows[s.column(j, e)].level); });
+    s.each([&](float& x, int, int j, int e) {
+      x = f.weight(x, rows[s.column(j, e)].level);
+      if constexpr (General) x *= rows[s.column(j, e)].gain;
+    });
     finish<Math>(ds);
     ds.each([&](float& x, int, int j, int e) { x = s.v[0][j][e] * (x - rows[s.column(j, e)].delta); });
     multiply_sums<Math>(dv, s, f.streamed(step, 1));
