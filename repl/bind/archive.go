@@ -22,7 +22,7 @@ var (
 
 var entries = sync.OnceValue(func() map[string]*zip.File {
 	files := map[string]*zip.File{}
-	for _, archive := range []string{stdArchive, kilnArchive} {
+	for _, archive := range append([]string{stdArchive, kilnArchive}, optionalArchives...) {
 		for _, f := range must(zip.NewReader(strings.NewReader(archive), int64(len(archive)))).File {
 			files[f.Name] = f
 		}

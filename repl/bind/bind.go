@@ -53,7 +53,7 @@ type Library struct {
 // New returns a Library that has decoded nothing yet.
 func New() *Library {
 	return &Library{
-		packages: slices.Concat(kilnPackages, stdPackages),
+		packages: slices.Concat(kilnPackages, cuPackages, stdPackages),
 		fset:     token.NewFileSet(),
 		imported: map[string]*types.Package{"unsafe": types.Unsafe},
 	}

@@ -15,15 +15,25 @@ const (
 	OutOfMemory Status = 2
 	stubLibrary Status = 34
 	noDevice    Status = 100
+
+	eccUncorrectable Status = 214
+	illegalAddress   Status = 700
+	launchTimeout    Status = 702
+	contextDestroyed Status = 709
+	assertFailed     Status = 710
+	firstException   Status = 714
+	lastException    Status = 719
 )
 
 func (s Status) Error() string { return fmt.Sprintf("CUDA error %d", int32(s)) }
 
-// Fatal reports whether the context can never be used again: after an
-// uncorrectable memory error, an illegal address, a timeout, a failed assertion
-// or another exception in a kernel.
+// Fatal reports whether the context can never be used again.
 func (s Status) Fatal() bool {
-	return s == 214 || s == 700 || s == 702 || s == 709 || s == 710 || s >= 714 && s <= 719
+	switch s {
+	case eccUncorrectable, illegalAddress, launchTimeout, contextDestroyed, assertFailed:
+		return true
+	}
+	return s >= firstException && s <= lastException
 }
 
 // failure words a call's status as the driver does, and is nil for success.

@@ -1,5 +1,5 @@
 // Generate writes the tables and archives of package bind, from that package's
-// folder. Its argument is the part to write: std or kiln.
+// folder. Its argument is the part to write: std, kiln or cu.
 package main
 
 import (
@@ -26,7 +26,7 @@ import (
 func main() {
 	log.SetFlags(0)
 	if len(os.Args) != 2 || parts[os.Args[1]] == nil {
-		log.Fatal("usage: generate std|kiln")
+		log.Fatal("usage: generate std|kiln|cu")
 	}
 	if err := write(os.Args[1]); err != nil {
 		log.Fatal(err)
@@ -70,9 +70,13 @@ func generate(part string) (table []byte, entries map[string][]byte, err error) 
 }
 
 func load(on platform, paths []string) ([]*packages.Package, error) {
+	cgo := "CGO_ENABLED=0"
+	if slices.Contains(paths, cuPackage) {
+		cgo = "CGO_ENABLED=1"
+	}
 	pkgs, err := packages.Load(&packages.Config{
 		Mode: packages.NeedName | packages.NeedFiles | packages.NeedTypes,
-		Env:  append(os.Environ(), "GOOS="+on.os, "GOARCH="+on.arch, "CGO_ENABLED=0"),
+		Env:  append(os.Environ(), "GOOS="+on.os, "GOARCH="+on.arch, cgo),
 	}, paths...)
 	if err != nil {
 		return nil, err
@@ -92,12 +96,16 @@ func describe(p *packages.Package, entries map[string][]byte) (err error) {
 	fset := token.NewFileSet()
 	var files []*ast.File
 	source := map[string]string{}
+	mode := parser.ParseComments
+	if p.PkgPath == cuPackage {
+		mode = 0
+	}
 	for _, name := range p.GoFiles {
 		text, err := os.ReadFile(name)
 		if err != nil {
 			return err
 		}
-		f, err := parser.ParseFile(fset, name, text, parser.ParseComments)
+		f, err := parser.ParseFile(fset, name, text, mode)
 		if err != nil {
 			return err
 		}

@@ -36,7 +36,11 @@ var otherPackages = strings.Fields(`
 // Packages that hold only generic code, which is interpreted from source.
 var genericPackages = []string{"cmp", "maps", "slices"}
 
+// cuPackage needs cgo, and is bound only under the build tag cu.
+const cuPackage = "gorgonia.org/cu"
+
 var parts = map[string][]string{
+	"cu":   {cuPackage},
 	"kiln": kilnPackages,
 	"std":  slices.Concat(commonPackages, otherPackages),
 }
