@@ -65,7 +65,8 @@ def timed(client: BlockingKernelClient, code: str, expected: str) -> float:
     while content.get("execution_state") != "idle":
         message = client.get_iopub_msg(timeout=TIMEOUT)
         content = message["content"] if message["parent_header"].get("msg_id") == request else {}
-        shown.append(content.get("text") or content.get("data", {}).get("text/plain", ""))
+        if content.get("name") != "stderr":  # IPython warns there when its output cache fills.
+            shown.append(content.get("text") or content.get("data", {}).get("text/plain", ""))
     reply = client.get_shell_msg(timeout=TIMEOUT)["content"]
     seconds = time.perf_counter() - start
     if reply["status"] != "ok" or "".join(shown) != expected:
