@@ -96,6 +96,20 @@ func TestBuiltInValuesAreKept(t *testing.T) {
 	c.expect(use, want)
 }
 
+func TestTrainerIsKept(t *testing.T) {
+	c := start(t)
+	c.must(smallModel + `func loss(_, _ *ops.Tensor) *ops.Tensor { return net.Forward(ops.Randn(2, 4, 8, 8)).Mean() }
+		trainer := train.New(train.Config{Model: net, Loss: loss, EMA: 0.9})
+		trainer.Run(3)`)
+	if got := c.must("%save"); strings.Contains(got, "Not kept") {
+		t.Error(got)
+	}
+	const more = "trainer.Run(3)\nnn.Params(net)[1].Floats()"
+	want := c.must(more)
+	c.must("%reset\n%restore")
+	c.expect(more, want)
+}
+
 func TestSaveNamesWhatItLeaves(t *testing.T) {
 	c := start(t)
 	c.must("type T struct{ a int }\nold := T{1}\nfunc field(t T) int { return t.a }\nboxed := any(old)\nwhen := time.Unix(5, 0)\nsum := sha()\nfunc sha() *list.List { return list.New() }")
@@ -143,7 +157,7 @@ func TestFailedSaveOrRestoreLosesNothing(t *testing.T) {
 	c.fails("%save no/folder.kiln", "no/folder.kiln was not written")
 	c.expect("x", "=> 5\n")
 
-	c.must("x := ops.Ones(1 << 20)")
+	c.must("x := ops.Ones(3 << 20)")
 	withFullDisk(t, func() { c.fails("%save", "session.kiln was not written") })
 	if now, _ := os.ReadFile(defaultSnapshot); string(now) != string(saved) {
 		t.Error("the earlier file changed")
@@ -153,13 +167,13 @@ func TestFailedSaveOrRestoreLosesNothing(t *testing.T) {
 	}
 }
 
-// withFullDisk runs f while no file can grow past 64 KiB.
+// withFullDisk runs f while no file can grow past 8 MiB, which leaves room for the log of go test.
 func withFullDisk(t *testing.T, f func()) {
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit); err != nil {
 		t.Fatal(err)
 	}
-	if err := syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 64 << 10, Max: limit.Max}); err != nil {
+	if err := syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 8 << 20, Max: limit.Max}); err != nil {
 		t.Fatal(err)
 	}
 	defer syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit) //nolint:errcheck // it was just read

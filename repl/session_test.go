@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -18,8 +19,6 @@ import (
 	"kiln/repl/wire"
 )
 
-var processStdout = os.Stdout
-
 // The test log gets a descriptor of its own, since a session captures 1 and 2.
 func TestMain(m *testing.M) {
 	fd, err := syscall.Dup(1)
@@ -27,6 +26,7 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	syscall.CloseOnExec(fd)
+	defer runtime.KeepAlive(os.Stdout) // or the collector would close descriptor 1
 	os.Stdout = os.NewFile(uintptr(fd), "log")
 	_ = debug.SetCrashOutput(os.Stdout, debug.CrashOptions{})
 	os.Setenv("KILN_DEVICE", cmp.Or(os.Getenv("KILN_DEVICE"), "cpu"))
@@ -54,8 +54,6 @@ func start(t testing.TB) *client { return startOn(t, wire.Jupyter) }
 func startOn(t testing.TB, medium wire.Medium) *client {
 	t.Chdir(t.TempDir())
 	c := &client{t: t, medium: medium, lines: make(chan string, 10)}
-	log := os.Stdout
-	os.Stdout = processStdout
 	var err error
 	if c.Session, err = New(c); err != nil {
 		t.Fatal(err)
@@ -64,7 +62,6 @@ func startOn(t testing.TB, medium wire.Medium) *client {
 		if err := c.Close(); err != nil {
 			t.Error(err)
 		}
-		os.Stdout = log
 	})
 	return c
 }

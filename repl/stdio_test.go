@@ -40,7 +40,12 @@ func TestLargeWritesArriveWhole(t *testing.T) {
 
 func TestOutputBetweenCells(t *testing.T) {
 	c := start(t)
-	c.must(`go func() { for { if _, err := os.Stat("go"); err == nil { break }; time.Sleep(time.Millisecond) }; os.Stdout.WriteString("late") }()`)
+	c.must(`go func(w *os.File) {
+		for _, err := os.Stat("go"); err != nil; _, err = os.Stat("go") {
+			time.Sleep(time.Millisecond)
+		}
+		w.WriteString("late")
+	}(os.Stdout)`)
 	write(t, "go", "")
 	c.await(func() bool { return c.shown.String() == "late" })
 }
@@ -52,6 +57,13 @@ func TestPrintFollowsAChangedStdout(t *testing.T) {
 		os.Stdout = old
 		text, _ := os.ReadFile("out")
 		string(text)`, "=> filed\n")
+}
+
+func TestClosingStandardFilesHarmsNoLaterCell(t *testing.T) {
+	c := start(t)
+	c.must("os.Stdin.Close(); os.Stdout.Close(); os.Stderr.Close()\nf, _ := os.Create(\"mine\")")
+	c.lines <- "7"
+	c.expect("var n int\nfmt.Scan(&n)\nfmt.Fprint(f, n)\nos.Stdout.WriteString(\"it is \")\n!cat mine", "it is 7")
 }
 
 func TestOutputLimit(t *testing.T) {

@@ -202,14 +202,12 @@ func TestWhatCannotBeKeptIsNamed(t *testing.T) {
 		hook  func()
 		cache func() `save:"-"`
 	}
-	discarded := ops.Ones(2)
-	ops.Discard(discarded)
 	for want, value := range map[string]any{
 		"a closure (in layer.hook)": []layer{{hook: func() { t.Log() }}},
 		"a channel":                 map[int]chan int{1: make(chan int)},
 		"os.File":                   os.Stdin,
 		"errors.errorString":        io.EOF,
-		"discarded":                 discarded,
+		"no op made":                new(ops.Tensor),
 		"<nil>":                     layer{cache: func() { t.Log() }},
 	} {
 		types := NewNames(map[string]reflect.Value{"layer": reflect.ValueOf((*layer)(nil))}, bind.New().Symbols)

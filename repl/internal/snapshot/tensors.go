@@ -35,7 +35,8 @@ type tensor struct {
 	Strides   []int `json:"strides"`
 	Parameter bool  `json:"parameter,omitempty"`
 	Frozen    bool  `json:"frozen,omitempty"`
-	Grad      *int  `json:"grad,omitempty"` // an earlier tensor
+	Discarded bool  `json:"discarded,omitempty"` // and nothing else is set
+	Grad      *int  `json:"grad,omitempty"`      // an earlier tensor
 }
 
 // A tensorTable numbers the tensors and the storages that are being saved.
@@ -53,7 +54,10 @@ func (table *tensorTable) add(t *ops.Tensor) int {
 	if index, seen := table.tensorIndex[t]; seen {
 		return index
 	}
-	id, _ := t.Storage()
+	id, bytes := t.Storage()
+	if bytes == 0 && t.Len() > 0 {
+		return table.append(t, tensor{Discarded: true})
+	}
 	whole, offset := t.Underlying()
 	if _, seen := table.storageIndex[id]; !seen {
 		table.storageIndex[id] = len(table.storages)
@@ -66,6 +70,10 @@ func (table *tensorTable) add(t *ops.Tensor) int {
 			saved.Grad = new(table.add(grad))
 		}
 	}
+	return table.append(t, saved)
+}
+
+func (table *tensorTable) append(t *ops.Tensor, saved tensor) int {
 	table.tensorIndex[t] = len(table.tensors)
 	table.tensors = append(table.tensors, saved)
 	return table.tensorIndex[t]
@@ -107,6 +115,11 @@ func readTensors(archive *zip.Reader, size int64, m *manifest) (tensors []*ops.T
 		storages = append(storages, whole)
 	}
 	for _, saved := range m.Tensors {
+		if saved.Discarded {
+			tensors = append(tensors, ops.Scalar(0))
+			ops.Discard(tensors[len(tensors)-1])
+			continue
+		}
 		t := item(storages, saved.Storage).AsStrided(saved.Offset, saved.Shape, saved.Strides)
 		if saved.Parameter {
 			t.RequireGrad()
@@ -148,14 +161,8 @@ func readStorage(archive fs.FS, name string, dtype ops.DType, limit int64) (*ops
 }
 
 func checkTensor(t *ops.Tensor) {
-	if t == nil {
-		return
-	}
-	if reflect.ValueOf(t).Elem().IsZero() {
+	if t != nil && reflect.ValueOf(t).Elem().IsZero() {
 		fail("it holds a tensor that no op made")
-	}
-	if _, bytes := t.Storage(); bytes == 0 && t.Len() > 0 {
-		fail("it holds a discarded tensor")
 	}
 }
 

@@ -2,6 +2,7 @@ package stdio
 
 import (
 	"context"
+	"errors"
 	"os"
 	"reflect"
 	"sync"
@@ -27,7 +28,7 @@ const typedLines = 500
 // An input is the pipe on descriptor 0. Its end is a closed pipe, and the next
 // cell gets a new one on the same descriptor, so a bufio.Reader outlives it.
 type input struct {
-	file *os.File // os.Stdin, before any cell changed it
+	*standard
 
 	mu sync.Mutex
 	w  *os.File // nil after the end
@@ -40,6 +41,11 @@ func (c *Console) Begin(ctx context.Context, stdin bool) (end func(), err error)
 	c.mu.Lock()
 	c.printed = 0
 	c.mu.Unlock()
+	for fd := range c.standard {
+		if err := c.standard[fd].mend(fd); err != nil {
+			return nil, err
+		}
+	}
 	w, err := c.input.open()
 	if err != nil {
 		return nil, err
@@ -81,19 +87,33 @@ func (c *Console) Input(ctx context.Context, prompt wire.Prompt) (string, error)
 	return c.Front.Input(ctx, prompt)
 }
 
+func (in *input) capture(s *standard) error {
+	p, err := newPipe()
+	if err != nil {
+		return err
+	}
+	defer p.r.Close()
+	in.standard, in.w = s, p.w
+	return s.capture(0, p.r)
+}
+
 func (in *input) open() (*os.File, error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.w != nil {
 		return in.w, nil
 	}
-	r, w, err := newPipe()
+	p, err := newPipe()
 	if err != nil {
 		return nil, err
 	}
-	defer r.Close()
-	in.w = w
-	return w, unix.Dup2(int(r.Fd()), 0)
+	defer p.r.Close()
+	in.w = p.w
+	closed := in.control(func(fd int) {
+		err = errors.Join(unix.Dup2(int(p.r.Fd()), 0), unix.Dup2(0, fd))
+		unix.CloseOnExec(fd)
+	})
+	return p.w, errors.Join(err, closed)
 }
 
 func (in *input) end() {

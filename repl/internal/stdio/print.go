@@ -30,9 +30,9 @@ func (c *Console) Stderr() io.Writer { return stream{c, true} }
 // direct returns the way to w that needs no pipe, if there is one.
 func (c *Console) direct(w io.Writer) io.Writer {
 	switch file, _ := w.(*os.File); file {
-	case c.stdout:
+	case c.standard[1].file:
 		return c.Stdout()
-	case c.stderr:
+	case c.standard[2].file:
 		return c.Stderr()
 	}
 	return w

@@ -11,9 +11,9 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"slices"
 	"strings"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -26,10 +26,9 @@ const MaxOutput = 64 << 20
 // A Console is a front whose output stays in order with the standard descriptors.
 type Console struct {
 	wire.Front
-	stdout, stderr *os.File // os.Stdout and os.Stderr, before any cell changed them
-	saved          [3]int   // the descriptors that were replaced
-	input          input
-	stopped        chan struct{}
+	standard [3]standard
+	input    input
+	stopped  chan struct{}
 
 	mu      sync.Mutex
 	pipes   [2]pipe       // for 1 and 2
@@ -38,63 +37,39 @@ type Console struct {
 	printed int           // bytes, since the cell began
 }
 
-// The write end stays open, so a cell that closes os.Stdout does not end the capture.
-type pipe struct{ r, w *os.File }
-
 // Open takes the standard descriptors over until Close.
 func Open(front wire.Front) (*Console, error) {
-	c := &Console{
-		Front: front, stdout: os.Stdout, stderr: os.Stderr,
-		input: input{file: os.Stdin}, stopped: make(chan struct{}), buffer: make([]byte, 64<<10),
-	}
-	var err error
-	for fd := range c.saved {
-		if c.saved[fd], err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3); err != nil {
-			return nil, fmt.Errorf("capturing descriptor %d: %w", fd, err)
-		}
+	c := &Console{Front: front, stopped: make(chan struct{}), buffer: make([]byte, 64<<10)}
+	if err := c.input.capture(&c.standard[0]); err != nil {
+		return nil, err
 	}
 	for i := range c.pipes {
-		p := &c.pipes[i]
-		if p.r, p.w, err = newPipe(); err != nil {
+		p, err := newPipe()
+		if err != nil {
 			return nil, err
 		}
 		r := int(p.r.Fd())
-		if err := errors.Join(unix.SetNonblock(r, true), unix.Dup2(int(p.w.Fd()), i+1)); err != nil {
-			return nil, fmt.Errorf("capturing descriptor %d: %w", i+1, err)
+		if err := errors.Join(unix.SetNonblock(r, true), c.standard[i+1].capture(i+1, p.w)); err != nil {
+			return nil, err
 		}
-		c.ready = append(c.ready, unix.PollFd{Fd: int32(r), Events: unix.POLLIN})
+		c.pipes[i], c.ready = p, append(c.ready, unix.PollFd{Fd: int32(r), Events: unix.POLLIN})
 	}
 	// The runtime's last words are written with the world stopped: only another process can read them.
 	if supervised, ok := front.(interface{ KeepOnCrash(stdout, stderr *os.File) }); ok {
 		supervised.KeepOnCrash(c.pipes[0].r, c.pipes[1].r)
 	}
 	log.SetOutput(c.Stderr())
-	go c.forward([]unix.PollFd{c.ready[0], c.ready[1]})
+	go c.forward(slices.Clone(c.ready))
 	return c, nil
 }
 
-// newPipe returns a blocking pipe that Go's poller does not watch, which would
-// wake a thread for every write.
-func newPipe() (r, w *os.File, err error) {
-	var fds [2]int
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	if err := unix.Pipe(fds[:]); err != nil {
-		return nil, nil, fmt.Errorf("opening a pipe: %w", err)
-	}
-	unix.CloseOnExec(fds[0])
-	unix.CloseOnExec(fds[1])
-	return os.NewFile(uintptr(fds[0]), "|0"), os.NewFile(uintptr(fds[1]), "|1"), nil
-}
-
 // Close gives the descriptors back.
-func (c *Console) Close() error {
-	log.SetOutput(c.stderr)
+func (c *Console) Close() (err error) {
 	c.input.end()
-	var err error
-	for fd, saved := range c.saved {
-		err = errors.Join(err, unix.Dup2(saved, fd), unix.Close(saved))
+	for fd := range c.standard {
+		err = errors.Join(err, c.standard[fd].release(fd))
 	}
+	log.SetOutput(os.Stderr)
 	close(c.stopped)
 	return errors.Join(err, c.pipes[0].w.Close(), c.pipes[1].w.Close())
 }
