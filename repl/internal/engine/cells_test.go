@@ -123,6 +123,15 @@ func (s *session) check(source string, want map[string]string) {
 	case err != nil && (!fails || !strings.Contains(err.Report(), strings.TrimSpace(part))):
 		s.t.Errorf("cell %d: %s\nwant: %s", s.cells, err.Report(), part)
 	case printed != want["stdout"]:
-		s.t.Errorf("cell %d printed\n%swant\n%s", s.cells, printed, want["stdout"])
+		s.t.Errorf("cell %d: %s", s.cells, firstDifference(printed, want["stdout"]))
 	}
+}
+
+func firstDifference(got, want string) string {
+	gotLines, wantLines := strings.Split(got+"<end>", "\n"), strings.Split(want+"<end>", "\n")
+	n := 0
+	for gotLines[n] == wantLines[n] {
+		n++
+	}
+	return fmt.Sprintf("line %d of the output is\n%s\nwant\n%s", n+1, gotLines[n], wantLines[n])
 }

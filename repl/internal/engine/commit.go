@@ -28,9 +28,7 @@ func (e *Engine) commit(cell *check.Cell) {
 			continue
 		}
 		if d.Body.Syntax != nil {
-			f := &function{Declaration: d}
-			e.functions[functionKey{d.Owner(), d.Object.Name()}] = f
-			e.define(f)
+			e.addFunction(&function{Declaration: d})
 		}
 		e.bind(d)
 		methods = methods || d.Owner() != nil
@@ -40,6 +38,27 @@ func (e *Engine) commit(cell *check.Cell) {
 	}
 	for _, d := range cell.Variables {
 		e.program.Allocate(d.Object.(*types.Var))
+	}
+}
+
+func (e *Engine) addFunction(f *function) {
+	key := functionKey{f.Owner(), f.Object.Name()}
+	if old, ok := e.functions[key]; ok {
+		for name := range old.Uses() {
+			delete(e.users[name], key)
+		}
+	}
+	e.functions[key] = f
+	e.noteUses(f)
+	e.define(f)
+}
+
+func (e *Engine) noteUses(f *function) {
+	for name := range f.Uses() {
+		if e.users[name] == nil {
+			e.users[name] = map[functionKey]bool{}
+		}
+		e.users[name][functionKey{f.Owner(), f.Object.Name()}] = true
 	}
 }
 
@@ -76,8 +95,8 @@ func (e *Engine) bind(d *check.Declaration) {
 			e.program.Forget(v)
 		}
 	}
-	for _, f := range e.functions {
-		if f.OutdatedBy(d.Object) {
+	for key := range e.users[check.Key(d.Object)] {
+		if f := e.functions[key]; f.outdated || f.OutdatedBy(d.Object) {
 			f.outdated = true
 			e.define(f)
 		}
@@ -99,6 +118,7 @@ func (e *Engine) define(f *function) {
 				return lower.Body{}, err
 			}
 			f.outdated = false
+			e.noteUses(f)
 		}
 		return f.Body, nil
 	})

@@ -71,8 +71,9 @@ type Engine struct {
 
 	names     map[string]*check.Declaration
 	functions map[functionKey]*function
-	snapshot  *Scope   // nil if names has changed since
-	declared  []string // by the latest cell
+	users     map[string]map[functionKey]bool // by check.Key
+	snapshot  *Scope                          // nil if names has changed since
+	declared  []string                        // by the latest cell
 }
 
 // New returns an engine with nothing declared.
@@ -83,7 +84,7 @@ func New(config Config) *Engine {
 	loader := load.New(config.Library, config.ModuleDir, config.Stderr)
 	e := &Engine{
 		loader: loader, program: loader.Program, pkg: types.NewPackage("main", "main"),
-		names: map[string]*check.Declaration{}, functions: map[functionKey]*function{},
+		names: map[string]*check.Declaration{}, functions: map[functionKey]*function{}, users: map[string]map[functionKey]bool{},
 	}
 	e.program.Interpret(e.pkg)
 	return e

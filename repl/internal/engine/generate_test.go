@@ -52,11 +52,8 @@ func TestGeneratedPrograms(t *testing.T) {
 		if err != nil {
 			t.Fatalf("seed %d: %s", seed, err.Report())
 		}
-		gotLines, wantLines := strings.Split(got, "\n"), strings.Split(want, "\n")
-		for n := range min(len(gotLines), len(wantLines)) {
-			if gotLines[n] != wantLines[n] {
-				t.Fatalf("seed %d, line %d of the output:\ngot  %s\nwant %s\n%s", seed, n+1, gotLines[n], wantLines[n], cell)
-			}
+		if got != want {
+			t.Fatalf("seed %d: %s\n%s", seed, firstDifference(got, want), cell)
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"go/scanner"
 	"go/token"
 	"go/types"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -24,7 +26,7 @@ type Declaration struct {
 	Body lower.Body
 
 	cell *syntax.Cell
-	uses map[string]types.Object // the session's names, and with a dot before them methods
+	uses map[string]types.Object // by Key
 }
 
 func (c *checker) record(lists ...[]ast.Decl) {
@@ -51,7 +53,7 @@ func (c *checker) usesOf(node ast.Node) map[string]types.Object {
 		if name, ok := n.(*ast.Ident); ok {
 			obj := c.Info.Uses[name]
 			if fn, ok := obj.(*types.Func); ok && fn.Signature().Recv() != nil && fn.Pkg() == c.Package {
-				uses["."+fn.Origin().FullName()] = fn.Origin()
+				uses[Key(fn)] = fn.Origin()
 			} else if obj != nil && obj == c.visible[name.Name] {
 				uses[name.Name] = obj
 			}
@@ -80,13 +82,23 @@ func Equivalent(a, b types.Object) bool {
 	return a == b
 }
 
+// Key returns what obj is known by among the names that functions use.
+func Key(obj types.Object) string {
+	if fn, ok := obj.(*types.Func); ok && fn.Signature().Recv() != nil {
+		if named := lower.Receiver(fn); named != nil {
+			return "." + named.Obj().Name() + "." + fn.Name()
+		}
+		return "." + fn.Name()
+	}
+	return obj.Name()
+}
+
+// Uses returns the keys of the session's names and methods that d uses.
+func (d *Declaration) Uses() iter.Seq[string] { return maps.Keys(d.uses) }
+
 // OutdatedBy reports whether obj takes the place of something that d uses and differs from it.
 func (d *Declaration) OutdatedBy(obj types.Object) bool {
-	name := obj.Name()
-	if fn, ok := obj.(*types.Func); ok && fn.Signature().Recv() != nil {
-		name = "." + fn.FullName()
-	}
-	used, ok := d.uses[name]
+	used, ok := d.uses[Key(obj)]
 	return ok && !Equivalent(used, obj)
 }
 

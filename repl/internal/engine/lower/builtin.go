@@ -124,7 +124,7 @@ func (f *function) append(t types.Type, args []value, spread bool) value {
 	switch {
 	case spread:
 		return f.host(f.slices(t).Append, t, s, f.convert(args[1], t))
-	case len(args) == 2 && s.shape.Elem() == f.shape(elem):
+	case len(args) == 2 && !f.opaque(t):
 		return f.compute(t, "append(%s, %s)", f.inRegister(s), f.inRegister(f.convert(args[1], elem)))
 	}
 	return f.host(f.slices(t).Append, t, s, f.pack(t, args[1:]))

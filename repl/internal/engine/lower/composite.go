@@ -115,8 +115,8 @@ func (f *function) fromTable(table reflect.Value, t types.Type) value {
 }
 
 func (f *function) makeSlice(t types.Type, length int) value {
-	if shape := f.shape(t); shape.Elem() == f.shape(elemOf(t)) {
-		return f.compute(t, "make(%s, %s)", f.typeName(shape), f.int(length))
+	if !f.opaque(t) {
+		return f.compute(t, "make(%s, %s)", f.typeName(f.shape(t)), f.int(length))
 	}
 	return f.host(f.slices(t).Make, t, f.int(length), f.int(length))
 }

@@ -364,7 +364,11 @@ func (f *function) slice(e *ast.SliceExpr) value {
 	if e.Slice3 {
 		bounds = append(bounds, f.integer(e.Max))
 	}
-	switch f.pos = e.Lbrack; {
+	f.pos = e.Lbrack
+	if last := bounds[len(bounds)-1]; is[*types.Array](x.typ) && !last.constant.IsValid() {
+		f.when(f.test(last, token.GTR, f.length(x)), func() { f.host(vm.FailArrayCut, nil, f.int(len(bounds)-2), last, f.length(x)) })
+	}
+	switch {
 	case isBasic(t, types.IsString):
 		return f.host(vm.CutString, t, bounds...)
 	case e.Slice3:

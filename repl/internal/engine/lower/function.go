@@ -174,6 +174,7 @@ func (f *function) variable(v *types.Var) place {
 	if !symbol.IsValid() {
 		f.refuse(f.pos, "%s", unavailable(v))
 	}
+	f.learn(v.Type(), symbol.Type())
 	return f.fixed(symbol.Addr().UnsafePointer(), v.Type())
 }
 

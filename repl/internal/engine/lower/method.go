@@ -32,7 +32,10 @@ func methodsOf(t types.Type) (methods []*types.Func) {
 
 func (p *Program) setMethods(d *described) {
 	methods := methodsOf(d.typ)
-	if slices.Equal(methods, d.methods) {
+	unchanged := func(a, b *types.Func) bool {
+		return a == b || a.Id() == b.Id() && SameSignature(a.Origin(), b.Origin())
+	}
+	if slices.EqualFunc(methods, d.methods, unchanged) {
 		return
 	}
 	d.methods = methods
@@ -66,7 +69,7 @@ func (p *Program) methodFunc(recv types.Type, m *types.Func) unsafe.Pointer {
 	sig := withReceiver(recv, m.Signature())
 	fn := vm.NewFunc(p.funcShape(sig))
 	fn.Define(p.lazily(func() *vm.Code {
-		f := p.newFunction(nil, "")
+		f := p.newFunction(nil, "."+m.Name())
 		params := f.parameters(sig)
 		target := f.method(place{value: params[0]}, m)
 		if !types.Identical(target.sig, m.Signature()) {
@@ -114,6 +117,7 @@ func (p *Program) funcValue(fn *types.Func, args []types.Type, pos token.Pos) un
 	if !symbol.IsValid() {
 		p.refuse(pos, "%s", unavailable(fn))
 	}
+	p.learn(flatten(fn.Signature()), symbol.Type())
 	return rtype.FuncPointer(symbol)
 }
 

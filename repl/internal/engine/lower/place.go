@@ -53,12 +53,13 @@ func elemOf(t types.Type) types.Type {
 // read, assign to and select from.
 type place struct {
 	value
-	register bool   // the text is a variable's register
-	indirect bool   // reading it follows a pointer
-	mayBeNil bool   // and that pointer may be nil
-	pointer  string // a typed pointer to the place, if the text merely follows one
-	address  *value // the same as an operand
-	entry    *entry // for an element of a map, which has no text
+	register bool     // the text is a variable's register
+	indirect bool     // reading it follows a pointer
+	mayBeNil bool     // and that pointer may be nil
+	pointer  string   // a typed pointer to the place, if the text merely follows one
+	address  *value   // the same as an operand
+	checks   []func() // emit the checks of indices, which a tuple assignment puts off until it stores
+	entry    *entry   // for an element of a map, which has no text
 }
 
 type entry struct{ m, key value }
@@ -144,7 +145,7 @@ func (f *function) part(x place, suffix string, t types.Type) place {
 	case x.pointer != "":
 		text = "(" + text + ")"
 	}
-	return place{value: value{text: text + suffix, shape: f.shape(t), typ: t}, indirect: true, mayBeNil: x.mayBeNil}
+	return place{value: value{text: text + suffix, shape: f.shape(t), typ: t}, indirect: true, mayBeNil: x.mayBeNil, checks: x.checks}
 }
 
 // field returns a field of the struct that x is or points to.
@@ -157,6 +158,7 @@ func (f *function) field(x place, index int) place {
 		for actual := range f.reflect(x.typ).Fields() {
 			if actual.Name == field.Name() {
 				index = actual.Index[0]
+				f.learn(field.Type(), actual.Type)
 			}
 		}
 	}
@@ -170,10 +172,15 @@ func (f *function) element(x place, i value) place {
 		return f.part(x, "["+i.text+"]", t)
 	}
 	s := f.load(x)
-	if is[*types.Slice](x.typ) && s.shape.Elem() != f.shape(t) {
+	if f.opaque(x.typ) {
 		return f.through(f.host(f.slices(x.typ).Element, types.NewPointer(t), s, i))
 	}
 	return f.part(place{value: s}, "["+i.text+"]", t)
+}
+
+// opaque reports whether t is a slice or map whose elements yaegi cannot reach.
+func (f *function) opaque(t types.Type) bool {
+	return (is[*types.Slice](t) || is[*types.Map](t)) && rtype.Opaque(f.reflect(t))
 }
 
 func (f *function) slices(t types.Type) vm.Slice { return vm.SliceOf(f.shape(elemOf(t))) }
@@ -190,8 +197,16 @@ func (f *function) load(x place) value {
 	case !x.indirect:
 		return x.value
 	}
-	f.markIf(x.mayBeNil)
+	f.reach(x)
 	return f.compute(x.typ, "%s", x.text)
+}
+
+// reach emits what must come before a use of x's text.
+func (f *function) reach(x place) {
+	for _, check := range x.checks {
+		check()
+	}
+	f.markIf(x.mayBeNil)
 }
 
 func (f *function) markIf(mayPanic bool) {
@@ -203,9 +218,9 @@ func (f *function) markIf(mayPanic bool) {
 func (f *function) store(x place, v value) {
 	switch v = f.convert(v, x.typ); {
 	case x.entry == nil:
-		f.markIf(x.mayBeNil)
+		f.reach(x)
 		f.emit("%s = %s", x.text, v)
-	case rtype.Opaque(f.reflect(x.entry.m.typ)):
+	case f.opaque(x.entry.m.typ):
 		f.host(f.maps(x.entry.m.typ).Set, nil, x.entry.m, f.borrowed(x.entry.key), f.borrowed(v))
 	default:
 		m := f.inRegister(x.entry.m)
@@ -218,7 +233,7 @@ func (f *function) store(x place, v value) {
 func (f *function) lookup(m, key value, commaOK bool) (v, ok value) {
 	t := elemOf(m.typ)
 	switch m = f.inRegister(m); {
-	case rtype.Opaque(f.reflect(m.typ)):
+	case f.opaque(m.typ):
 		v = f.zeroed(t)
 		return v, f.host(f.maps(m.typ).Get, boolType, m, f.borrowed(key), f.borrowed(v))
 	case !commaOK:
@@ -234,7 +249,7 @@ func (f *function) addressOf(x place) value {
 	if x.address != nil && !x.mayBeNil {
 		return x.address.as(t)
 	}
-	f.markIf(x.mayBeNil)
+	f.reach(x)
 	if x.pointer != "" {
 		return f.compute(t, "%s(%s)", f.typeName(rtype.PointerShape), x.pointer)
 	}
@@ -304,15 +319,26 @@ func (f *function) index(e *ast.IndexExpr, pin bool) place {
 	if isPointer(x.typ) {
 		x = f.deref(x.value)
 	}
-	if length := f.length(x); !i.constant.IsValid() || !length.constant.IsValid() || i.constant.Int() >= length.constant.Int() {
-		i = f.inRegister(i)
+	length := f.length(x)
+	if i.constant.IsValid() && length.constant.IsValid() && i.constant.Int() < length.constant.Int() {
+		return f.element(x, i)
+	}
+	i = f.inRegister(i)
+	check := func() {
+		f.pos = e.Lbrack
 		fail := func() { f.host(vm.FailIndex, nil, i, length) }
 		f.when(f.test(i, token.GEQ, length), fail)
 		if f.info.Types[e.Index].Value == nil {
 			f.when(f.test(i, token.LSS, f.int(0)), fail)
 		}
 	}
-	return f.element(x, i)
+	if !pin || f.opaque(x.typ) {
+		check()
+		return f.element(x, i)
+	}
+	element := f.element(x, i)
+	element.checks = append(element.checks, check)
+	return element
 }
 
 // length is len(x) of a string, slice, map, or an array or pointer to one.

@@ -10,7 +10,6 @@ import (
 	"unsafe"
 
 	"kiln/repl/internal/engine/rtype"
-	"kiln/repl/internal/engine/syntax"
 )
 
 var basicTypes = map[types.BasicKind]any{
@@ -152,8 +151,7 @@ func (p *Program) describeNamed(t *types.Named) reflect.Type {
 		}
 	}
 	room := len(methodsOf(t))
-	_, origin := p.Files.Locate(obj.Pos())
-	grows := !p.Compiled(obj) && origin == syntax.FromCell && !types.IsInterface(t)
+	grows := obj.Pkg().Path() == "main" && obj.Parent() == obj.Pkg().Scope() && !types.IsInterface(t)
 	if grows {
 		room += rtype.SpareMethods
 	}
@@ -177,6 +175,24 @@ func (p *Program) linked(t *types.Named, name string) reflect.Type {
 		}
 	}
 	return rtype.Linked(obj.Pkg().Path(), name)
+}
+
+// learn notes the compiler's descriptors of the interface literals in t, whose
+// run-time type is actual. Compiled code knows an itab only by its own descriptor.
+func (p *Program) learn(t types.Type, actual reflect.Type) {
+	switch t := types.Unalias(t).(type) {
+	case *types.Interface:
+		p.reflected.Set(t, actual)
+	case *types.Signature:
+		for i := range actual.NumIn() {
+			p.learn(t.Params().At(i).Type(), actual.In(i))
+		}
+		for i := range actual.NumOut() {
+			p.learn(t.Results().At(i).Type(), actual.Out(i))
+		}
+	case interface{ Elem() types.Type }:
+		p.learn(t.Elem(), actual.Elem())
+	}
 }
 
 func (p *Program) declareType(t types.Type, name, pkgPath string, layout reflect.Type, room int) *rtype.Declared {

@@ -77,11 +77,14 @@ func Retag(from, to reflect.Type, old unsafe.Pointer) unsafe.Pointer {
 // whose first word is old, is asserted to be a to and is not.
 func FailAssertion(from, to reflect.Type, old unsafe.Pointer) {
 	held := dynamicType(from, old)
-	if held != nil && to.Kind() == reflect.Interface {
-		getitab(headerOf(to), held, false)
+	iface := headerOf(from)
+	if to.Kind() == reflect.Interface {
+		if iface = nil; held != nil {
+			getitab(headerOf(to), held, false)
+		}
 	}
 	panic((*runtime.TypeAssertionError)(unsafe.Pointer(&struct {
 		iface, held, asserted *header
 		missingMethod         string
-	}{iface: headerOf(from), held: held, asserted: headerOf(to)})))
+	}{iface: iface, held: held, asserted: headerOf(to)})))
 }

@@ -109,6 +109,11 @@ func (runtimeError) RuntimeError()   {}
 // Whole is p[:] for a pointer to an array of that length.
 func Whole(p unsafe.Pointer, length int) Header { return Header{p, length, length} }
 
+// FailArrayCut panics because the last bound of a slice expression, after that many colons, is beyond an array.
+func FailArrayCut(colons, bound, length int) {
+	panic(runtimeError(fmt.Sprintf("slice bounds out of range [%s%d] with length %d", "::"[:colons], bound, length)))
+}
+
 // CutString is s[low:high].
 func CutString(s string, low, high int) string { return s[low:high] }
 

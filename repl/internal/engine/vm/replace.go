@@ -32,6 +32,8 @@ var Replacements = map[string]any{
 	"(*sync.WaitGroup).Go":   goInGroup,
 	"(*sync.WaitGroup).Wait": func(wg *sync.WaitGroup) { block(wg.Wait, func() {}) },
 
+	"(*sync.Cond).Wait": waitFor,
+
 	"(*sync.Mutex).Lock":      func(m *sync.Mutex) { lock(m.TryLock, m.Lock, m.Unlock) },
 	"(*sync.RWMutex).Lock":    func(m *sync.RWMutex) { lock(m.TryLock, m.Lock, m.Unlock) },
 	"(*sync.RWMutex).RLock":   func(m *sync.RWMutex) { lock(m.TryRLock, m.RLock, m.RUnlock) },
@@ -107,6 +109,25 @@ func goInGroup(wg *sync.WaitGroup, f func()) {
 		defer wg.Done()
 		f()
 	})
+}
+
+// waitFor is c.Wait. An interrupt wakes it, so that it leaves with the lock held, as deferred calls expect.
+func waitFor(c *sync.Cond) {
+	if t := current(); t != nil {
+		signal, woken := t.signal(), make(chan struct{})
+		defer t.poll()
+		defer close(woken)
+		go func() {
+			select {
+			case <-signal:
+				c.L.Lock() // once Wait has begun
+				defer c.L.Unlock()
+				c.Broadcast()
+			case <-woken:
+			}
+		}()
+	}
+	c.Wait()
 }
 
 func lock(try func() bool, wait, undo func()) {

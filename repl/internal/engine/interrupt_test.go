@@ -1,0 +1,145 @@
+package engine_test
+
+import (
+	"context"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"kiln/repl/internal/engine"
+)
+
+// interrupt runs a cell and interrupts it once it has called ready().
+func (s *session) interrupt(source string) *engine.Error {
+	s.t.Helper()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	s.eval("var ready func()")
+	s.variable("ready").Set(reflect.ValueOf(func() { time.AfterFunc(5*time.Millisecond, cancel) }))
+	_, err := s.runContext(ctx, source)
+	if err == nil || err.Kind != engine.Interrupt {
+		s.t.Fatalf("got %v, want an interrupt", err)
+	}
+	return err
+}
+
+func (s *session) variable(name string) reflect.Value {
+	for _, v := range s.Scope().Variables() {
+		if v.Name == name {
+			return v.Value
+		}
+	}
+	s.t.Fatalf("no variable %s", name)
+	return reflect.Value{}
+}
+
+// eventually waits until a cell's value is want.
+func (s *session) eventually(source, want string) {
+	s.t.Helper()
+	for start := time.Now(); s.eval(source) != want && time.Since(start) < 20*time.Second; {
+		time.Sleep(time.Millisecond)
+	}
+	s.expect(source, want)
+}
+
+func TestInterruptRunsDefersAndKeepsState(t *testing.T) {
+	for name, wait := range map[string]string{
+		"loop":      "for {}",
+		"goto":      "again: goto again",
+		"recursion": "var f func(int) int; f = func(n int) int { if n == 0 { return 1 }; return f(n-1) + f(n-1) }; f(99)",
+		"recover":   "for { func() { defer func() { recover() }(); for {} }() }",
+		"callback":  "sort.Slice([]int{1, 2}, func(i, j int) bool { for {} })",
+		"iterator":  "for range func(yield func() bool) { for yield() {} } {}",
+		"sleep":     "time.Sleep(time.Hour)",
+		"receive":   "<-make(chan int)",
+		"send":      "make(chan int) <- 1",
+		"range":     "for range make(chan int) {}",
+		"select":    "select {}",
+		"waitgroup": "var wg sync.WaitGroup; wg.Add(1); wg.Wait()",
+		"mutex":     "var mu sync.Mutex; mu.Lock(); mu.Lock()",
+		"cond":      "c := sync.NewCond(new(sync.Mutex)); c.L.Lock(); defer c.L.Unlock(); c.Wait()",
+		"built-in":  "train()",
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSession(t)
+			s.eval("n := 40; next := func() int { n++; return n }; var train func()")
+			s.variable("train").Set(reflect.ValueOf(func() {
+				for {
+					s.Poll()
+				}
+			}))
+			err := s.interrupt("func() {\ndefer func() { time.Sleep(time.Millisecond); for range 1 { next() } }(); ready()\n" + wait + "\n}()")
+			if err.Line != 3 {
+				t.Errorf("interrupted at line %d, want 3", err.Line)
+			}
+			s.expect("next()", "42")
+		})
+	}
+}
+
+func TestInterruptStopsOnlyTheCellsGoroutines(t *testing.T) {
+	s := newSession(t)
+	s.eval("asks := make(chan int); var ended atomic.Int32\ngo func() { for n := range asks { asks <- 2 * n } }()\nimport \"sync/atomic\"")
+	s.interrupt(`
+var wg, begun sync.WaitGroup
+begun.Add(2)
+wg.Go(func() { defer ended.Add(1); begun.Done(); for {} })
+go func() { go func() { defer ended.Add(1); begun.Done(); select {} }() }()
+begun.Wait()
+ready()
+wg.Wait()`)
+	s.eventually("ended.Load()", "2")
+	s.expect("asks <- 21; <-asks", "42")
+	s.eval("close(asks)")
+	if s.stderr.String() != "" {
+		t.Errorf("stderr has %s", s.stderr.String())
+	}
+}
+
+func TestInterruptEndsAnEndlessDeferredCall(t *testing.T) {
+	s := newSession(t)
+	s.interrupt("var mu sync.Mutex; mu.Lock(); defer mu.Unlock(); defer func() { select {} }(); ready(); for {}")
+	s.expect("mu.TryLock()", "true")
+}
+
+func TestInterruptLeavesACallThatCannotBeCutShort(t *testing.T) {
+	s := newSession(t)
+	s.eval("import (\"io\"; \"sync/atomic\")\nr, w := io.Pipe(); var resumed, deferred atomic.Bool")
+	s.interrupt("defer deferred.Store(true); ready(); io.ReadAll(r); resumed.Store(true)")
+	s.eval("w.Close()")
+	s.eventually("deferred.Load()", "true")
+	s.expect("resumed.Load()", "false")
+}
+
+func TestCallInterruptsACellsFunc(t *testing.T) {
+	s := newSession(t)
+	s.eval("spin := func(stop func()) {\n\tstop(); for {}\n}")
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	err := s.Call(ctx, func() { s.variable("spin").Interface().(func(func()))(cancel) })
+	if err == nil || err.Error() != "cell1:2:10: interrupted" {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestExitInAGoroutineEndsTheCell(t *testing.T) {
+	s := newSession(t)
+	_, err := s.run("go func() { defer println(`deferred`); os.Exit(3) }()\nselect {}")
+	if err == nil || err.Kind != engine.Exit || err.Value != 3 || err.Line != 1 || s.stderr.String() != "" {
+		t.Errorf("got %+v and %q", err, s.stderr.String())
+	}
+}
+
+func TestGoroutinePanicsAreReported(t *testing.T) {
+	for _, start := range []string{"go fail()", "new(sync.WaitGroup).Go(fail)", "time.AfterFunc(0, fail)"} {
+		s := newSession(t)
+		s.eval("func fail() {\n\tpanic(`loader`)\n}\n" + start)
+		for begun := time.Now(); s.stderr.String() == "" && time.Since(begun) < 20*time.Second; {
+			time.Sleep(time.Millisecond)
+		}
+		if got := s.stderr.String(); !strings.Contains(got, "a goroutine failed: cell1:2:2: panic: loader") {
+			t.Errorf("%s: stderr has %q", start, got)
+		}
+	}
+}
