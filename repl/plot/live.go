@@ -102,7 +102,9 @@ func (m *Monitor) observe(p train.Progress) {
 		bar.Detail = "loss " + chart.Number(p.Loss)
 	}
 	m.bar.Update(bar)
-	m.curve.Update(screen.Later(m.losses))
+	if p.Done || m.curve.Rested() { // the history waits for the device
+		m.curve.Update(m.losses())
+	}
 	if m.sampleIsDue(p) {
 		m.drawSamples(p.Step)
 	}

@@ -90,7 +90,7 @@ func TestReportsShowEachPhase(t *testing.T) {
 func BenchmarkStep(b *testing.B) {
 	for name, watch := range map[string]func(*train.Trainer){"plain": func(*train.Trainer) {}, "live": func(t *train.Trainer) { Live(t) }} {
 		b.Run(name, func(b *testing.B) {
-			screen.Install(screentest.Install(b, wire.Jupyter), func(func()) {}) // the cell keeps the turn
+			screentest.Install(b, wire.Jupyter)
 			trainer := newTrainer()
 			watch(trainer)
 			trainer.Run(b.N)

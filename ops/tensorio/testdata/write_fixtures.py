@@ -60,7 +60,8 @@ def write_images() -> None:
     rgb = rgba.convert("RGB")
     for name in ["alpha.png", "alpha.gif", "alpha.tif", "alpha.webp"]:
         rgba.save(folder / name, lossless=True)
-    for mode, extensions in {"1": "png bmp", "L": "png jpg bmp", "P": "png gif bmp", "RGB": "BMP", "CMYK": "jpg"}.items():
+    modes = {"1": "png bmp", "L": "png jpg bmp", "P": "png gif bmp", "RGB": "BMP", "CMYK": "jpg"}
+    for mode, extensions in modes.items():
         for extension in extensions.split():
             rgb.convert(mode).save(folder / f"mode-{mode}.{extension}", quality=98)
     rgba.convert("LA").save(folder / "mode-LA.png")

@@ -42,10 +42,14 @@ func (e *extent) add(x float64) {
 
 // scale covers the data, with a margin that is a share of their range.
 func (a Axis) scale(data extent, margin float64) scale {
-	if a.Min < a.Max && a.shows(a.Min) && a.shows(a.Max) {
-		data.lo, data.hi, margin = a.Min, a.Max, 0
-	} else if !data.seen {
+	if !data.seen {
 		data.lo, data.hi = 1, 1
+	}
+	if a.Min < a.Max && a.shows(a.Max) {
+		data.lo, data.hi, margin = min(data.lo, a.Max), a.Max, 0
+		if a.shows(a.Min) { // a log axis cannot begin at zero
+			data.lo = a.Min
+		}
 	}
 	s := scale{a.Log, data.lo, data.hi, !data.fractions}
 	if s.log {

@@ -63,6 +63,7 @@ func (g Grid) keyFor(tiles ...Tile) key {
 	switch reach := max(-values.lo, values.hi); {
 	case !g.Heat:
 		return key{values.lo, values.hi, grey}
+	case g.PerTile: // one map for all, or they could not be compared
 	case min(-values.lo, values.hi) > reach/4 && values.seen:
 		return key{-reach, reach, diverging}
 	case values.lo < 0 && values.lo == -values.hi:

@@ -105,13 +105,11 @@ func dataForm(value any) Form {
 	return nil
 }
 
-// Cheap reports whether capturing a resolved value takes next to no time.
-func Cheap(value any) bool {
-	switch value.(type) {
-	case Form, string, bool, int, int64, float32, float64:
-		return true
-	}
-	return false
+// Plain reports whether a resolved value is a form, or data with no methods. Such a value is quick to
+// capture, and unsafe to keep: to read a map while its owner writes to it ends the process.
+func Plain(value any) bool {
+	_, isForm := value.(Form)
+	return isForm || value == nil || reflect.TypeOf(value).NumMethod() == 0
 }
 
 func isNil(value any) bool {

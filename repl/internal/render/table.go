@@ -14,9 +14,9 @@ const (
 	maxCellBytes  = 200
 )
 
-// Inline styles: a notebook that is not trusted loses its style sheets. The greys suit light and dark themes.
+// Inline styles: a notebook that is not trusted loses its style sheets and variables. The greys suit light and dark themes.
 const (
-	monospace = "font-family:var(--jp-code-font-family,monospace);"
+	monospace = "font-family:Menlo,Consolas,monospace;"
 	muted     = "color:#868c96;"
 	hairline  = "1px solid rgba(134,140,150,.35)"
 	accent    = "#3d8bfd"

@@ -96,7 +96,9 @@ func Filters(weight *ops.Tensor, outputs, inputs int) chart.Grid {
 			grid.Min = -grid.Max
 		}
 		grid.Bands = []chart.Band{{Tiles: MapTiles(first, 32)}}
-		grid.Notes = []string{fmt.Sprintf("%d of %d filters", first.Dim(0), o)}
+		if first.Dim(0) < o {
+			grid.Notes = []string{fmt.Sprintf("the first %d of %d", first.Dim(0), o)}
+		}
 		return grid
 	}
 	for out := range min(o, outputs) {

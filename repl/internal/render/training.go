@@ -30,6 +30,7 @@ func trainingForm(value any) Form {
 func Losses(h train.History) chart.Figure {
 	panel := chart.Panel{X: chart.Axis{Label: "step"}, Y: chart.Axis{Label: "loss"}}
 	var lowest, highest []float64
+	var notes []string
 	longest := 0
 	for _, b := range h.Branches {
 		longest = max(longest, len(b.Losses))
@@ -48,23 +49,20 @@ func Losses(h train.History) chart.Figure {
 			}
 		}
 		lowest, highest, panel.Series = append(lowest, lo), append(highest, hi), append(panel.Series, line)
-		if len(b.Validation) > 0 {
-			panel.Series = append(panel.Series, validation(b, len(h.Branches)+i, len(h.Branches) > 1))
+		if len(b.Validation) == 0 {
+			continue
 		}
+		checks := chart.Series{Name: "validation", Mark: chart.DottedLine, Color: 1}
+		if len(h.Branches) > 1 { // a second line for each would bury the branches
+			checks, notes = chart.Series{Mark: chart.Points, Color: i}, []string{"dots are validation losses"}
+		}
+		for _, p := range b.Validation {
+			checks.X, checks.Y = append(checks.X, float64(p.Step)), append(checks.Y, p.Loss)
+		}
+		panel.Series = append(panel.Series, checks)
 	}
 	panel.Y.Log = len(lowest) > 0 && slices.Min(lowest) > 0 && slices.Max(highest) > 8*slices.Min(lowest)
-	return chart.Figure{Panels: []chart.Panel{panel}, Height: 260}
-}
-
-func validation(b train.Branch, color int, named bool) chart.Series {
-	s := chart.Series{Name: "validation", Mark: chart.DottedLine, Color: color}
-	if run, _, _ := strings.Cut(b.Name, ","); named {
-		s.Name += " of " + run
-	}
-	for _, p := range b.Validation {
-		s.X, s.Y = append(s.X, float64(p.Step)), append(s.Y, p.Loss)
-	}
-	return s
+	return chart.Figure{Panels: []chart.Panel{panel}, Height: 260, Notes: notes}
 }
 
 // reportCard shows a step as far as it has come: its batch at first or if it stopped the run, and later its layers.
@@ -76,26 +74,39 @@ func reportCard(r train.Report) Form {
 	if r.Layers == nil {
 		return c
 	}
-	table := Table{Header: []string{"#", "layer", "weight norm", "gradient norm"}}
-	if r.Phase == train.Update {
-		table.Header = append(table.Header, "update / weight")
-	}
+	const few = 12
 	var gradients, ratios []float64
-	for i, l := range r.Layers {
-		row := []string{fmt.Sprint(i), l.Name, chart.Number(l.WeightNorm), fmt.Sprintf("%.2e", l.GradNorm), fmt.Sprintf("%.1e", l.UpdateRatio)}
-		table.Rows, table.Shares = append(table.Rows, row[:len(table.Header)]), append(table.Shares, l.GradNorm/r.GradNorm)
+	for _, l := range r.Layers {
 		gradients, ratios = append(gradients, l.GradNorm), append(ratios, l.UpdateRatio)
 	}
-	const few = 12
+	table, panels := layerTable(r.Layers, gradients), []chart.Panel{byLayer("gradient norm", gradients, 1)}
+	if r.Phase == train.Update {
+		table.addColumn("update / weight", ratios)
+		panels = append(panels, byLayer("update / weight", ratios, 2))
+	}
 	c.below += folded(fmt.Sprintf("%d layers", len(r.Layers)), table.within(MaxBytes/2).markup, len(r.Layers) <= few)
 	if c.picture == nil && len(r.Layers) > few {
-		figure := chart.Figure{Panels: []chart.Panel{byLayer("gradient norm", gradients, 1)}, Height: 190}
-		if r.Phase == train.Update {
-			figure.Panels = append(figure.Panels, byLayer("update / weight", ratios, 2))
-		}
-		c.picture = figure.Canvas()
+		c.picture = chart.Figure{Panels: panels, Height: 190}.Canvas()
 	}
 	return c
+}
+
+func layerTable(layers []train.LayerReport, gradients []float64) Table {
+	table := Table{Header: []string{"#", "layer", "weight norm"}}
+	for i, l := range layers {
+		table.Rows = append(table.Rows, []string{fmt.Sprint(i), l.Name, chart.Number(l.WeightNorm)})
+	}
+	table.addColumn("gradient norm", gradients)
+	return table
+}
+
+// addColumn adds a value to each row, and makes the bars show it.
+func (t *Table) addColumn(name string, values []float64) {
+	t.Header, t.Shares = append(t.Header, name), nil
+	most := slices.Max(append([]float64{0}, values...))
+	for i, value := range values {
+		t.Rows[i], t.Shares = append(t.Rows[i], fmt.Sprintf("%.2e", value)), append(t.Shares, value/most)
+	}
 }
 
 func reportHeadline(r train.Report) string {

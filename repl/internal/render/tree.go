@@ -20,10 +20,15 @@ type node struct {
 	children   []*node
 }
 
+// unfoldedRows is the size up to which a tree starts wholly open.
+const unfoldedRows = 20
+
 // card writes the tree with every row, or with as many as fit.
 func (t tree) card() card {
 	widths := make([]int, len(t.header))
+	count := 0
 	measure := func(n *node, _ int) {
+		count++
 		for i, text := range n.columns {
 			widths[i] = max(widths[i], len(text))
 		}
@@ -36,7 +41,7 @@ func (t tree) card() card {
 		var b strings.Builder
 		fmt.Fprintf(&b, `<div style="%sfont-size:12px;line-height:21px;max-width:860px;white-space:pre">`, monospace)
 		fmt.Fprintf(&b, `<div style="%sborder-bottom:%s">%s</div>`, muted, hairline, heading.row(widths))
-		root.writeHTML(&b, widths, 0)
+		root.writeHTML(&b, widths, true, count <= unfoldedRows)
 		fmt.Fprintf(&b, `<div style="border-top:%s;white-space:normal">%s</div></div>`, hairline, html.EscapeString(t.footer))
 		if c := (card{text: t.text(root), markup: b.String()}); len(c.text)+len(c.markup) <= MaxBytes {
 			return c
@@ -89,15 +94,15 @@ func (n *node) row(widths []int) string {
 		html.EscapeString(shorten(n.name, maxCellBytes)), span(muted, shorten(n.kind, maxCellBytes)))
 }
 
-func (n *node) writeHTML(b *strings.Builder, widths []int, depth int) {
+func (n *node) writeHTML(b *strings.Builder, widths []int, open, openInside bool) {
 	if len(n.children) == 0 {
 		fmt.Fprintf(b, `<div style="clear:both;padding-left:13px">%s</div>`, n.row(widths))
 		return
 	}
 	fmt.Fprintf(b, `%s<summary style="clear:both;cursor:pointer">%s</summary><div style="margin-left:4px;padding-left:11px;border-left:%s">`,
-		details(depth == 0), n.row(widths), hairline)
+		details(open), n.row(widths), hairline)
 	for _, child := range n.children {
-		child.writeHTML(b, widths, depth+1)
+		child.writeHTML(b, widths, openInside, openInside)
 	}
 	b.WriteString("</div></details>")
 }

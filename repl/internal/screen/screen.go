@@ -35,7 +35,7 @@ func current() *connection {
 	if c := installed.Load(); c != nil {
 		return c
 	}
-	return &connection{wire.PlainText, printText, func(f func()) { f() }}
+	return &connection{wire.PlainText, printText, func(func()) {}}
 }
 
 func printText(output wire.Output) {

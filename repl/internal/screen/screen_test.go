@@ -36,10 +36,12 @@ func TestSlotSkipsFastUpdatesAndShowsTheLast(t *testing.T) {
 		time.Sleep(time.Second)
 		expectShown(t, front, "0", "999")
 		slot.Update([]int{1})
-		slot.Update([]int{2})
+		counts := map[int]int{2: 2}
+		slot.Update(counts)
+		clear(counts)
 		screen.Flush()
 		time.Sleep(time.Second)
-		expectShown(t, front, "0", "999", "[1]", "[2]")
+		expectShown(t, front, "0", "999", "[1]", "map[2:2]")
 	})
 }
 
@@ -51,7 +53,6 @@ func (slow) String() string { time.Sleep(20 * time.Millisecond); return "slow" }
 func TestDrawingTakesUnderOnePercent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		front, slot, start := screentest.Install(t, wire.Jupyter), screen.NewSlot(), time.Now()
-		screen.Install(front, func(func()) {}) // as when a cell keeps the turn
 		for range 6000 {
 			time.Sleep(10 * time.Millisecond)
 			slot.Update(slow{})
@@ -69,7 +70,7 @@ func TestOnlyOneGoroutineWaitsForTheTurn(t *testing.T) {
 		slot := screen.NewSlot()
 		for i := range 101 {
 			time.Sleep(30 * time.Millisecond)
-			slot.Update([]int{i})
+			slot.Update(time.Duration(i))
 		}
 		close(turn)
 		synctest.Wait()

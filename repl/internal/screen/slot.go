@@ -42,7 +42,7 @@ func NewSlot() *Slot { return &Slot{id: rand.Text()} }
 // Update replaces the slot's value.
 func (s *Slot) Update(value any) {
 	value = render.Resolve(value)
-	if render.Cheap(value) {
+	if render.Plain(value) {
 		value = render.FormOf(value)
 	}
 	s.mu.Lock()
@@ -60,9 +60,12 @@ func (s *Slot) Update(value any) {
 	}
 }
 
-// Later is a value for [Slot.Update] that is worked out only if it is drawn. The time that takes, mostly
-// a wait for work that the device had to do anyway, does not lengthen the slot's rest.
-type Later func() any
+// Rested reports whether an update would be drawn at once. A value that is costly to make need not be otherwise.
+func (s *Slot) Rested() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !time.Now().Before(s.restedAt)
+}
 
 // drawLate draws an update that nothing came to replace.
 func (s *Slot) drawLate() {
@@ -102,9 +105,6 @@ func (s *Slot) drawIf(draft bool, suits func(held any) bool) {
 	s.restedAt = time.Now().Add(minRest)
 	s.mu.Unlock()
 
-	if later, ok := value.(Later); ok {
-		value = later()
-	}
 	start := time.Now()
 	s.send(render.FormOf(value), update, draft, start)
 }

@@ -21,7 +21,7 @@ type Front struct {
 // Install makes a new Front the screen's, for the length of a test.
 func Install(t testing.TB, medium wire.Medium) *Front {
 	f := &Front{medium: medium}
-	screen.Install(f, func(call func()) { call() })
+	screen.Install(f, func(func()) {}) // as in a cell that keeps the turn
 	t.Cleanup(screen.Reset)
 	return f
 }
