@@ -35,6 +35,7 @@ func newEditor(c *console) *editor {
 		"enable-bracketed-paste":       true,
 		"completion-ignore-case":       true,
 		"menu-complete-display-prefix": true, // Tab lists the matches before it picks one.
+		"usage-hint-always":            true,
 		"output-meta":                  true, // with the next, lets any character be typed
 		"convert-meta":                 false,
 		"cursor-position-probe":        false, // The probe drops keys that come with its answer, and hangs where none comes.
@@ -46,7 +47,7 @@ func newEditor(c *console) *editor {
 		"\r": e.enter, "\n": e.enter, "\x1b\r": e.newline, "\t": e.tab, "}": e.closeBrace, "\x1b[Z": e.help,
 		"\x1b[A": e.builtins["up-line-or-history"], "\x1b[B": e.builtins["down-line-or-history"],
 		"\x1bOA": e.builtins["up-line-or-history"], "\x1bOB": e.builtins["down-line-or-history"],
-		string(wakeKey): e.showBackground,
+		"\x03": e.abandon, string(wakeKey): e.showBackground,
 	})
 	e.Prompt.Primary(e.prompt)
 	e.SyntaxHighlighter = e.onRefresh
@@ -131,6 +132,16 @@ func (e *editor) insert(text string) { e.Cursor().InsertAt([]rune(text)...) }
 
 // pasting reports whether more keys are already waiting, as when a terminal pastes without brackets.
 func (e *editor) pasting() bool { return !e.Keys.Empty() || keyWithin(0) }
+
+// abandon drops the cell that is being typed. Readline's own command fails to when more keys are waiting.
+func (e *editor) abandon() {
+	if e.Keymap.Local() != "" {
+		e.builtins["abort"]()
+		return
+	}
+	e.Display.AcceptLine()
+	e.History.Accept(false, false, readline.ErrInterrupt)
+}
 
 func (e *editor) enter() {
 	e.continued = false

@@ -6,6 +6,7 @@ import (
 	"image"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -57,8 +58,7 @@ func TestCellsAndErrors(t *testing.T) {
 	enter(term, "result é世😀", "In [1]: result é世😀\né世😀")
 	enter(term, "fail oops", "In [2]: fail oops\nPanic: oops")
 	enter(term, "bytes open", "In [3]: bytes open\nopen")
-	term.Type("abandoned\x03")
-	term.Await("abandoned\nIn [4]:")
+	enter(term, "abandoned\x03print next", "abandoned\nIn [4]: print next\nnext")
 	term.Type("\x04")
 	if status := term.Wait(); status != 0 {
 		t.Errorf("status %d", status)
@@ -195,6 +195,17 @@ func TestPicturesFitTheWindow(t *testing.T) {
 		if columns, rows := fit(pixels, 0, window); image.Pt(columns, rows) != want {
 			t.Errorf("%v takes %d by %d cells, want %v", pixels, columns, rows, want)
 		}
+	}
+}
+
+func TestMenuLeavesThePromptInView(t *testing.T) {
+	matches := slices.Repeat([]wire.Match{{Text: "Attention"}}, 500)
+	window := size{columns: 48, rows: 16}
+	if shown, described := fitMenu(matches, window); len(shown) != 40 || described {
+		t.Errorf("%d of 500 are shown, described: %t", len(shown), described)
+	}
+	if shown, described := fitMenu(matches[:10], window); len(shown) != 10 || !described {
+		t.Errorf("%d of 10 are shown, described: %t", len(shown), described)
 	}
 }
 
