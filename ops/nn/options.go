@@ -3,10 +3,10 @@ package nn
 import (
 	"math"
 	"slices"
-	"strings"
 
 	"kiln/ops"
 	"kiln/ops/internal/layer"
+	"kiln/ops/internal/option"
 )
 
 // An Option changes a default of the layer being made. A layer refuses options
@@ -94,12 +94,9 @@ func Down() Option { return Option{"Down", func(s *settings) { s.resample = down
 // configure applies options, which must be among the space-separated names in allowed.
 func configure(op, allowed string, options []Option) settings {
 	s := settings{eps: 1e-5, momentum: 0.1}
-	names := strings.Fields(allowed)
-	for _, option := range options {
-		if !slices.Contains(names, option.name) {
-			panic(ops.Errorf(op, "takes the options %s, got %q", strings.Join(names, ", "), option.name))
-		}
-		option.apply(&s)
+	for _, o := range options {
+		option.Require(op, allowed, o.name)
+		o.apply(&s)
 	}
 	return s
 }

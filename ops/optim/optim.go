@@ -10,9 +10,9 @@ package optim
 import (
 	"math"
 	"slices"
-	"strings"
 
 	"kiln/ops"
+	"kiln/ops/internal/option"
 )
 
 // An Optimizer is what a trainer needs of [AdamW] or [SGD].
@@ -76,12 +76,9 @@ func Momentum(momentum float64) Option {
 func Nesterov() Option { return Option{"Nesterov", func(s *settings) { s.nesterov = true }} }
 
 func (s settings) with(op, allowed string, options []Option) settings {
-	names := strings.Fields(allowed)
-	for _, option := range options {
-		if !slices.Contains(names, option.name) {
-			panic(ops.Errorf(op, "takes the options %s, got %q", strings.Join(names, ", "), option.name))
-		}
-		option.apply(&s)
+	for _, o := range options {
+		option.Require(op, allowed, o.name)
+		o.apply(&s)
 	}
 	return s
 }
