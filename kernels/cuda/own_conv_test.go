@@ -148,6 +148,15 @@ func randomConv(random *rand.Rand) convCase {
 	return c
 }
 
+// randomPlainConv has no groups, stride or dilation, as the special kernels need.
+func randomPlainConv(random *rand.Rand) convCase {
+	pick := func(from ...int) int { return from[random.IntN(len(from))] }
+	c := sameConv(pick(1, 2, 5), pick(1, 3, 4, 16, 40, 72), 0, pick(1, 2, 3, 16, 24, 72), 0)
+	c.r, c.s, c.padding, c.fused = pick(1, 2, 3, 3, 5), pick(1, 3, 3, 4, 5), [2]int{pick(0, 1, 3), pick(0, 1, 6)}, pick(0, 1) == 1
+	c.h, c.w = c.r+random.IntN(16), c.s+random.IntN(16)
+	return c
+}
+
 func TestOwnConv(t *testing.T) {
 	cases := []convCase{
 		sameConv(2, 64, 9, 136, 3), sameConv(3, 72, 7, 64, 1), sameConv(1, 8, 1, 8, 3),
@@ -159,8 +168,8 @@ func TestOwnConv(t *testing.T) {
 		sameConv(1, 3, 18, 136, 3), sameConv(1, 136, 18, 1, 3), sameConv(2, 16, 5, 16, 1),
 	}
 	random := rand.New(rand.NewPCG(7, 8))
-	for range 40 {
-		cases = append(cases, randomConv(random))
+	for range 30 {
+		cases = append(cases, randomConv(random), randomPlainConv(random))
 	}
 	for _, c := range cases {
 		inEachPrecision(t, fmt.Sprint(c), func(r *rig) {

@@ -46,6 +46,37 @@ func TestOwnConvOfLargeImages(t *testing.T) {
 	}
 }
 
+// A missing barrier shows as results that vary when the GPU is full.
+func TestOwnKernelsRepeatTheirBits(t *testing.T) {
+	r := newRig(t, productPrecisions[0])
+	if r.gpu.gpu.Multiprocessors < 8 {
+		t.Skip("needs a GPU with 8 multiprocessors to fill")
+	}
+	repeat := func(name string, work func(), results ...*operand) {
+		first := map[*operand][]float32{}
+		for range 6 {
+			r.run(work, work, work)
+			for _, o := range results {
+				r.receive(o)
+				if first[o] == nil {
+					first[o] = slices.Clone(o.values)
+				} else if !slices.Equal(first[o], o.values) {
+					t.Fatalf("%s changed between runs", name)
+				}
+			}
+		}
+	}
+	batch := ceilDiv(r.gpu.gpu.Multiprocessors, 8)
+	for _, c := range []convCase{sameConv(batch, 64, 64, 64, 3), sameConv(batch, 192, 32, 128, 1), sameConv(batch, 64, 48, 64, 3).strided(2)} {
+		for _, pass := range c.build(r).passes() {
+			repeat(fmt.Sprint(c, pass.name), pass.work, pass.result)
+		}
+	}
+	a := attentionCase{b: batch, h: 4, tq: 512, tk: 512, d: 64, dv: 64, causal: true}.build(r)
+	repeat("attention", a.forward, a.out)
+	repeat("attention's gradient", a.backward, a.dq, a.dk, a.dV)
+}
+
 func TestOwnMatMulOfLargeBatches(t *testing.T) {
 	r := largeRig(t, 128*128)
 	m, verify := matMulCase{batch: 1, m: 128, n: 128, k: 128, layout: "nn", fused: true}.build(r, 2000)

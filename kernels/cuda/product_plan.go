@@ -133,7 +133,7 @@ func (p *product) bestTiling(multiprocessors int) (best *tiling, splits int) {
 	return best, splits
 }
 
-// cycles estimates a tiled plan's time. The constants are fitted to an H100.
+// cycles estimates a tiled plan's time. The constants are fitted to Hopper.
 func (p *product) cycles(t *tiling, splits, multiprocessors int) int {
 	const (
 		endTurns   = 3    // what starting and storing a tile cost
