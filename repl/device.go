@@ -18,7 +18,18 @@ import (
 )
 
 // Banner says which device the session uses, once it is open.
-func (s *Session) Banner() (string, error) { return ops.OpenDevice() }
+func (s *Session) Banner() (string, error) {
+	banner, err := ops.OpenDevice()
+	s.deviceOpen.Store(err == nil)
+	return banner, err
+}
+
+// settle waits for the work that a cell queued, so that a fault in it is that cell's error.
+func (s *Session) settle() {
+	if s.deviceOpen.Load() {
+		ops.Synchronize()
+	}
+}
 
 // diagnose adds what the device and the variables can tell to the outcome of a cell that failed.
 func (r run) diagnose(failure error) {

@@ -53,6 +53,8 @@ func TestCompletion(t *testing.T) {
 		"func f(width int) {\n\tif wi‸":          "width",
 		"func f(width int) {}\nwi‸":              "-width",
 		"func (p Point) g() { p.‸ }":             "X Norm",
+		"go func() { time.Sl‸":                   "Sleep",
+		"defer os.Stdin.Cl‸":                     "Close",
 		"var r io.Rea‸":                          "Reader",
 		"image.Point{‸":                          "X Y",
 		"image.Point{X: 1, ‸}":                   "Y -X -points",

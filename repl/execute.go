@@ -42,8 +42,13 @@ func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcom
 		r.name = fmt.Sprintf("In[%d]", c.Count)
 	}
 	values, err := r.cell(c.Code)
-	if err == nil && !c.Silent && len(values) > 0 {
-		err = s.call(ctx, func() { screen.Result(values...) })
+	if err == nil {
+		err = s.call(ctx, func() {
+			s.settle()
+			if !c.Silent {
+				screen.Result(values...)
+			}
+		})
 	}
 	s.aside(context.Background(), screen.Flush)
 	if err != nil {

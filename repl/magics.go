@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,11 +13,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"kiln/ops"
 	"kiln/ops/train"
 	"kiln/repl/internal/assist"
 	"kiln/repl/internal/cell"
-	"kiln/repl/internal/reach"
 	"kiln/repl/internal/render"
 	"kiln/repl/internal/screen"
 	"kiln/repl/wire"
@@ -110,7 +107,7 @@ func (r run) reset(part cell.Part) ([]any, error) {
 		return nil, misuse(part)
 	}
 	err := r.call(r.ctx, func() {
-		r.stopTraining()
+		train.StopAll()
 		screen.Reset()
 	})
 	if err != nil {
@@ -119,18 +116,6 @@ func (r run) reset(part cell.Part) ([]any, error) {
 	r.engine.Store(r.newEngine())
 	r.outcome.Reset, r.outcome.Declared = true, nil
 	return nil, nil
-}
-
-// stopTraining ends the runs in the background, which nothing could name afterwards.
-func (s *Session) stopTraining() {
-	for _, v := range s.engine.Load().Scope().Variables() {
-		reach.Walk(v.Value, func(v reflect.Value, _ reach.Field) bool {
-			if v.Type() == reflect.TypeFor[*train.Trainer]() && !v.IsNil() {
-				v.Interface().(*train.Trainer).Stop()
-			}
-			return v.Type() != reflect.TypeFor[*ops.Tensor]() && !reach.IsSystem(v.Type())
-		})
-	}
 }
 
 // unquote reads an argument as it was typed, with or without quotes.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"kiln/ops/train"
 	"kiln/repl/internal/cell"
 	"kiln/repl/internal/engine"
 	"kiln/repl/internal/snapshot"
@@ -110,6 +111,7 @@ func (r run) restore(part cell.Part) ([]any, error) {
 		return nil, err
 	}
 	t.ctx = context.WithoutCancel(r.ctx) // from here an interrupt would leave variables half set
+	train.StopAll()
 	e := r.engine.Load()
 	if err := t.declare(e); err != nil {
 		return nil, err

@@ -33,6 +33,7 @@ type Session struct {
 	engine  atomic.Pointer[engine.Engine] // %reset replaces it
 	module  scratchModule
 
+	deviceOpen atomic.Bool
 	deviceLost func() error // tests have no context to lose
 
 	alive context.Context // commands end with it

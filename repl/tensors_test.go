@@ -87,7 +87,7 @@ func TestCellsRunBetweenBackgroundSteps(t *testing.T) {
 		t.Fatal(err)
 	}
 	for range 20 {
-		c.expect("w := nn.Params(net)[0].Floats()\ntime.Sleep(time.Millisecond)\nslices.Equal(w, nn.Params(net)[0].Floats())", "=> true\n")
+		c.expect("w := nn.Params(net)[0].Floats()\nfor range 10_000 {}\nslices.Equal(w, nn.Params(net)[0].Floats())", "=> true\n")
 	}
 	trainer := values[0].(*train.Trainer)
 	before := trainer.Running()
@@ -158,4 +158,5 @@ func TestCUDACellOnGPU(t *testing.T) {
 		twice.Launch(ops.Dim3{}, ops.Dim3{X: 3}, ops.New([]float32{1, 2, 3}), y)
 		y.Floats()`, "=> [2 4 6]\n")
 	mentions(t, c.must("%save"), "twice: ")
+	c.fails("_ = ops.Embedding(ops.Zeros(2, 2), ops.NewInts([]int{5}))", "index 5")
 }

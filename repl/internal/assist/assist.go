@@ -8,6 +8,7 @@ import (
 	"go/parser"
 	"go/token"
 	"go/types"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -30,8 +31,12 @@ type site struct {
 	path []ast.Node // the nodes around pos, innermost first
 }
 
+// The parser drops all that follows these keywords until it is a call.
+var beforeCall = regexp.MustCompile(`\b(go|defer) `)
+
 // analyze checks code, with its open brackets closed, and looks at code[start:end].
 func (a Assistant) analyze(code string, start, end int) site {
+	code = beforeCall.ReplaceAllStringFunc(code, func(keyword string) string { return strings.Repeat(" ", len(keyword)) })
 	s := site{Analysis: a.Scope.Analyze(code + cell.Unclosed(code))}
 	s.pos = s.Pos(start)
 	if s.File != nil {

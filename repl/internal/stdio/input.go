@@ -51,14 +51,16 @@ func (c *Console) Begin(ctx context.Context, stdin bool) (end func(), err error)
 		return nil, err
 	}
 	if !stdin {
-		c.input.end()
+		c.input.end(w)
 		return c.Flush, nil
 	}
-	unwatch := context.AfterFunc(ctx, c.input.end)
+	unwatch := context.AfterFunc(ctx, func() { c.input.end(w) })
 	ctx, cancel := context.WithCancel(ctx)
 	serving := time.AfterFunc(4*shortestPause, func() { c.serve(ctx, w) }) // most cells are over by then
 	return func() {
-		unwatch()
+		if !unwatch() {
+			c.input.end(w) // now, or the next cell could be given this pipe
+		}
 		serving.Stop()
 		cancel()
 		c.Flush()
@@ -74,7 +76,7 @@ func (c *Console) serve(ctx context.Context, w *os.File) {
 		}
 		if err != nil {
 			if ctx.Err() == nil {
-				c.input.end()
+				c.input.end(w)
 			}
 			return
 		}
@@ -116,11 +118,12 @@ func (in *input) open() (*os.File, error) {
 	return p.w, errors.Join(err, closed)
 }
 
-func (in *input) end() {
+// end closes w, unless it is closed already.
+func (in *input) end(w *os.File) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.w != nil {
-		in.w.Close()
+	if in.w == w {
+		w.Close()
 		in.w = nil
 	}
 }

@@ -65,7 +65,9 @@ func Open(front wire.Front) (*Console, error) {
 
 // Close gives the descriptors back.
 func (c *Console) Close() (err error) {
-	c.input.end()
+	if w, err := c.input.open(); err == nil {
+		c.input.end(w)
+	}
 	for fd := range c.standard {
 		err = errors.Join(err, c.standard[fd].release(fd))
 	}
