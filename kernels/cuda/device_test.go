@@ -3,6 +3,7 @@ package cuda
 import (
 	"bytes"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"testing"
@@ -56,4 +57,13 @@ func TestOutOfMemoryIsAnErrorThatPasses(t *testing.T) {
 		t.Fatalf("got %v, want ErrOutOfMemory", err)
 	}
 	allocate(t, b, 1<<20)
+}
+
+func TestALargeWorkspaceMakesWayForTensors(t *testing.T) {
+	b := openGPU(t)
+	b.enter().scratch(2 * workspaceStep)
+	b.leave()
+	if _, err := b.Alloc(math.MaxInt); err == nil || b.workspace.size > workspaceStep {
+		t.Errorf("got %v, with a workspace of %d bytes", err, b.workspace.size)
+	}
 }

@@ -6,8 +6,11 @@ import (
 	"strings"
 
 	"kiln/kernels/cuda/internal/archive"
+	"kiln/kernels/cuda/internal/cublaslt"
+	"kiln/kernels/cuda/internal/cudnn"
 	"kiln/kernels/cuda/internal/driver"
 	"kiln/kernels/cuda/internal/library"
+	"kiln/kernels/cuda/internal/nvrtc"
 )
 
 // A Finding is one line of a report on the machine. Advice is set unless it is OK.
@@ -30,9 +33,12 @@ func Diagnose(ordinal int) []Finding {
 	if !findings[0].OK || !findings[1].OK {
 		return findings
 	}
-	if _, err := Open(ordinal); err != nil {
+	b, err := Open(ordinal)
+	if err != nil {
 		findings[0] = Finding{Subject: "GPU", Detail: gpu.Name + ": " + err.Error(), Advice: "See in nvidia-smi whether another process holds the GPU or its memory."}
+		return findings
 	}
+	defer b.enter().leave()
 	for _, kind := range []library.Kind{library.CuBLASLt, library.CuDNN, library.NVRTC} {
 		findings = append(findings, findLibrary(kind, gpu.Version))
 	}
@@ -81,8 +87,18 @@ var withoutLibrary = map[library.Kind]string{
 	library.NVRTC:    "%%cuda cells cannot be compiled.",
 }
 
+// findLibrary also starts the library, which fails if it was built for a newer driver.
 func findLibrary(kind library.Kind, driverVersion int) Finding {
 	lib, err := library.Open(kind, driverVersion)
+	switch {
+	case err != nil:
+	case kind == library.CuBLASLt:
+		_, err = cublaslt.Open(driverVersion)
+	case kind == library.CuDNN:
+		_, err = cudnn.Open(driverVersion)
+	default:
+		_, err = nvrtc.Open(driverVersion)
+	}
 	if err == nil {
 		return Finding{Subject: string(kind), Detail: lib.Path, OK: true}
 	}

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"fmt"
 	"math"
 	"testing"
 
@@ -133,6 +134,23 @@ func TestGroupNorm(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestNormsOfHugeSetsFarFromZero(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
+	for _, size := range []int{32768, 30_000_000, 30_000_001} {
+		agree(t, fmt.Sprint(size, " values"), 0, func(w *twin) {
+			x := w.filled(func() float64 { return 100.2 + 0.01*w.NormFloat64() }, kernels.Float32, 1, size)
+			channels := 8 - 7*(size%2)
+			image, y := rowMajor(x.Addr, x.DType, 1, size/channels, channels), w.reserve(x.DType, 1, size)
+			stats := w.reserve(kernels.Float32, 1, kernels.StatsWidth)
+			w.GroupNorm(w.reserve(x.DType, image.Shape...), kernels.GroupNorm{X: image, Stats: stats, Groups: 1, Eps: 1e-9})
+			w.RowNorm(y, kernels.View{}, kernels.View{}, kernels.RowNorm{X: x, Stats: stats, Eps: 1e-9})
+			w.forgetLost(stats)
+		})
+	}
 }
 
 func channelsLast(v kernels.View) kernels.View {

@@ -8,9 +8,17 @@ import (
 	"kiln/kernels/cuda/internal/driver"
 )
 
-// Alloc returns memory straight from the driver.
+// Alloc returns memory straight from the driver. It leaves some free for what
+// kernels need: their code, the workspace, and the libraries' own memory.
 func (b *Backend) Alloc(bytes int) (kernels.Addr, error) {
 	defer b.enter().leave()
+	fits := func() bool { return int64(bytes) <= must(b.gpu.FreeMemory())-min(1<<30, b.gpu.Memory/32) }
+	if !fits() && b.workspace.size > workspaceStep {
+		b.dropWorkspace()
+	}
+	if !fits() {
+		return 0, noRoom(bytes)
+	}
 	addr, err := b.alloc(bytes)
 	if !errors.Is(err, kernels.ErrOutOfMemory) {
 		check(err)
@@ -21,9 +29,13 @@ func (b *Backend) Alloc(bytes int) (kernels.Addr, error) {
 func (b *Backend) alloc(bytes int) (kernels.Addr, error) {
 	addr, err := b.gpu.Alloc(max(bytes, 1))
 	if errors.Is(err, driver.OutOfMemory) {
-		err = fmt.Errorf("%w: the GPU has no room for %d bytes", kernels.ErrOutOfMemory, bytes)
+		err = noRoom(bytes)
 	}
 	return kernels.Addr(addr), err
+}
+
+func noRoom(bytes int) error {
+	return fmt.Errorf("%w: the GPU has no room for %d bytes", kernels.ErrOutOfMemory, bytes)
 }
 
 // Free waits for earlier work and returns memory to the driver.

@@ -37,21 +37,21 @@ func (b *Backend) scratch(bytes int) kernels.Addr {
 	}
 	start := w.base + w.used
 	if start+bytes > w.size {
-		b.growWorkspace(start + bytes)
+		b.dropWorkspace()
+		size := roundUp(start+bytes, workspaceStep)
+		w.addr, w.size = must(b.alloc(size)), size
 	}
 	w.used, w.end = w.used+bytes, start+bytes
 	return b.borrow(w.addr+kernels.Addr(start), bytes)
 }
 
-func (b *Backend) growWorkspace(bytes int) {
-	w := &b.workspace
-	if w.addr != 0 {
+// dropWorkspace frees the workspace, as soon as the call under way is not using it.
+func (b *Backend) dropWorkspace() {
+	if w := &b.workspace; w.addr != 0 {
 		w.outgrown = append(w.outgrown, w.addr)
 		w.addr, w.size = 0, 0
 		b.wait()
 	}
-	size := roundUp(bytes, workspaceStep)
-	w.addr, w.size = must(b.alloc(size)), size
 }
 
 func (b *Backend) freeOutgrown() {

@@ -59,7 +59,14 @@ DEVICE void normalize_row(const RowNormArgs& a, i64 row) {
   const float share = 1.f / a.width;
   float guess[1] = {}, about[2] = {};  // A first mean, then the moments about it.
   if (!a.rms) {
-    sweep([&](i64, P p) { EACH(i, N) guess[0] += p[i]; });
+    // Millions of nearly equal terms would all round one way, so they are summed about the first.
+    const float pivot = first < a.width ? held[0][0] : 0.f;
+    int packs = 0;
+    sweep([&](i64, P p) {
+      EACH(i, N) guess[0] += p[i] - pivot;
+      packs++;
+    });
+    guess[0] += pivot * N * packs;
     block_sum(guess);
     guess[0] *= share;
   }

@@ -88,12 +88,11 @@ func Open(ordinal int) (*Context, error) {
 	return c, err
 }
 
-// Values of CUdevice_attribute.
 const (
-	attributeMultiprocessors = 16
-	attributeMajor           = 75
-	attributeMinor           = 76
-	attributeSharedOptIn     = 97
+	attributeMultiprocessors = 16 // CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+	attributeMajor           = 75 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+	attributeMinor           = 76 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+	attributeSharedOptIn     = 97 // CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
 )
 
 func (c *Context) describe(device uintptr) error {

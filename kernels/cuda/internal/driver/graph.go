@@ -13,8 +13,8 @@ type Graph struct{ template, executable uintptr }
 type Node uintptr
 
 const (
-	captureRelaxed  = 2 // a CUstreamCaptureMode
-	setDependencies = 1 // a CUstreamUpdateCaptureDependencies_flags
+	captureRelaxed  = 2 // CU_STREAM_CAPTURE_MODE_RELAXED
+	setDependencies = 1 // CU_STREAM_SET_CAPTURE_DEPENDENCIES
 )
 
 // Capture returns what work puts on the stream as a graph, running none of it.

@@ -44,9 +44,9 @@ type nodeParams struct {
 }
 
 const (
-	programmaticStreamSerialization = 6 // a CUlaunchAttributeID
-	maxThreadsPerBlock              = 0 // a CUfunction_attribute
-	maxDynamicSharedBytes           = 8 // a CUfunction_attribute
+	programmaticStreamSerialization = 6 // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+	maxThreadsPerBlock              = 0 // CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+	maxDynamicSharedBytes           = 8 // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 )
 
 // launchState is the memory that the driver reads during a launch.

@@ -12,17 +12,17 @@ type Status int32
 
 // The statuses that callers tell apart.
 const (
-	OutOfMemory Status = 2
-	stubLibrary Status = 34
-	noDevice    Status = 100
+	OutOfMemory Status = 2   // CUDA_ERROR_OUT_OF_MEMORY
+	stubLibrary Status = 34  // CUDA_ERROR_STUB_LIBRARY
+	noDevice    Status = 100 // CUDA_ERROR_NO_DEVICE
 
-	eccUncorrectable Status = 214
-	illegalAddress   Status = 700
-	launchTimeout    Status = 702
-	contextDestroyed Status = 709
-	assertFailed     Status = 710
-	firstException   Status = 714
-	lastException    Status = 719
+	eccUncorrectable Status = 214 // CUDA_ERROR_ECC_UNCORRECTABLE
+	illegalAddress   Status = 700 // CUDA_ERROR_ILLEGAL_ADDRESS
+	launchTimeout    Status = 702 // CUDA_ERROR_LAUNCH_TIMEOUT
+	contextDestroyed Status = 709 // CUDA_ERROR_CONTEXT_IS_DESTROYED
+	assertFailed     Status = 710 // CUDA_ERROR_ASSERT
+	firstException   Status = 714 // CUDA_ERROR_HARDWARE_STACK_ERROR
+	lastException    Status = 719 // CUDA_ERROR_LAUNCH_FAILED
 )
 
 func (s Status) Error() string { return fmt.Sprintf("CUDA error %d", int32(s)) }

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	streamNonBlocking  = 1 // a CUstream_flags
-	eventDisableTiming = 2 // a CUevent_flags
+	streamNonBlocking  = 1 // CU_STREAM_NON_BLOCKING
+	eventDisableTiming = 2 // CU_EVENT_DISABLE_TIMING
 	hostAllocDeviceMap = 2 // CU_MEMHOSTALLOC_DEVICEMAP
 )
 
@@ -22,6 +22,12 @@ func (c *Context) NewStream() (Stream, error) {
 func (c *Context) NewCaptureStream() (Stream, error) {
 	stream, err := c.get("cuStreamCreate", streamNonBlocking)
 	return Stream(stream), err
+}
+
+// FreeMemory returns the bytes of device memory that no process holds.
+func (c *Context) FreeMemory() (int64, error) {
+	free, err := c.get("cuMemGetInfo_v2", addressOf(&c.out[1]))
+	return int64(free), err
 }
 
 // AllocHost returns page-locked memory, and its address on the device.
