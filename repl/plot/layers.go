@@ -26,7 +26,16 @@ func FeatureMaps(activations *ops.Tensor) *Picture {
 //
 //	plot.Attention(recording.Attention("blocks.0.attention"))
 func Attention(weights *ops.Tensor) *Picture {
-	p := Heatmap(firstExample("plot.Attention", "heads, queries, keys", weights))
+	weights = firstExample("plot.Attention", "heads, queries, keys", weights)
+	side := mapSide(weights)
+	factor := min((max(weights.Dim(1), weights.Dim(2))+side-1)/side, weights.Dim(1), weights.Dim(2))
+	if factor > 1 { // skipping rows and columns would lose a thin line of attention
+		weights = ops.MaxPool2D(weights.Detach().Unsqueeze(0), factor).Select(0, 0)
+	}
+	p := Heatmap(weights)
+	if factor > 1 {
+		p.grid.Notes = append(p.grid.Notes, fmt.Sprintf("each cell is the largest of %d × %[1]d weights", factor))
+	}
 	tiles := p.grid.Bands[0].Tiles
 	for head := range tiles {
 		tiles[head].Caption = fmt.Sprint("head ", head)

@@ -22,8 +22,8 @@ const maxImages = 256
 type Picture struct{ grid chart.Grid }
 
 // Images draws images in [-1, 1], or integers from 0 to 255. Each argument is a batch (N, C, H, W) or
-// (N, H, W), or one image (C, H, W) or (H, W), with 1, 3 or 4 channels, first or last. Each batch begins
-// a row, so that several can be compared.
+// (N, H, W), or one image (C, H, W) or (H, W), with 1 or 3 channels, first or last; in a batch a fourth is
+// opacity. Each batch begins a row, so that several can be compared.
 func Images(batches ...*ops.Tensor) *Picture {
 	if len(batches) > maxImages {
 		panic(ops.Errorf("plot.Images", "takes at most %d batches, got %d", maxImages, len(batches)))
@@ -73,7 +73,7 @@ func Heatmap(t *ops.Tensor) *Picture {
 		panic(ops.Errorf("plot.Heatmap", "needs a matrix (H, W) or several (N, H, W), got %s", render.Brief(t)))
 	}
 	if t = t.Detach(); t.Rank() == 3 {
-		return &Picture{render.Maps(t, maxMaps, min(render.MaxSide(2*min(t.Dim(0), maxMaps)), 192))}
+		return &Picture{render.Maps(t, maxMaps, mapSide(t))}
 	}
 	grid := render.Maps(t.Unsqueeze(0), 1, 360)
 	grid.TileSize = 360
@@ -82,6 +82,9 @@ func Heatmap(t *ops.Tensor) *Picture {
 
 // maxMaps is the most heat maps that a picture shows of one tensor.
 const maxMaps = 64
+
+// mapSide is the most rows and columns that are drawn of each matrix in (N, H, W).
+func mapSide(t *ops.Tensor) int { return min(render.MaxSide(2*min(t.Dim(0), maxMaps)), 192) }
 
 // Display returns what is shown for the picture.
 func (p *Picture) Display() any { return render.Grid(p.grid) }

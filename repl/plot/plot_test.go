@@ -204,6 +204,10 @@ func TestLayerPlots(t *testing.T) {
 	expectParts(t, Filters(model[2]), "2 of 2 outputs down, 16 of 32 inputs")
 	attending := recording.Layers[slices.IndexFunc(recording.Layers, (*nn.Recorded).HasAttention)]
 	expectParts(t, Attention(attending.Attention()), "20 × 20", "head 0")
+	previousToken := ops.Pad(ops.Eye(599), 0, 0, 1, 1, 0).Unsqueeze(0)
+	if tile := Attention(previousToken).grid.Bands[0].Tiles[0]; tile.H > 192 || slices.Max(tile.Values) != 1 {
+		t.Errorf("in %d rows, the line beside the diagonal is lost", tile.H)
+	}
 	expectParts(t, Histograms(recording, "0", "2"), "output: 1280 values", "gradient: 80 values")
 	expectParts(t, Histograms(recording), "Sequential")
 }

@@ -124,7 +124,7 @@ func (g Grid) layout(tiles []Tile) gridLayout {
 	for _, band := range g.Bands {
 		longest = max(longest, len(band.Tiles))
 		if band.Label != "" {
-			l.gutter = max(l.gutter, math.Round(min(canvas.TextWidth(band.Label, textSize), 150)+10))
+			l.gutter = max(l.gutter, math.Round(min(canvas.TextWidth(band.Label, textSize), 150)*1.1+10))
 		}
 	}
 	for _, t := range tiles {
