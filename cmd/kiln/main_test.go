@@ -152,6 +152,8 @@ func TestRunRefusesBeforeItStarts(t *testing.T) {
 	path := script(t, `fmt.Println("ran")`)
 	invoke(t, "run", path, "-o", filepath.Join(path, "out.ipynb")).expect(1, "cannot save").prints("")
 	invoke(t, "run", path, "-o", path).expect(1, "name an .ipynb").prints("")
+	log := filepath.Join(t.TempDir(), "log")
+	finish(t, command(t, "sh", "-c", `"$0" run "$1" -o "$2" >"$2"`, kiln, path, log)).expect(1, "own output")
 	invoke(t, "run", "absent.ipynb").expect(1, "absent.ipynb: no such file")
 	t.Setenv("KILN_DEVICE", "cuda:99")
 	earlier := write(t, filepath.Join(t.TempDir(), "out.ipynb"), "earlier")

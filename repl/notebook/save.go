@@ -14,8 +14,8 @@ import (
 
 // PrepareSave makes the folder of path and checks that Save could write there, so that a long run is not wasted.
 func PrepareSave(path string) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("cannot save a notebook as %s: it is not an ordinary file", path)
+	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || isOpenAs(info, os.Stdout) || isOpenAs(info, os.Stderr)) {
+		return fmt.Errorf("cannot save a notebook as %s: it is a folder, a device or kiln's own output", path)
 	}
 	if filepath.Ext(path) == ".go" {
 		return fmt.Errorf("cannot save a notebook as %s: name an .ipynb", path)
@@ -28,6 +28,11 @@ func PrepareSave(path string) error {
 		return fmt.Errorf("cannot save %s: %w", path, err)
 	}
 	return trial.Cleanup()
+}
+
+func isOpenAs(info os.FileInfo, file *os.File) bool {
+	open, err := file.Stat()
+	return err == nil && os.SameFile(info, open)
 }
 
 // Ran reports whether a [Recorder] has begun any cell.

@@ -46,7 +46,7 @@ func startProcess(command []string, front wire.Front) (*process, error) {
 
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%d", mediumVariable, front.Medium()))
-	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+	cmd.Stderr = os.Stderr // for a failure before the session has taken it over
 	cmd.ExtraFiles = []*os.File{theirConn, theirCrash}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C is the front's to interpret.
 	if err := cmd.Start(); err != nil {
