@@ -51,7 +51,7 @@ func (lab *jupyterLab) serve() {
 	settings := t.TempDir()
 	for plugin, values := range map[string]string{
 		"apputils-extension/notification": `{"fetchNews": "false", "checkForUpdates": false}`,
-		"notebook-extension/tracker":      `{"windowingMode": "none"}`,
+		"notebook-extension/tracker":      `{"windowingMode": "none", "scrollPastEnd": false}`,
 	} {
 		path := filepath.Join(settings, "@jupyterlab", plugin+".jupyterlab-settings")
 		_ = os.MkdirAll(filepath.Dir(path), 0o700)

@@ -58,6 +58,11 @@ func detectPictures(env func(string) string) pictureKind {
 	return coarsePictures
 }
 
+// inline reports whether the terminal shows real pixels.
+func (kind pictureKind) inline() bool {
+	return kind == kittyPictures || kind == itermPictures || kind == sixelPictures
+}
+
 // hints is what a display's metadata says about its picture.
 type hints struct {
 	PNG  struct{ Width float64 } `json:"image/png"` // as it should appear, which may be less than it has
@@ -68,15 +73,14 @@ type hints struct {
 func (kind pictureKind) render(display wire.Display, window size) (block, bool) {
 	var hint hints
 	_ = json.Unmarshal(display.Metadata, &hint) // They are optional.
-	inline := kind == kittyPictures || kind == itermPictures || kind == sixelPictures
-	if kind == noPictures || hint.Kiln.TextArt && !inline {
+	if kind == noPictures || hint.Kiln.TextArt && !kind.inline() {
 		return block{}, false
 	}
 	picture, ok := decodePNG(display.Data[wire.PNG])
 	if !ok {
 		return block{}, false
 	}
-	if !inline { // Each cell shows two pixels, so use all the room there is for detail.
+	if !kind.inline() { // Each cell shows two pixels, so use all the room there is for detail.
 		window.cellWidth, window.cellHeight, hint.PNG.Width = 1, 2, 0
 	}
 	columns, rows := fit(picture.Bounds().Size(), hint.PNG.Width, window)

@@ -121,17 +121,25 @@ func (s *screen) forgetScrolled() {
 }
 
 func (s *screen) render(display wire.Display) block {
-	size := measure()
-	if s.live {
-		if picture, ok := s.pictures.render(display, size); ok {
-			return picture
-		}
-	}
-	text := string(display.Data[wire.Text])
+	text, window := string(display.Data[wire.Text]), measure()
 	if text != "" && !strings.HasSuffix(text, "\n") {
 		text += "\n"
 	}
-	return block{id: display.ID, text: text, rows: size.rowsOf(text)}
+	words := block{id: display.ID, text: text, rows: window.rowsOf(text)}
+	if !s.live {
+		return words
+	}
+	if s.pictures.inline() {
+		if picture, ok := s.pictures.render(display, window); ok {
+			return picture
+		}
+		return words
+	}
+	// Labels cannot be read in blocks, so the text goes under them.
+	window.rows -= min(words.rows, window.rows/3)
+	picture, _ := s.pictures.render(display, window)
+	words.text, words.rows = picture.text+words.text, picture.rows+words.rows
+	return words
 }
 
 func (s *screen) draw(b block) {

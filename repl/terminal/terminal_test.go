@@ -172,7 +172,7 @@ func TestDisplaysAreRedrawnInPlace(t *testing.T) {
 func TestPictures(t *testing.T) {
 	for env, want := range map[string]string{
 		"COLORTERM=truecolor":    "\x1b[38;2;255;0;0;48;2;255;0;0m▀",
-		"COLORTERM=":             "\x1b[38;5;196;48;5;196m▀",
+		"COLORTERM=":             "\x1b[38;5;196;48;5;196m▀\x1b[m\r\na red square",
 		"TERM=xterm-kitty":       "\x1b_Gf=100,",
 		"TERM_PROGRAM=iTerm.app": "\x1b]1337;File=",
 		"KILN_PICTURES=sixel":    "\x1bP0;1q",
