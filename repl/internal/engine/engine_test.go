@@ -128,6 +128,20 @@ func TestDeadValuesAreNotKept(t *testing.T) {
 	s.expect("alive()", "0")
 }
 
+func TestLargeArraysAreNotCopiedToBeIndexed(t *testing.T) {
+	s := newSession(t)
+	s.eval(`type Board struct{ cells [500][500]int }
+var board Board
+func (b *Board) Mark(i int) { b.cells[i][i]++; board.cells[0][i]++; (&board.cells[1])[i]++ }
+board.Mark(0)`)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	s.expect("for i := range 500 { board.Mark(i) }; board.cells[0][0] + board.cells[499][499]", "5")
+	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 2e6 {
+		t.Errorf("500 calls allocated %d bytes", after.TotalAlloc-before.TotalAlloc)
+	}
+}
+
 func TestPosition(t *testing.T) {
 	s := newSession(t)
 	s.eval("var where func() string")

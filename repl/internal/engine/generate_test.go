@@ -71,7 +71,7 @@ var (
 	integers = []string{"int", "int8", "uint8", "int32", "uint32", "int64", "uint64", "Level"}
 	floats   = []string{"float32", "float64"}
 	allTypes = slices.Concat(integers, floats, []string{
-		"bool", "string", "[]int", "[3]int", "map[string]int", "map[Pair]string", "Pair", "*Pair", "Box", "Shape", "any", "func(int) int", "Tree",
+		"bool", "string", "[]int", "[3]int", "map[string]int", "map[Pair]string", "Pair", "*Pair", "Box", "Shape", "any", "func(int) int", "Tree", "Wide",
 	})
 )
 
@@ -81,6 +81,7 @@ var forms = map[string][]string{
 		"len(<string>)", "len(<[]int>)", "<[]int>[<uint8>%2]", "<[3]int>[<uint8>%3]", "<map[string]int>[<string>]", "<Pair>.A", "<*Pair>.A",
 		"<Box>.A", "<Box>.grid[<uint8>%3]", "<Shape>.Area()", "<Box>.Area()", "<func(int) int>(<int>)", "sum(<[]int>...)", "sum()", "sum(<int>, <int>)",
 		"fold(<[]int>, <int>, func(a, b int) int { return a*3 + b })", "first(divide(<int>, <int>))", "Pair.Area(<Pair>)", "<Tree>.Size()", "guarded(<[]int>, <int>%5)",
+		"<Wide>.rows[<uint8>%2][<uint8>%12].A", "<Wide>.Corner().A",
 	},
 	"bool": {
 		"!<bool>", "(<bool> && <bool>)", "(<bool> || <bool>)", "(<int> < <int>)", "(<uint8> >= <uint8>)", "(<float64> <= <float64>)", "(<string> > <string>)",
@@ -100,6 +101,7 @@ var forms = map[string][]string{
 	"Shape":           {"Shape(<Pair>)", "Shape(<Box>)", "Shape(<Level>)"},
 	"any":             {"any(<int>)", "any(<string>)", "any(<Pair>)", "any(<Shape>)", "any(<float32>)", "any(<[3]int>)", "any(nil)"},
 	"func(int) int":   {"func(n int) int { return n + <int> }", "<Pair>.Plus", "adder(<int>)"},
+	"Wide":            {"(Wide{})", "(Wide{rows: [2][12]Pair{1: {3: <Pair>}}})", "[]Wide{<Wide>, {}}[<uint8>%2]", "map[int]Wide{1: <Wide>}[1]"},
 	"Tree":            {"(Tree{<int>, nil})", "(Tree{<int>, []Tree{<Tree>.Pruned(), {}}})"},
 }
 
@@ -196,7 +198,8 @@ func (g *generator) expr(t string, depth int) string {
 
 func (g *generator) place(t string) string {
 	parts := map[string][]string{
-		"int": {"<[]int>[<uint8>%2]", "<[3]int>[<uint8>%3]", "<Pair>.A", "<*Pair>.A", "<Box>.A", "<Box>.grid[1]"}, "Pair": {"(*<*Pair>)", "<Box>.Pair"},
+		"int":    {"<[]int>[<uint8>%2]", "<[3]int>[<uint8>%3]", "<Pair>.A", "<*Pair>.A", "<Box>.A", "<Box>.grid[1]", "<Wide>.rows[1][<uint8>%12].A"},
+		"Pair":   {"<Wide>.rows[<uint8>%2][0]", "(*<*Pair>)", "<Box>.Pair"},
 		"string": {"<Pair>.b"}, "[3]int": {"<Box>.grid"}, "Level": {"<Box>.level"},
 	}
 	return fill(g.pick(append(parts[t], "<"+t+">")...), func(hole string) string { return g.expr(hole, 0) })

@@ -107,7 +107,7 @@ func (f *function) call(c callee, args []value) []value {
 
 // invoke calls a func value as one that takes and returns shapes.
 func (f *function) invoke(fn value, args, results []value) []value {
-	shape := reflect.FuncOf(shapesOf(args), shapesOf(results), false)
+	shape := f.funcOf(shapesOf(args), shapesOf(results))
 	var call string
 	if fn.constant.IsValid() && !fn.constant.IsNil() {
 		pointer := fn.constant.UnsafePointer()
@@ -139,7 +139,7 @@ func (f *function) host(fn any, result types.Type, args ...value) value {
 
 // hostReflect is host for a function that takes arguments of any number and shape.
 func (f *function) hostReflect(fn func([]reflect.Value) reflect.Value, result types.Type, args []value) value {
-	shape := reflect.FuncOf(shapesOf(args), []reflect.Type{f.shape(result)}, false)
+	shape := f.funcOf(shapesOf(args), []reflect.Type{f.shape(result)})
 	made := reflect.MakeFunc(shape, func(in []reflect.Value) []reflect.Value { return []reflect.Value{fn(in)} })
 	return f.host(made.Interface(), result, args...)
 }

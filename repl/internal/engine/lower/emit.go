@@ -220,7 +220,7 @@ func (e *emitter) text() string {
 		}
 		return list
 	}
-	params := declare(slices.Concat([]value{{text: "frame", shape: reflect.TypeFor[**int]()}}, e.env, e.cells, e.params))
+	params := declare(slices.Concat(e.env, e.cells, e.params))
 	scratch := declare(append([]value{{text: "pc", shape: reflect.TypeFor[int]()}}, e.scratch...))
 	n := min(max(mostParameters-len(params)-len(e.results), 0), len(scratch))
 	var b strings.Builder
@@ -229,7 +229,7 @@ func (e *emitter) text() string {
 		b.WriteString("var " + declaration + "\n")
 	}
 	if len(e.sites) > 1 {
-		b.WriteString("*frame = &pc\n")
+		fmt.Fprintf(&b, "_ = %s(pc)\n", e.typeName(reflect.TypeFor[vm.Entry]()))
 	}
 	for _, line := range e.lines[:e.needed] {
 		b.WriteString(line + "\n")

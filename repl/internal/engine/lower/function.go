@@ -108,7 +108,7 @@ func (f *function) body(sig *types.Signature, recv *types.Var, body *ast.BlockSt
 		}
 	}
 	if defers {
-		f.frame = f.hidden(f.compute(pointerType, "%s(frame)", f.typeName(rtype.PointerShape)), rangesOverFunc)
+		f.frame = f.hidden(f.host(vm.Frame, pointerType), rangesOverFunc)
 	}
 	f.list(body.List)
 	f.here(f.exit)

@@ -107,6 +107,9 @@ func (p *Program) funcValue(fn *types.Func, args []types.Type, pos token.Pos) un
 	if named := Receiver(fn); named != nil {
 		args = slices.Collect(named.TypeArgs().Types())
 	}
+	if compiled := p.precompiledInstance(fn, args); compiled != nil {
+		return rtype.FuncPointer(reflect.ValueOf(compiled))
+	}
 	if d := p.declOf(fn.Origin()); d != nil {
 		if !p.Compiled(fn) && !SameSignature(d.obj, fn.Origin()) {
 			p.refuse(pos, replaced, fn.Name())
@@ -178,7 +181,7 @@ func (p *Program) Missing(info *types.Info) *fault.Error {
 func (p *Program) has(obj types.Object) bool {
 	switch obj := obj.(type) {
 	case *types.Func:
-		return p.declOf(obj) != nil || p.linkedSymbol(obj).IsValid()
+		return p.linkedSymbol(obj).IsValid() || p.declOf(obj) != nil
 	case *types.Var:
 		return p.linkedSymbol(obj).IsValid()
 	}

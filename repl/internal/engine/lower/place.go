@@ -53,13 +53,13 @@ func elemOf(t types.Type) types.Type {
 // read, assign to and select from.
 type place struct {
 	value
-	register bool     // the text is a variable's register
-	indirect bool     // reading it follows a pointer
-	mayBeNil bool     // and that pointer may be nil
-	pointer  string   // a typed pointer to the place, if the text merely follows one
-	address  *value   // the same as an operand
-	checks   []func() // emit the checks of indices, which a tuple assignment puts off until it stores
-	entry    *entry   // for an element of a map, which has no text
+	register bool         // the text is a variable's register
+	indirect bool         // reading it follows a pointer
+	mayBeNil bool         // and that pointer may be nil
+	pointer  string       // a typed pointer to the place, if the text merely follows one
+	address  func() value // returns its address, if that is better not taken from the text
+	checks   []func()     // emit the checks of indices, which a tuple assignment puts off until it stores
+	entry    *entry       // for an element of a map, which has no text
 }
 
 type entry struct{ m, key value }
@@ -113,8 +113,8 @@ func (f *function) box(v value) value {
 	return p
 }
 
-func (f *function) pointedTo(pointer string, address value, t types.Type) place {
-	return place{value: value{text: "*" + pointer, shape: f.shape(t), typ: t}, indirect: true, pointer: pointer, address: &address}
+func (f *function) pointedTo(pointer string, p value, t types.Type) place {
+	return place{value: value{text: "*" + pointer, shape: f.shape(t), typ: t}, indirect: true, pointer: pointer, address: func() value { return p }}
 }
 
 // through returns what p, which is not nil, points to.
@@ -138,6 +138,8 @@ func (f *function) fixed(address unsafe.Pointer, t types.Type) place {
 func (f *function) part(x place, suffix string, t types.Type) place {
 	text := x.text
 	switch {
+	case x.address != nil && x.pointer == "": // whose text yaegi cannot take the address of
+		return f.part(f.through(f.addressOf(x)), suffix, t)
 	case x.entry != nil || x.constant.IsValid():
 		text = f.inRegister(f.load(x)).text
 	case x.pointer != "" && suffix[0] == '.':
@@ -162,17 +164,38 @@ func (f *function) field(x place, index int) place {
 			}
 		}
 	}
+	if f.large(field.Type()) {
+		return f.through(f.advance(f.addressOf(x), f.int(1), f.shape(x.typ).Field(index).Offset, field.Type()))
+	}
 	return f.part(x, fmt.Sprint(".F", index), field.Type())
+}
+
+// large reports whether t is too large to be a step in a place's text. On every
+// call of a function, yaegi allocates room for each step's whole value.
+func (f *function) large(t types.Type) bool { return f.shape(t).Size() > 256 }
+
+// advance returns a pointer to the t that is n steps of size bytes after p.
+func (f *function) advance(p, n value, size uintptr, t types.Type) value {
+	return f.host(vm.Advance, types.NewPointer(t), p, n, f.int(int(size)))
 }
 
 // element returns x[i] of a string, array or slice, for an i that is in range.
 func (f *function) element(x place, i value) place {
 	t := elemOf(x.typ)
 	if is[*types.Array](x.typ) {
-		return f.part(x, "["+i.text+"]", t)
+		if !f.large(t) && (!f.large(x.typ) || !x.indirect) {
+			return f.part(x, "["+i.text+"]", t)
+		}
+		base := f.inRegister(f.addressOf(x))
+		address := func() value { return f.advance(base, i, f.shape(t).Size(), t) }
+		if f.large(t) {
+			return f.through(address())
+		}
+		text := fmt.Sprintf("(*%s)(%s)[%s]", f.typeName(f.shape(x.typ)), base, i)
+		return place{value: value{text: text, shape: f.shape(t), typ: t}, indirect: true, address: address}
 	}
 	s := f.load(x)
-	if f.opaque(x.typ) {
+	if f.opaque(x.typ) || f.large(t) {
 		return f.through(f.host(f.slices(x.typ).Element, types.NewPointer(t), s, i))
 	}
 	return f.part(place{value: s}, "["+i.text+"]", t)
@@ -246,11 +269,12 @@ func (f *function) lookup(m, key value, commaOK bool) (v, ok value) {
 
 func (f *function) addressOf(x place) value {
 	t := types.NewPointer(x.typ)
-	if x.address != nil && !x.mayBeNil {
-		return x.address.as(t)
-	}
-	f.reach(x)
-	if x.pointer != "" {
+	switch f.reach(x); {
+	case x.entry != nil || x.constant.IsValid():
+		x = place{value: f.inRegister(f.load(x))}
+	case x.address != nil && !x.mayBeNil:
+		return x.address().as(t)
+	case x.pointer != "":
 		return f.compute(t, "%s(%s)", f.typeName(rtype.PointerShape), x.pointer)
 	}
 	return f.compute(t, "%s(&%s)", f.typeName(rtype.PointerShape), x.text)
@@ -332,7 +356,7 @@ func (f *function) index(e *ast.IndexExpr, pin bool) place {
 			f.when(f.test(i, token.LSS, f.int(0)), fail)
 		}
 	}
-	if !pin || f.opaque(x.typ) {
+	if !pin || f.opaque(x.typ) || f.large(elemOf(x.typ)) {
 		check()
 		return f.element(x, i)
 	}

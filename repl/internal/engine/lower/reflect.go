@@ -34,7 +34,14 @@ func (p *Program) shape(t types.Type) reflect.Type {
 
 // funcShape returns the type that yaegi calls a function of that signature as.
 func (p *Program) funcShape(sig *types.Signature) reflect.Type {
-	return reflect.FuncOf(each(sig.Params(), p.shape), each(sig.Results(), p.shape), false)
+	return p.funcOf(each(sig.Params(), p.shape), each(sig.Results(), p.shape))
+}
+
+func (p *Program) funcOf(in, out []reflect.Type) reflect.Type {
+	if len(in)+len(out) > mostParameters {
+		p.refuse(token.NoPos, "a function has more than %d parameters, results and captured variables", mostParameters)
+	}
+	return reflect.FuncOf(in, out, false)
 }
 
 func each[T any](tuple *types.Tuple, f func(types.Type) T) (out []T) {

@@ -107,3 +107,13 @@ func count(from int) iter.Seq2[int, string] {
 		_ = yield(from, "a") && yield(from+1, "bc")
 	}
 }
+
+// Wide is large enough to be reached by address.
+type Wide struct {
+	tag  bool
+	rows [2][12]Pair
+}
+
+func (w Wide) Corner() *Pair { return &w.rows[1][3] }
+
+func (w Wide) String() string { return fmt.Sprint(w.rows[0][0], w.rows[1][:4], w.rows[1][11]) }

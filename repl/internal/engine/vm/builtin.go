@@ -61,8 +61,11 @@ func (s Slice) Make(length, capacity int) Header {
 
 // Element is &h[i], for an i that is in range.
 func (s Slice) Element(h Header, i int) unsafe.Pointer {
-	return unsafe.Add(h.Data, uintptr(i)*s.typ.Elem().Size())
+	return Advance(h.Data, i, int(s.typ.Elem().Size()))
 }
+
+// Advance returns the address n steps of size bytes after p.
+func Advance(p unsafe.Pointer, n, size int) unsafe.Pointer { return unsafe.Add(p, n*size) }
 
 // Cut is h[low:high].
 func (s Slice) Cut(h Header, low, high int) Header { return s.cut(h, low, h.standIn()[low:high]) }

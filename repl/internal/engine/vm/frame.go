@@ -12,7 +12,7 @@ import (
 
 // A frame is a call in progress.
 type frame struct {
-	pc     *int // first, so that its address is the frame's
+	pc     *int // an index of code.Sites
 	code   *Code
 	caller *frame
 	thread *thread
@@ -82,7 +82,10 @@ func (fr *frame) written() *frame {
 	return fr
 }
 
-// Defer adds a deferred call to a frame, given as the first parameter of its program.
+// Frame returns the call in progress.
+func Frame() unsafe.Pointer { return unsafe.Pointer(current().top) }
+
+// Defer adds a deferred call to a [Frame].
 func Defer(fr unsafe.Pointer, call func()) {
 	(*frame)(fr).deferred = append((*frame)(fr).deferred, call)
 }

@@ -9,6 +9,7 @@ package vm
 import (
 	"go/token"
 	"reflect"
+	"slices"
 	"sync/atomic"
 	"unsafe"
 
@@ -64,8 +65,7 @@ func (f *Func) call(t *thread, env, args []reflect.Value) (results []reflect.Val
 		return []reflect.Value{reflect.ValueOf("")}
 	}
 	fr := t.newFrame(code)
-	in := make([]reflect.Value, 0, 1+len(env)+len(args))
-	in = append(append(in, reflect.ValueOf(&fr.pc)), env...)
+	in := slices.Clip(env)
 	if code.Defers {
 		for shape := range f.shape.Outs() {
 			cell := reflect.New(shape)
@@ -77,7 +77,10 @@ func (f *Func) call(t *thread, env, args []reflect.Value) (results []reflect.Val
 		exit := layerhook.Enter(inputs[0], inputs[1:]...)
 		defer func() { exit(boxed(results, code.Layer.Out)...) }()
 	}
-	if out := fr.execute(run, append(in, args...)); !code.Defers {
+	if len(in) > 0 {
+		args = append(in, args...)
+	}
+	if out := fr.execute(run, args); !code.Defers {
 		results = out
 	}
 	// The stack was unwound to here, which keeps a deep panic's cost linear.

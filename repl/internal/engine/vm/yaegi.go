@@ -15,8 +15,7 @@ import (
 )
 
 // A Program is the source of one function, F, and the types and constants that
-// it names. F's first parameter is where it stores the address of its pc.
-// Parameters that a call leaves out start at zero.
+// it names. Parameters that a call leaves out start at zero.
 //
 // Each program has an interpreter to itself, which holds no state of the
 // session. So compiling never disturbs running code, the ten-thousandth
@@ -53,6 +52,8 @@ func (p *Program) compile() {
 
 // Converting an int to one of these types is a call that costs a few nanoseconds.
 type (
+	// Entry makes the variable that is converted the pc of the call in progress.
+	Entry int
 	// Safepoint leaves the goroutine if its cell was interrupted.
 	Safepoint int
 	// Resumption leaves the goroutine if its cell gave up waiting for it.
@@ -64,6 +65,8 @@ var hooks = map[string]reflect.Value{"convert": reflect.ValueOf(conversion)}
 // conversion implements every conversion that programs contain.
 func conversion(from, to reflect.Type) func(src, dst reflect.Value) {
 	switch {
+	case to == reflect.TypeFor[Entry]():
+		return func(src, _ reflect.Value) { current().top.pc = (*int)(unsafe.Pointer(src.UnsafeAddr())) }
 	case to == reflect.TypeFor[Safepoint]():
 		return func(_, _ reflect.Value) { Poll() }
 	case to == reflect.TypeFor[Resumption]():
