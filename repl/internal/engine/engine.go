@@ -63,7 +63,8 @@ type Config struct {
 }
 
 // An Engine holds the declarations and variables of one session. One cell runs
-// at a time; the other methods may be called meanwhile.
+// at a time; the other methods may be called meanwhile. If anything takes turns
+// (package turn), the caller of Run or Call has the turn, which a waiting cell yields.
 type Engine struct {
 	loader  *load.Loader
 	program *lower.Program // whose lock guards all below

@@ -2,11 +2,14 @@ package engine_test
 
 import (
 	"context"
+	"io"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"kiln/internal/turn"
 	"kiln/repl/internal/engine"
 )
 
@@ -142,4 +145,33 @@ func TestGoroutinePanicsAreReported(t *testing.T) {
 			t.Errorf("%s: stderr has %q", start, got)
 		}
 	}
+}
+
+func TestInterruptStopsAtAReadThatItCutShort(t *testing.T) {
+	s := newSession(t)
+	s.eval("import \"io\"\nr, w := io.Pipe(); line, saved := `kept`, false; var ready func()")
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	s.variable("ready").Set(reflect.ValueOf(func() {
+		cancel()
+		_ = s.variable("w").Interface().(io.Closer).Close()
+	}))
+	if _, err := s.runContext(ctx, "ready(); text, _ := io.ReadAll(r); line, saved = string(text), true"); err == nil {
+		t.Error("the cell was not interrupted")
+	}
+	s.expect("fmt.Sprint(line, saved)", "keptfalse")
+}
+
+func TestWaitingCellYieldsItsTurn(t *testing.T) {
+	s := newSession(t)
+	s.eval("import \"sync/atomic\"\nvar stepped atomic.Bool; done := make(chan bool, 1)")
+	defer turn.Take(nil)()
+	background := func(step func()) {
+		defer turn.Take(nil)()
+		step()
+	}
+	go background(func() { s.variable("stepped").Addr().Interface().(*atomic.Bool).Store(true) })
+	s.eval("for !stepped.Load() { time.Sleep(time.Millisecond) }")
+	go background(func() { s.variable("done").Send(reflect.ValueOf(true)) })
+	s.expect("<-done", "true")
 }

@@ -99,10 +99,24 @@ func (f *function) arguments(exprs []ast.Expr) (args []value) {
 
 func (f *function) call(c callee, args []value) []value {
 	results := f.invoke(c.fn, slices.Concat(c.receiver, args), each(c.sig.Results(), f.temp))
-	if c.obj == nil || f.Compiled(c.obj) && !strings.HasPrefix(c.obj.Pkg().Path(), "kiln/") {
+	// Not every call is followed by a poll: a lock's next statement is often the defer that undoes it.
+	switch compiled := c.obj != nil && f.Compiled(c.obj); {
+	case compiled && readsInput(c.obj):
+		f.host(vm.AfterInput, nil)
+	case c.obj == nil || compiled && !strings.HasPrefix(c.obj.Pkg().Path(), "kiln/"):
 		f.emit("_ = %s(pc)", f.typeName(reflect.TypeFor[vm.Resumption]()))
 	}
 	return results
+}
+
+func readsInput(fn *types.Func) bool {
+	switch fn.Pkg().Path() {
+	case "fmt":
+		return strings.HasPrefix(fn.Name(), "Scan") || strings.HasPrefix(fn.Name(), "Fscan")
+	case "bufio", "encoding/csv", "encoding/json", "io", "os", "os/exec":
+		return true
+	}
+	return false
 }
 
 // invoke calls a func value as one that takes and returns shapes.

@@ -76,11 +76,15 @@ func (s Select) Choose(operands []unsafe.Pointer) (chosen int, ok bool) {
 			cases[i].Send = at(c.Chan.typ.Elem(), operands[2*i+1])
 		}
 	}
-	cases[last] = reflect.SelectCase{Dir: reflect.SelectDefault}
-	if !s.Default {
+	var received reflect.Value
+	choose := func() { chosen, received, ok = reflect.Select(cases) }
+	if s.Default {
+		cases[last] = reflect.SelectCase{Dir: reflect.SelectDefault}
+		choose()
+	} else {
 		cases[last] = reflect.SelectCase{Dir: reflect.SelectRecv, Chan: reflect.ValueOf(t.signal())}
+		t.idle(choose)
 	}
-	chosen, received, ok := reflect.Select(cases)
 	switch {
 	case chosen == last && !s.Default:
 		t.stop()

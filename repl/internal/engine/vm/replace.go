@@ -65,19 +65,20 @@ func leave(message string, status int) {
 }
 
 // await receives from done. If the caller is interrupted first, it calls abandon and leaves.
-func await[T any](done <-chan T, abandon func()) T {
+func await[T any](done <-chan T, abandon func()) (received T) {
 	t := current()
 	if t == nil {
 		return <-done
 	}
-	select {
-	case v := <-done:
-		return v
-	case <-t.signal():
-		abandon()
-		t.stop()
-		panic("unreachable")
-	}
+	t.idle(func() {
+		select {
+		case received = <-done:
+		case <-t.signal():
+			abandon()
+			t.stop()
+		}
+	})
+	return received
 }
 
 func sleep(d time.Duration) {

@@ -23,6 +23,7 @@ const (
 
 // A run is one execution of a cell, with the goroutines that it starts.
 type run struct {
+	ctx                context.Context
 	stderr             io.Writer // nil for the process's
 	stopped, graceOver chan struct{}
 	deferring          atomic.Bool // the cell's own goroutine is within its grace
@@ -38,13 +39,13 @@ type run struct {
 var stopping atomic.Int64
 
 // strays is the run, never stopped, of goroutines that compiled code started.
-var strays = &run{finished: true}
+var strays = &run{ctx: context.Background(), finished: true}
 
 // Execute calls f in a new goroutine and returns why it failed, or nil.
 // Cancelling ctx stops f and the goroutines that it started; once Execute has
 // returned they go on. Their failures are written to stderr.
 func Execute(ctx context.Context, stderr io.Writer, f func()) *fault.Error {
-	r := &run{stderr: stderr, stopped: make(chan struct{}), graceOver: make(chan struct{}), live: 1}
+	r := &run{ctx: ctx, stderr: stderr, stopped: make(chan struct{}), graceOver: make(chan struct{}), live: 1}
 	if ctx.Err() != nil {
 		return fault.Interrupted()
 	}
@@ -94,6 +95,13 @@ func (r *run) count(change int) {
 	if r.live += change; r.cause != nil {
 		stopping.Add(int64(change))
 	}
+}
+
+// alone reports whether the run is under way with just one goroutine.
+func (r *run) alone() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.live == 1 && !r.finished
 }
 
 // report tells the user why a goroutine other than the cell's own failed.

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"sync"
 
+	"kiln/internal/turn"
 	"kiln/repl/internal/engine/fault"
 )
 
@@ -72,17 +73,34 @@ func (r *run) main(f func(), done func(*fault.Error)) {
 }
 
 // Go is the go statement.
-func Go(f func()) { go adopted(f)() }
+func Go(f func()) {
+	r := currentRun()
+	r.retain()
+	go r.main(f, r.report)
+}
 
-// adopted returns the body of a new goroutine that calls f as part of the caller's run.
+// adopted returns the body for a goroutine that compiled code may start, which calls f as part of the caller's run.
 func adopted(f func()) func() {
-	r := strays
-	if t := current(); t != nil {
-		r = t.run
-	}
+	r := currentRun()
 	return func() {
 		r.retain()
 		r.main(f, r.report)
+	}
+}
+
+func currentRun() *run {
+	if t := current(); t != nil {
+		return t.run
+	}
+	return strays
+}
+
+// idle calls wait, which blocks. If nothing else of the cell is running, training in the background goes on meanwhile.
+func (t *thread) idle(wait func()) {
+	if t.own && !t.stopped && t.run.alone() {
+		turn.Yield(wait)
+	} else {
+		wait()
 	}
 }
 
@@ -134,6 +152,15 @@ func (t *thread) stop() {
 		t.run.deferring.Store(true)
 	}
 	t.fail(fault.Interrupted())
+}
+
+// AfterInput is Poll for after a read, which an interrupt may have ended before the run itself has heard of it.
+func AfterInput() {
+	t := current()
+	if t.run.ctx.Err() != nil {
+		t.run.stop(fault.Interrupted())
+	}
+	t.poll()
 }
 
 func resume() {
