@@ -95,6 +95,13 @@ type Graph interface {
 	Close()
 }
 
+// Sharer is a Backend whose kernels take working memory from the same supply as Alloc.
+type Sharer interface {
+	// OnShortage sets what a kernel calls when it cannot get so many bytes. It then
+	// tries once more, and if that fails too it reports relieve's error.
+	OnShortage(relieve func(bytes int) error)
+}
+
 // Compiler is a Backend that runs kernels written by users.
 type Compiler interface {
 	// Compile builds source, whose errors are reported against name, and

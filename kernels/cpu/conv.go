@@ -19,6 +19,8 @@ type correlation struct {
 	corner, spacing [2]int
 	bias            matrix
 	add             image
+	// factors are the whole of the images and of the filters.
+	factors [2]kernels.View
 }
 
 func (b *backend) Conv(y, x, w, bias, add kernels.View, c kernels.Conv) {
@@ -28,7 +30,7 @@ func (b *backend) Conv(y, x, w, bias, add kernels.View, c kernels.Conv) {
 	b.correlate(&correlation{
 		windows: windowsOf(x, y, w, c), groups: c.Groups,
 		filter: rowsOf(w, size).transposed(), nextGroup: w.Len() / c.Groups, nextDown: w.Shape[3] * channels, nextAcross: channels,
-		out: imageOf(y), spacing: [2]int{1, 1}, bias: repeated(bias), add: imageOf(add),
+		out: imageOf(y), spacing: [2]int{1, 1}, bias: repeated(bias), add: imageOf(add), factors: [2]kernels.View{x, w},
 	})
 }
 
@@ -47,7 +49,7 @@ func (b *backend) ConvBackwardData(dx, dy, w kernels.View, c kernels.Conv) {
 				windows: windows{imageOf(dy), down, across}, groups: c.Groups,
 				filter:    rowsOf(w, size).at(0, (r*w.Shape[3]+s)*channels),
 				nextGroup: w.Len() / c.Groups, nextDown: rStep * w.Shape[3] * channels, nextAcross: sStep * channels,
-				out: imageOf(dx), corner: [2]int{row, col}, spacing: c.Stride,
+				out: imageOf(dx), corner: [2]int{row, col}, spacing: c.Stride, factors: [2]kernels.View{dy, w},
 			})
 			first.position = start
 		}
@@ -84,7 +86,7 @@ func (b *backend) correlate(c *correlation) {
 	case c.isDepthwise(c.groups, c.out.channels):
 		b.eachPatch(c, 1, c.channels, b.depthwise(c))
 		return
-	case c.suitsWinograd(c.groups, c.out.channels):
+	case c.suitsWinograd(c.groups, c.out.channels) && b.moderate(c.factors[:]...):
 		b.winograd(c)
 		return
 	case c.narrows(c.groups, c.out.channels) && c.taps() <= 49 && c.down.dilation == 1 && c.across.dilation == 1:

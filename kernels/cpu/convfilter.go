@@ -55,7 +55,7 @@ func (b *backend) ConvBackwardFilter(dw, dy, x kernels.View, c kernels.Conv) {
 	switch {
 	case g.isDepthwise(c.Groups, g.above.channels):
 		b.depthwiseFilter(g)
-	case g.suitsWinograd(c.Groups, g.above.channels):
+	case g.suitsWinograd(c.Groups, g.above.channels) && b.moderate(x, dy):
 		b.winogradFilter(g)
 	case g.narrows(c.Groups, g.above.channels):
 		g.swap()

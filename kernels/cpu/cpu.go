@@ -71,6 +71,11 @@ func free(heap *hostmem.Heap, block unsafe.Pointer, bytes int) {
 	}
 }
 
+func (b *backend) OnShortage(relieve func(bytes int) error) { b.heap.OnShortage(relieve) }
+
+// HostRoom returns an error that wraps [kernels.ErrOutOfMemory] unless the host can spare so many bytes.
+func HostRoom(bytes int) error { return hostmem.Room(bytes) }
+
 func (b *backend) Capacity() int64 { return b.heap.Capacity() }
 
 func (b *backend) Upload(dst kernels.Addr, src []byte) { copy(elements[byte](dst, len(src)), src) }

@@ -1,6 +1,9 @@
 package cpu
 
 import (
+	"sync/atomic"
+
+	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
 )
 
@@ -11,7 +14,7 @@ import (
 // results contract to the square.
 //
 // It rounds a few times worse than a direct sum, and relative to the largest
-// value near the square: an infinite input spoils whole squares.
+// value near the square.
 const (
 	squareSide = 4
 	pointsSide = 6
@@ -27,6 +30,22 @@ func (v windows) suitsWinograd(groups, outputs int) bool {
 		}
 	}
 	return min(v.channels, outputs) >= 16*groups && v.squares(pointsSide).stops() >= 16
+}
+
+// moderate reports whether dense views are free of NaN and of values so large that
+// a transform could overflow. One of those would spoil whole squares.
+func (b *backend) moderate(views ...kernels.View) bool {
+	const limit = 1e30 // on a block's sum of squares
+	var wild atomic.Bool
+	for _, v := range views {
+		b.eachSpan(cut{v.Len(), spanBlock}, func(w *worker, first, n int) {
+			x, squares := w.read(1, n, spanOf(v.Addr, v.DType, first)), take[float32](w, 1)
+			if w.RowDot(1, n, simd.ColumnOf(squares), x, x); !(squares[0] < limit) {
+				wild.Store(true)
+			}
+		})
+	}
+	return !wild.Load()
 }
 
 // squares returns windows of side by side pixels, one for each square of v's stops.

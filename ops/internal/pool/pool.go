@@ -188,6 +188,18 @@ func (p *Pool) Empty() {
 	p.empty()
 }
 
+// Relieve is Empty for a kernel that is short of bytes, and returns the error to
+// report if that does not help. It cannot wait for the pool, which may be waiting
+// for the kernel.
+func (p *Pool) Relieve(bytes int) error {
+	if !p.mu.TryLock() {
+		return kernels.ErrOutOfMemory
+	}
+	defer p.mu.Unlock()
+	p.empty()
+	return p.outOfMemory(bytes)
+}
+
 // Stats returns the bytes handed out now and at most, and those taken from the device.
 func (p *Pool) Stats() (inUse, peak, reserved int64) {
 	p.mu.Lock()

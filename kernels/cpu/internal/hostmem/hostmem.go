@@ -32,6 +32,10 @@ const (
 type Heap struct {
 	gauge func(mapped int64) usage
 
+	// relieve is called, by one goroutine at a time, when working memory is short.
+	relieve   func(bytes int) error
+	relieving sync.Mutex
+
 	mu             sync.Mutex
 	spare          map[int][]unsafe.Pointer // by size
 	mapped, credit int64
@@ -71,6 +75,26 @@ func (h *Heap) Alloc(bytes int) (unsafe.Pointer, error) {
 // AllocWorking is Alloc for a kernel's large temporary blocks. It may take half the
 // reserve, so that kernels still run when tensors have filled the rest.
 func (h *Heap) AllocWorking(bytes int) (unsafe.Pointer, error) {
+	h.relieving.Lock()
+	defer h.relieving.Unlock()
+	block, err := h.tryWorking(bytes)
+	if err == nil || h.relieve == nil {
+		return block, err
+	}
+	shortage := h.relieve(bytes)
+	if block, err = h.tryWorking(bytes); err != nil {
+		return nil, shortage
+	}
+	return block, nil
+}
+
+// OnShortage is that of [kernels.Sharer].
+func (h *Heap) OnShortage(relieve func(bytes int) error) { h.relieve = relieve }
+
+// Room reports whether Go's heap could grow by bytes, with an error like Alloc's.
+func Room(bytes int) error { return New().admit(int64(bytes), 0.5) }
+
+func (h *Heap) tryWorking(bytes int) (unsafe.Pointer, error) {
 	if bytes <= largestShared {
 		return h.Alloc(bytes)
 	}

@@ -32,7 +32,7 @@ var (
 	version2 = controller{"sys/fs/cgroup", "memory.max", "memory.current", [2]string{"inactive_file", "active_file"}}
 )
 
-// measureIn returns the tightest of the machine's memory and of each cgroup around this process.
+// measureIn returns the tightest of the machine's memory, this process's `ulimit -v`, and each cgroup around it.
 func measureIn(root fs.FS, mapped int64) usage {
 	u := usage{math.MaxInt64, math.MaxInt64}
 	machine := readWords(root, "proc/meminfo")
@@ -41,6 +41,10 @@ func measureIn(root fs.FS, mapped int64) usage {
 	}
 	if available, ok := machine.after("MemAvailable:"); ok {
 		u.available = available << 10
+	}
+	if limit, ok := readWords(root, "proc/self/limits").after("space"); ok { // Max address space
+		size, _ := readWords(root, "proc/self/status").after("VmSize:")
+		u = usage{min(u.total, limit), min(u.available, limit-size<<10)}
 	}
 	groups, _ := fs.ReadFile(root, "proc/self/cgroup") // without it there are no limits to find
 	for line := range strings.Lines(string(groups)) {

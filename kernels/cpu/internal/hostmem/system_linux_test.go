@@ -24,6 +24,10 @@ func TestMeasureFindsTheTightestLimit(t *testing.T) {
 			"sys/fs/cgroup/memory/memory.usage_in_bytes": "3000\n",
 			"sys/fs/cgroup/memory/memory.stat":           "inactive_file 1\ntotal_inactive_file 100\n",
 		}, usage{8000, 5100}},
+		"ulimit -v": {map[string]string{
+			"proc/self/limits": "Max open files 1024 4096 files\nMax address space 51200 unlimited bytes\n",
+			"proc/self/status": "VmPeak: 40 kB\nVmSize: 30 kB\n",
+		}, usage{50 << 10, 20 << 10}},
 		"version 1, unlimited": {map[string]string{
 			"proc/self/cgroup":                           "4:memory:/\n",
 			"sys/fs/cgroup/memory/memory.limit_in_bytes": "9223372036854771712\n",
