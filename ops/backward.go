@@ -77,6 +77,10 @@ func (c *call) checkNode(n *node) {
 	if n.spent.Load() {
 		c.failSpent(n)
 	}
+	c.checkSaved(n)
+}
+
+func (c *call) checkSaved(n *node) {
 	for _, s := range n.saved {
 		if s.store.version.Load() != s.version {
 			c.failf("a tensor of shape %v that %s needs for its gradient was changed in place (by an optimizer step, perhaps); "+
@@ -115,6 +119,7 @@ func (p *pass) run(n *node) {
 	if !used {
 		return
 	}
+	p.checkSaved(n) // again, as hooks have run since
 	for _, step := range n.steps {
 		step(f)
 	}

@@ -41,9 +41,7 @@ var capturing sync.Mutex
 //
 // A graph keeps the memory of one whole step between runs.
 func Capture(step func() *Tensor) *Graph {
-	if step == nil {
-		panic(Errorf("Capture", "needs a function, got nil"))
-	}
+	needFunction("Capture", step != nil)
 	return &Graph{step: step}
 }
 
@@ -60,15 +58,23 @@ func (g *Graph) Run() *Tensor {
 		g.cleanup = runtime.AddCleanup(g, closeQuietly, g.device)
 	}
 	memory.BeginArena(&g.arena)
-	defer leaveArena()
+	failed := true
+	defer func() { g.leaveArena(failed) }()
 	g.device.Begin()
 	defer g.device.End()
-	return g.step()
+	result := g.step()
+	failed = false
+	return result
 }
 
 // leaveArena moves out the tensors that outlive a run, so that the next cannot
-// overwrite them.
-func leaveArena() {
+// overwrite them. A run that failed keeps no memory: it may have taken all there is.
+func (g *Graph) leaveArena(failed bool) {
+	if failed {
+		memory.EndArena(false)
+		memory.CloseArena(&g.arena)
+		return
+	}
 	alone := addressesInUse.TryLock()
 	if alone {
 		defer addressesInUse.Unlock()

@@ -54,10 +54,12 @@ func Conv1D(x, w, b *Tensor, o ConvOptions) *Tensor {
 	return c.result(inner.result(inner.convolve(images, filters, b, nil, geometry)).Squeeze(2))
 }
 
+// maxWindow limits the settings of a sliding window, so that sums of them cannot overflow.
+const maxWindow = 1 << 20
+
 func (c *call) convGeometry(o ConvOptions) kernels.Conv {
-	const limit = 1 << 20
-	if min(o.Stride, o.Padding, o.Dilation, o.Groups) < 0 || max(o.Stride, o.Padding, o.Dilation) > limit {
-		c.failf("stride, padding and dilation must be 0 to %d, and groups not negative, got %+v", limit, o)
+	if min(o.Stride, o.Padding, o.Dilation, o.Groups) < 0 || max(o.Stride, o.Padding, o.Dilation) > maxWindow {
+		c.failf("stride, padding and dilation must be 0 to %d, and groups not negative, got %+v", maxWindow, o)
 	}
 	stride, dilation := cmp.Or(o.Stride, 1), cmp.Or(o.Dilation, 1)
 	return kernels.Conv{

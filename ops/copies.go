@@ -127,6 +127,9 @@ func Pad(x *Tensor, value float64, pads ...int) *Tensor {
 	kept, shape, starts := c.inner(x), slices.Clone(x.shape), make([]int, x.rank())
 	for i := range len(pads) / 2 {
 		axis, before, after := x.rank()-1-i, pads[2*i], pads[2*i+1]
+		if min(before, after) < -maxElements || max(before, after) > maxElements {
+			c.failf("pads %v are too large", pads)
+		}
 		from, to := max(-before, 0), x.shape[axis]-max(-after, 0)
 		if from > to {
 			c.failf("pads %v crop more than axis %d of shape %v has", pads, axis, x.shape)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,11 +26,16 @@ var openDevice = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	backend, memory = chosen, pool.New(chosen, os.Getenv("KILN_MEMORY") == "exact")
-	if chosen.Name() != "cpu" {
+	if sharer, ok := chosen.(kernels.Sharer); ok {
+		sharer.OnShortage(memory.Relieve)
+	}
+	if !onCPU() {
 		modes.Precision = TF32
 	}
 	return chosen.Description() + note, nil
 })
+
+func onCPU() bool { return backend.Name() == "cpu" }
 
 // chooseBackend returns with the back end a note on any fallback.
 func chooseBackend(setting string) (kernels.Backend, string, error) {
@@ -84,7 +88,7 @@ func Device() string {
 func Synchronize() {
 	needDevice("Synchronize")
 	backend.Sync()
-	raiseIndexFault()
+	raiseLateFault()
 }
 
 // DeviceLost waits for the device, and returns the failure that has made it
@@ -100,44 +104,4 @@ func DeviceLost() (err error) {
 	}()
 	backend.Sync()
 	return nil
-}
-
-// indexSites names the ops whose kernels check indices.
-var indexSites struct {
-	sync.Mutex
-	ops []string
-}
-
-// site returns the number by which a kernel reports a bad index of this op.
-func (c *call) site() int {
-	indexSites.Lock()
-	defer indexSites.Unlock()
-	if !slices.Contains(indexSites.ops, c.op) {
-		indexSites.ops = append(indexSites.ops, c.op)
-	}
-	return slices.Index(indexSites.ops, c.op)
-}
-
-// checkIndices follows a kernel that checks indices. A GPU has not run it yet,
-// so there the next read reports the fault.
-func checkIndices() {
-	if backend.Name() == "cpu" {
-		raiseIndexFault()
-	}
-}
-
-// raiseIndexFault must follow a wait: taking the fault sooner would let an
-// optimizer step that is still queued go ahead.
-func raiseIndexFault() {
-	fault := backend.TakeFault()
-	if fault == nil {
-		return
-	}
-	indexSites.Lock()
-	defer indexSites.Unlock()
-	err := Errorf(indexSites.ops[fault.Site], "index %d is out of range [0, %d)", fault.Index, fault.Limit)
-	if backend.Name() != "cpu" {
-		err.Message += "; the GPU met it in an earlier call, and has applied no optimizer step since"
-	}
-	panic(err)
 }

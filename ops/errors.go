@@ -62,6 +62,19 @@ func (c *call) needInts(name string, t *Tensor) {
 	}
 }
 
+func (c *call) needWritable(t *Tensor) {
+	if t.repeats() {
+		c.failf("cannot write to an expanded tensor, whose elements share memory; Clone it first")
+	}
+}
+
+// needFunction panics unless a function was given.
+func needFunction(op string, given bool) {
+	if !given {
+		panic(Errorf(op, "needs a function, got nil"))
+	}
+}
+
 // needShape checks an operand that may be absent.
 func (c *call) needShape(name string, t *Tensor, shape ...int) {
 	if t != nil && !slices.Equal(t.shape, shape) {

@@ -76,9 +76,39 @@ func (c *call) rootOf(t *Tensor) *variable {
 // backwardToLeaves stores gradients only once all are known, so that a pass that
 // fails leaves them as they were.
 func (c *call) backwardToLeaves(t, seed *Tensor) {
-	for _, found := range c.differentiate(c.rootOf(t), seed, (*variable).keepsGrad) {
+	all := c.differentiate(c.rootOf(t), seed, (*variable).keepsGrad)
+	for i, found := range all {
+		all[i].grad = found.of.makeRoom(c, found.grad)
+	}
+	for _, found := range all {
 		found.of.addGrad(c, found.grad)
 	}
+}
+
+// makeRoom takes all the memory that adding g will need, changing no value, and
+// returns what to add.
+func (v *variable) makeRoom(c *call, g *Tensor) *Tensor {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.grad == nil {
+		return v.storable(c, g)
+	}
+	if v.grad.dtype != v.dtype || v.grad.store.Shared() {
+		private := c.copyAs(v.grad, v.dtype, v.layout.packed())
+		v.replaceGrad(private)
+		Discard(private)
+	}
+	return g
+}
+
+// storable returns g, a temporary, or in its place a copy if g is shared or has gaps.
+func (v *variable) storable(c *call, g *Tensor) *Tensor {
+	layout := v.layout.packed()
+	if !g.store.Shared() && g.liesLike(layout) {
+		return g
+	}
+	defer Discard(g)
+	return c.copyAs(g, v.dtype, layout)
 }
 
 func (v *variable) keepsGrad() bool {
@@ -95,10 +125,9 @@ func (v *variable) addGrad(c *call, g *Tensor) {
 	if v.grad != nil {
 		sum = c.accumulate(v.grad, g, v.dtype)
 	}
-	if layout := v.layout.packed(); sum.store.Shared() || !sum.liesLike(layout) {
-		sum = c.copyAs(sum, v.dtype, layout)
+	if sum != v.grad {
+		v.replaceGrad(v.storable(c, sum))
 	}
-	v.replaceGrad(sum)
 }
 
 // replaceGrad takes a handle of its own to g, which may be nil. v must be locked.
@@ -176,6 +205,7 @@ func (t *Tensor) RetainGrad() *Tensor {
 
 // OnGrad has each Backward that reaches t call hook with a copy of t's gradient.
 func (t *Tensor) OnGrad(hook func(g *Tensor)) {
+	needFunction("OnGrad", hook != nil)
 	t.changeVariable("OnGrad", func(v *variable) { v.hooks = append(slices.Clip(v.hooks), hook) })
 }
 
@@ -226,7 +256,7 @@ func Gradients(output *Tensor, inputs ...*Tensor) []*Tensor {
 
 // CustomGrad returns result's values with a gradient of your own, in place of any
 // history that result has. backward gets the gradient of the returned tensor, and
-// gives one for each of inputs, in their shapes; nil means zero. It runs under NoGrad.
+// gives one for each of inputs, in their shapes; nil means zero. Their own history is ignored.
 //
 //	// Rounding that gradients pass straight through.
 //	y := ops.CustomGrad(x.Round(), []*ops.Tensor{x}, func(g *ops.Tensor) []*ops.Tensor {
@@ -238,9 +268,7 @@ func CustomGrad(result *Tensor, inputs []*Tensor, backward func(g *Tensor) []*Te
 	c := begin("CustomGrad", append([]*Tensor{result}, inputs...)...)
 	defer c.end()
 	c.needFloat("the result", result)
-	if backward == nil {
-		c.failf("needs a backward function, got nil")
-	}
+	needFunction(c.op, backward != nil)
 	if c.needs(inputs...) {
 		c.save(result)
 		targets := make([]*variable, len(inputs))
@@ -249,11 +277,7 @@ func CustomGrad(result *Tensor, inputs []*Tensor, backward func(g *Tensor) []*Te
 			targets[i] = c.target(t)
 		}
 		n := c.recording()
-		c.backward(func(f *flow) {
-			var grads []*Tensor
-			NoGrad(func() { grads = backward(f.export(f.grad(), n.outputs[0])) })
-			f.giveCustom(targets, grads)
-		})
+		c.backward(func(f *flow) { f.giveCustom(targets, backward(f.export(f.grad(), n.outputs[0]))) })
 	}
 	return c.result(c.plain(result))
 }
@@ -266,9 +290,9 @@ func (f *flow) giveCustom(targets []*variable, grads []*Tensor) {
 		if g == nil || targets[i] == nil {
 			continue
 		}
-		if want := targets[i].layout.shape; g.discarded.Load() || !g.dtype.IsFloat() || !slices.Equal(g.shape, want) {
+		if want := targets[i].layout.shape; g.present(f.op).discarded.Load() || !g.dtype.IsFloat() || !slices.Equal(g.shape, want) {
 			f.failf("gradient %d must be floats in its input's shape %v, got %v of shape %v", i, want, g.dtype, g.shape)
 		}
-		f.give(targets[i], g)
+		f.give(targets[i], f.plain(g))
 	}
 }

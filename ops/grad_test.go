@@ -180,3 +180,74 @@ func TestOpsFromSeveralGoroutines(t *testing.T) {
 		t.Error("overlapping calls of Eval left it on")
 	}
 }
+
+func TestABackwardThatRunsOutOfMemoryChangesNoGradient(t *testing.T) {
+	const tooMany = 1 << 50
+	a, b, huge := vector(1).RequireGrad(), vector(2).RequireGrad(), vector(3).Expand(tooMany).RequireGrad()
+	a.Backward()
+	loss := ops.CustomGrad(vector(0), []tensor{a, b, huge, b, a}, func(g tensor) []tensor { return []tensor{g, g, g.Expand(tooMany), g, g} })
+	checkFails(t, "out of memory", loss.Backward)
+	checkValues(t, a.Grad(), 1)
+	if b.Grad() != nil {
+		t.Errorf("b has the gradient %v", b.Grad())
+	}
+}
+
+func TestAHookThatEditsASavedTensorIsCaught(t *testing.T) {
+	x, factor := vector(1, 2).RequireGrad(), vector(3, 4)
+	y := x.Mul(factor)
+	y.OnGrad(func(tensor) { factor.Fill(0) })
+	checkFails(t, "changed in place", y.Sum().Backward)
+}
+
+func TestRetainGradOutlastsAnEdit(t *testing.T) {
+	h := vector(1, 2).RequireGrad().Scale(2).RetainGrad()
+	h.ScaleInPlace(3).Square().Sum().Backward()
+	checkValues(t, h.Grad(), 12, 24)
+}
+
+func TestAnEditOfRepeatedMemoryIsNotRecorded(t *testing.T) {
+	rows := ops.Zeros(2).Expand(3, 2).Detach()
+	checkFails(t, "expanded", func() { rows.Select(0, 0).CopyFrom(vector(1, 2).RequireGrad()) })
+}
+
+func TestCustomGradMayRunTheForwardPassAgain(t *testing.T) {
+	x := vector(1, 2).RequireGrad()
+	y := ops.CustomGrad(x.Detach().Pow(3), []tensor{x}, func(g tensor) []tensor {
+		again := x.Detach().RequireGrad()
+		return ops.Gradients(again.Pow(3).Mul(g).Sum(), again)
+	})
+	y.Scale(2).Sum().Backward()
+	checkValues(t, x.Grad(), 6, 24)
+}
+
+func TestEqualValuesHaveNoSpread(t *testing.T) {
+	for n := 2; n < 60; n++ {
+		x := ops.Full(0.1*float64(n), n).RequireGrad()
+		spread := x.Std()
+		spread.Backward()
+		checkValues(t, spread, 0)
+		checkValues(t, x.Grad().Norm(), 0)
+	}
+}
+
+func TestABadIndexStaysInItsGoroutine(t *testing.T) {
+	if ops.Device() != "cpu" {
+		t.Skip("a GPU reports a bad index at the next read, whoever makes it")
+	}
+	const turns = 3000
+	table, w := ops.Ones(4, 2), vector(0).RequireGrad()
+	w.SetGrad(vector(-1))
+	var group sync.WaitGroup
+	group.Go(func() {
+		for range turns {
+			checkFails(t, "index 9", func() { ops.Embedding(table, ops.NewInts([]int{9})) })
+		}
+	})
+	for range turns {
+		ops.SGDStep([]tensor{w}, nil, ops.SGDOptions{Rate: 1})
+		w.Item()
+	}
+	group.Wait()
+	checkValues(t, w, turns)
+}

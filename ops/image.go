@@ -34,8 +34,8 @@ func pool2D(op string, x *Tensor, size int, options []PoolOptions, maximum bool)
 	c.checkImages(x)
 	o := option(c, options)
 	stride := cmp.Or(o.Stride, size)
-	if size < 1 || stride < 1 || o.Padding < 0 || o.Padding > size/2 {
-		c.failf("needs a positive size and stride, and padding of at most half the size; got size %d and %+v", size, o)
+	if size < 1 || size > maxWindow || stride < 1 || o.Padding < 0 || o.Padding > size/2 {
+		c.failf("needs a size of 1 to %d, a positive stride, and padding of at most half the size; got size %d and %+v", maxWindow, size, o)
 	}
 	shape := []int{x.shape[0], x.shape[1], 0, 0}
 	for axis := 2; axis < 4; axis++ {

@@ -30,8 +30,7 @@ func (c *call) gather(x *Tensor, axis int, index *Tensor, layout geometry) *Tens
 		if x.shape[axis] == 0 {
 			c.failf("cannot pick from axis %d of shape %v, which is empty", axis, x.shape)
 		}
-		backend.Gather(y.view(), x.view(), index.view(), axis, site)
-		checkIndices()
+		watchingIndices(func() { backend.Gather(y.view(), x.view(), index.view(), axis, site) })
 	}
 	if to := c.target(x); to != nil {
 		index := c.save(index)

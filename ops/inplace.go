@@ -97,11 +97,12 @@ func (c *call) checkEdit(t, src *Tensor) (record bool) {
 	if !broadcastsTo(src.shape, t.shape) {
 		c.failf("shape %v does not broadcast to the tensor's %v", src.shape, t.shape)
 	}
-	if t.repeats() {
-		c.failf("cannot write to an expanded tensor, whose elements share memory; Clone it first")
-	}
+	c.needWritable(t)
 	if !t.dtype.IsFloat() || !c.needs(t, src) {
 		return false
+	}
+	if t.root().repeats() {
+		c.failf("cannot record a write to part of an expanded tensor, whose elements share memory; Clone it first")
 	}
 	if v := t.root().variable; v != nil && v.node == nil {
 		c.failf("cannot change a leaf that requires a gradient; do it inside ops.NoGrad, or through Detach")
@@ -138,6 +139,7 @@ func (c *call) recordEdit(t, value *Tensor) *Tensor {
 	})
 	value = c.apart(value, t)
 	c.node.produce([]*Tensor{root})
+	root.variable.retained = toOld != nil && toOld.keepsGrad()
 	root.edits++
 	return c.edit(t, formula{op: kernels.Copy}, value)
 }

@@ -80,8 +80,7 @@ func targetLosses(logits, targets *Tensor, classes int) *Tensor {
 	if rows > 0 {
 		p := problem(x, labels, logSumExp)
 		p.Loss = losses.dense(rows)
-		backend.CrossEntropy(p)
-		checkIndices()
+		watchingIndices(func() { backend.CrossEntropy(p) })
 	}
 	if to := c.target(logits); to != nil {
 		x, labels, logSumExp := c.save(x), c.save(labels), c.save(logSumExp)

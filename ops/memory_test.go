@@ -138,3 +138,26 @@ func TestAGraphSurvivesAPanicAndReturnsItsMemory(t *testing.T) {
 	}
 	checkValues(t, g.Run(), 7, 7, 7)
 }
+
+func TestBuildingAndTrainingAgainHoldsMemoryFlat(t *testing.T) {
+	usePrecision(t, ops.BF16)
+	before := ops.MemoryInUse()
+	for range 100 {
+		step := ops.Capture(newRegression().step)
+		step.Run()
+		step.Run()
+	}
+	if after := ops.MemoryInUse(); after > before {
+		t.Errorf("memory went from %d to %d bytes", before, after)
+	}
+}
+
+func TestAGraphThatRanOutOfMemoryKeepsNone(t *testing.T) {
+	before := ops.MemoryInUse()
+	g := ops.Capture(func() tensor { return ops.Ones(1<<20).Exp().Expand(1<<30, -1).Exp() })
+	checkFails(t, "out of memory", func() { g.Run() })
+	if after := ops.MemoryInUse(); after > before {
+		t.Errorf("memory went from %d to %d bytes", before, after)
+	}
+	runtime.KeepAlive(g)
+}

@@ -61,8 +61,10 @@ func changeModes(op string, change func(m *Modes)) {
 }
 
 // CurrentModes returns the modes in force.
-func CurrentModes() (current Modes) {
-	changeModes("CurrentModes", func(m *Modes) { current = *m })
+func CurrentModes() Modes { return modesFor("CurrentModes") }
+
+func modesFor(op string) (current Modes) {
+	changeModes(op, func(m *Modes) { current = *m })
 	return current
 }
 
@@ -85,6 +87,7 @@ func NoGrad(f func()) { during("NoGrad", &modes.NoGrad, &modes.noGrad, f) }
 func Eval(f func()) { during("Eval", &modes.Eval, &modes.eval, f) }
 
 func during(op string, mode *bool, o *override, f func()) {
+	needFunction(op, f != nil)
 	changeModes(op, func(*Modes) {
 		if o.depth == 0 {
 			o.before = *mode

@@ -48,6 +48,9 @@ func BatchNorm(x, w, b, runningMean, runningVar *Tensor, momentum, eps float64) 
 	if (runningMean == nil) != (runningVar == nil) {
 		c.failf("needs both running statistics or neither")
 	}
+	if !(momentum >= 0 && momentum <= 1) {
+		c.failf("the momentum must be in [0, 1], got %g", momentum)
+	}
 	if c.modes.Eval && runningMean != nil {
 		return c.result(c.fixedNorm(x, w, b, runningMean, runningVar, eps))
 	}
@@ -58,6 +61,8 @@ func BatchNorm(x, w, b, runningMean, runningVar *Tensor, momentum, eps float64) 
 	}
 	y, stats := c.groupNorm(x, nil, w, b, grouping{groups: max(channels, 1), eps: eps, wholeBatch: true})
 	if runningMean != nil && x.count() > 0 {
+		c.needWritable(runningMean)
+		c.needWritable(runningVar)
 		stats = stats.Select(0, 0)
 		run(runningMean, formula{kernels.Axpby, 1 - momentum, momentum}, runningMean, stats.Select(1, 0)).store.wrote(false)
 		unbiased := momentum * count / (count - 1)

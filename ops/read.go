@@ -2,6 +2,8 @@ package ops
 
 import (
 	"math"
+
+	"kiln/kernels/cpu"
 )
 
 // Floats copies out t's elements, of any type, in row-major order.
@@ -20,12 +22,25 @@ func read[T float32 | int | bool | byte](op string, t *Tensor, dtype DType) []T 
 	c := begin(op, t)
 	defer c.end()
 	dense := c.contiguous(t, dtype)
+	c.needHostRoom(t.count() * dtype.Size())
 	values := make([]T, t.count()*dtype.Size()/len(bytesOf(make([]T, 1))))
 	if len(values) > 0 {
 		backend.Download(bytesOf(values), dense.view().Addr)
-		raiseIndexFault()
+		raiseLateFault()
 	}
 	return values
+}
+
+// needHostRoom comes before a large slice is made, as Go does not survive running out.
+func (c *call) needHostRoom(bytes int) {
+	const small = 16 << 20
+	if bytes <= small || cpu.HostRoom(bytes) == nil {
+		return
+	}
+	memory.Empty()
+	if err := cpu.HostRoom(bytes); err != nil {
+		c.failf("%v; copy out a Slice at a time", err)
+	}
 }
 
 // Item returns the value of a tensor that has one element.
@@ -65,7 +80,7 @@ func (t *Tensor) Stats() Stats {
 		return Stats{Min: math.NaN(), Max: math.NaN(), Mean: math.NaN(), Std: math.NaN()}
 	}
 	s := backend.Summarize(t.view())
-	raiseIndexFault()
+	raiseLateFault()
 	return Stats{s.Min, s.Max, s.Mean, math.Sqrt(s.Variance), s.NaNs, s.Infs}
 }
 
@@ -82,6 +97,6 @@ func (t *Tensor) Histogram(lo, hi float64, bins int) []int {
 		return make([]int, bins)
 	}
 	counts := backend.Histogram(t.view(), lo, hi, bins)
-	raiseIndexFault()
+	raiseLateFault()
 	return counts
 }

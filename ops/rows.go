@@ -33,25 +33,14 @@ func softmax(op string, x *Tensor, axis int, log bool) *Tensor {
 	return c.result(y)
 }
 
-// exactInFloat32 is the size up to which float32 holds every integer.
-const exactInFloat32 = 1 << 24
-
-// needExactFloats refuses integers whose results, up to largest, float32 would round.
-func (c *call) needExactFloats(t *Tensor, largest func(sizes *Tensor) *Tensor) {
-	if t.dtype.IsFloat() || t.count() == 0 {
-		return
-	}
-	if size := largest(c.plain(t).Abs()).Item(); size > exactInFloat32 {
-		c.failf("works on integers up to %d, got %g; convert them with To(ops.Float32)", exactInFloat32, size)
-	}
-}
-
 // CumSum returns the running sum along an axis.
 func (t *Tensor) CumSum(axis int) *Tensor {
 	c := begin("CumSum", t)
 	defer c.end()
 	axis = c.axis(axis, t.rank())
-	c.needExactFloats(t, func(sizes *Tensor) *Tensor { return sizes.Sum(axis).Max() })
+	if !t.dtype.IsFloat() {
+		return c.result(c.cumSumInts(t, axis))
+	}
 	layout := axisLast(t.shape, axis)
 	y := c.empty(Float32, layout)
 	if y.count() > 0 {
@@ -59,6 +48,27 @@ func (t *Tensor) CumSum(axis int) *Tensor {
 	}
 	c.grad(t, func(g *Tensor) *Tensor { return g.Flip(axis).CumSum(axis).Flip(axis) })
 	return c.result(c.cast(y, c.sumType(t.dtype)))
+}
+
+// cumSumInts is exact, where the kernel's float32 would round. Each pass doubles
+// the number of terms in every sum.
+func (c *call) cumSumInts(t *Tensor, axis int) *Tensor {
+	sums, size := c.copyAs(t, Int64, t.packed()), t.shape[axis]
+	for terms := 1; terms < size; terms *= 2 {
+		sums.Slice(axis, terms, size).AddInPlace(sums.Slice(axis, 0, size-terms))
+	}
+	return sums
+}
+
+// needExactFloats refuses integers that float32 would round.
+func (c *call) needExactFloats(t *Tensor) {
+	const largest = 1 << 24
+	if t.dtype != Int64 || t.count() == 0 {
+		return
+	}
+	if s := c.plain(t).Stats(); max(s.Max, -s.Min) > largest {
+		c.failf("works on integers up to %d, got %g; convert them with To(ops.Float32)", largest, max(s.Max, -s.Min))
+	}
 }
 
 // TopK returns the k largest values along an axis, in falling order, and their
@@ -70,7 +80,7 @@ func (t *Tensor) TopK(k, axis int) (values, indices *Tensor) {
 	if k < 0 || k > t.shape[axis] {
 		c.failf("k must be 0 to %d for axis %d of shape %v, got %d", t.shape[axis], axis, t.shape, k)
 	}
-	c.needExactFloats(t, func(sizes *Tensor) *Tensor { return sizes.Max() })
+	c.needExactFloats(t)
 	layout := axisLast(with(t.shape, axis, k), axis)
 	values, indices = c.empty(Float32, layout), c.empty(Int64, layout)
 	if values.count() > 0 {

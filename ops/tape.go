@@ -56,6 +56,9 @@ func (n *node) produce(outputs []*Tensor) {
 	n.order = nodeCount.Add(1)
 	for _, y := range outputs {
 		y.variable = nil
+		if !n.lasting {
+			y.base = nil // if it is a view, then of a temporary with no history
+		}
 		if y.dtype.IsFloat() {
 			y.variable = newVariable(y, n)
 		}

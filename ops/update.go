@@ -21,6 +21,9 @@ func AdamWStep(params, m, v, steps []*Tensor, o AdamWOptions) {
 	if len(m) != len(params) || len(v) != len(params) || len(steps) != len(params) {
 		c.failf("needs two moments and a count for each of %d parameters, got %d, %d and %d", len(params), len(m), len(v), len(steps))
 	}
+	if !(min(o.Beta1, o.Beta2, o.Eps) >= 0 && max(o.Beta1, o.Beta2) < 1) {
+		c.failf("needs betas in [0, 1) and an eps that is not negative, got %+v", o)
+	}
 	var u update
 	for i, p := range params {
 		g := c.storedGrad(p)
@@ -31,7 +34,7 @@ func AdamWStep(params, m, v, steps []*Tensor, o AdamWOptions) {
 			c.failf("a count of steps must be one integer, got %v of shape %v", steps[i].dtype, steps[i].shape)
 		}
 		if slot := u.add(c, p, g); slot != nil {
-			slot.M, slot.V, slot.Step = u.state(c, m[i], p), u.state(c, v[i], p), steps[i].view().Addr
+			slot.M, slot.V, slot.Step = u.state(c, m[i], p), u.state(c, v[i], p), u.claim(c, steps[i])
 			u.written = append(u.written, steps[i])
 		}
 	}
@@ -97,14 +100,6 @@ func (u *update) add(c *call, p, g *Tensor) *kernels.Slot {
 	if p.count() == 0 {
 		return nil
 	}
-	if u.seen == nil {
-		u.seen = make(map[kernels.Addr]bool, len(c.inputs))
-	}
-	if u.seen[p.view().Addr] {
-		c.failf("a tensor of shape %v is listed twice", p.shape)
-	}
-	u.seen[p.view().Addr] = true
-
 	target := u.writable(c, p, p.packed())
 	if !g.liesLike(target.geometry) {
 		g = c.copyAs(g, g.dtype, target.geometry)
@@ -123,25 +118,40 @@ func (u *update) state(c *call, t, p *Tensor) kernels.Addr {
 	return t.view().Addr
 }
 
+// claim refuses a tensor that the launch would write twice.
+func (u *update) claim(c *call, t *Tensor) kernels.Addr {
+	if u.seen == nil {
+		u.seen = make(map[kernels.Addr]bool, len(c.inputs))
+	}
+	addr := t.view().Addr
+	if u.seen[addr] {
+		c.failf("a tensor of shape %v is listed twice", t.shape)
+	}
+	u.seen[addr] = true
+	return addr
+}
+
 // writable returns t, or a stand-in if t is not float32 with the given layout.
 func (u *update) writable(c *call, t *Tensor, layout geometry) *Tensor {
+	u.claim(c, t)
 	if t.dtype == Float32 && t.liesLike(layout) {
 		return t
 	}
-	if t.repeats() {
-		c.failf("cannot write to an expanded tensor, whose elements share memory; Clone it first")
-	}
+	c.needWritable(t)
 	standIn := c.copyAs(t, Float32, layout)
 	u.standIns = append(u.standIns, [2]*Tensor{t, standIn})
 	return standIn
 }
 
 func (u *update) apply(c *call, rule kernels.Update) {
+	if all := rule.Rate + rule.Beta1 + rule.Eps + rule.WeightDecay; math.IsNaN(all) || math.IsInf(all, 0) {
+		c.failf("the settings must be finite, got a rate of %g, momentum %g, eps %g and weight decay %g", rule.Rate, rule.Beta1, rule.Eps, rule.WeightDecay)
+	}
 	if len(u.slots) == 0 {
 		return
 	}
 	c.working()
-	backend.Update(rule, u.slots)
+	watchingIndices(func() { backend.Update(rule, u.slots) })
 	for _, p := range u.params {
 		p.store.wrote(true)
 	}
@@ -192,7 +202,7 @@ func ClipGradNorm(params []*Tensor, limit float64) *Tensor {
 		}
 	}
 	if len(slots) > 0 {
-		backend.Update(kernels.Update{Rule: kernels.Rescale, Factor: factor.view().Addr}, slots)
+		watchingIndices(func() { backend.Update(kernels.Update{Rule: kernels.Rescale, Factor: factor.view().Addr}, slots) })
 	}
 	return c.result(length)
 }

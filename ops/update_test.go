@@ -102,3 +102,12 @@ func TestABadIndexIsNamedAndTheWeightsSurvive(t *testing.T) {
 	step(0, 0)
 	checkValues(t, table.Max(), 4.0/3)
 }
+
+func TestARefusedUpdateChangesNothing(t *testing.T) {
+	p, m, v, count := []tensor{vector(1, 2).RequireGrad()}, []tensor{ops.Zeros(2)}, []tensor{ops.Zeros(2)}, []tensor{ops.NewInts([]int{0})}
+	p[0].SetGrad(vector(1, 1))
+	checkFails(t, "listed twice", func() { ops.AdamWStep(p, m, m, count, ops.AdamWOptions{Rate: 1}) })
+	checkFails(t, "betas in [0, 1)", func() { ops.AdamWStep(p, m, v, count, ops.AdamWOptions{Rate: 1, Beta2: 1}) })
+	checkFails(t, "must be finite", func() { ops.SGDStep(p, nil, ops.SGDOptions{Rate: math.NaN()}) })
+	checkValues(t, ops.Concat(0, p[0], m[0], v[0], count[0]), 1, 2, 0, 0, 0, 0, 0)
+}

@@ -39,6 +39,10 @@ func TestMisuseNamesTheOpAndTheCause(t *testing.T) {
 		"AddInPlace: a result of floats cannot be stored":        func() { ops.Arange(3).AddInPlace(ops.Ones(3)) },
 		"Multinomial: weights must be finite":                    func() { ops.Multinomial(vector(1, -1), 1, true) },
 		"AsStrided: shape [2 2] with strides [3 1] from 2":       func() { m.Reshape(6).AsStrided(2, []int{2, 2}, []int{3, 1}) },
+		"Pad: pads [9223372036854775807 9223372036854775807]":    func() { ops.Pad(m, 0, math.MaxInt, math.MaxInt) },
+		"BatchNorm: the momentum must be in [0, 1]":              func() { ops.BatchNorm(m, nil, nil, nil, nil, math.NaN(), eps) },
+		"OnGrad: needs a function, got nil":                      func() { m.OnGrad(nil) },
+		"Watch: needs a function, got nil":                       func() { ops.Watch(nil) },
 		"Item: needs a tensor of one element":                    func() { m.Item() },
 	} {
 		checkFails(t, want, f)
@@ -54,7 +58,11 @@ func TestIntegersStayExact(t *testing.T) {
 	if got := x.Eq(x.Max()).Bools(); !slices.Equal(got, []bool{false, true}) {
 		t.Errorf("got %v", got)
 	}
-	checkFails(t, "works on integers up to", func() { x.CumSum(0) })
+	if got := ops.NewInts([]int{big, 1, 2, -3, 4}).CumSum(0).Ints(); !slices.Equal(got, []int{big, big + 1, big + 3, big, big + 4}) {
+		t.Errorf("got %v", got)
+	}
+	checkValues(t, ops.NewBools([]bool{true, false, true, true, true, true}, 3, 2).CumSum(0), 1, 0, 2, 1, 3, 2)
+	checkFails(t, "works on integers up to", func() { x.TopK(1, 0) })
 }
 
 func TestString(t *testing.T) {
@@ -187,5 +195,31 @@ func TestARowMaskedByAFiniteValue(t *testing.T) {
 			ops.Attention(q, k, v, ops.AttentionOptions{Mask: ops.Full(hidden, 1, 8)}).Sum().Backward()
 			checkClose(t, "v's gradient", v.Grad(), build(func([]int) float64 { return 1.0 / 8 }, 1, 1, 8, 32), 1e-2)
 		}
+	}
+}
+
+func TestAWhollyMaskedRowGivesZeros(t *testing.T) {
+	keep := ops.NewBools([]bool{true, false, true}, 3, 1)
+	for _, mask := range []tensor{keep, keep.Log(), keep.Log().RequireGrad()} {
+		x := ops.Randn(2, 2, 3, 16).RequireGrad()
+		y := ops.Attention(x, x, x, ops.AttentionOptions{Mask: mask})
+		checkValues(t, y.Select(2, 1).Norm(), 0)
+		y.Sum().Backward()
+		checkValues(t, x.Grad().IsFinite().Min(), 1)
+	}
+}
+
+func TestAConvolutionKeepsNaNAndInfToTheirWindows(t *testing.T) {
+	if ops.Device() != "cpu" {
+		t.Skip("cuDNN may choose a method that does not")
+	}
+	for _, wild := range []float64{math.Inf(1), math.NaN()} {
+		x, w := ops.Ones(1, 16, 16, 16).Set(wild, 0, 3, 5, 5).RequireGrad(), ops.Ones(16, 16, 3, 3).RequireGrad()
+		y := ops.Conv2D(x, w, nil, ops.ConvOptions{Padding: 1})
+		checkValues(t, y.IsFinite().Not().Sum(), 16*9)
+		checkValues(t, y.Select(1, 0).Select(1, 4).Select(1, 4), float32(wild))
+		y.BackwardWith(ops.OnesLike(y).Set(wild, 0, 0, 9, 9))
+		checkValues(t, x.Grad().IsFinite().Not().Sum(), 16*9)
+		checkValues(t, w.Grad().Select(0, 1).Select(0, 3).Min(), float32(wild))
 	}
 }

@@ -222,8 +222,9 @@ func (t *Tensor) Chunk(axis, n int) []*Tensor {
 	c := begin("Chunk", t)
 	defer c.end()
 	axis = c.axis(axis, t.rank())
-	if n < 1 {
-		c.failf("needs at least 1 chunk, got %d", n)
+	const maxChunks = 1 << 24
+	if n < 1 || n > maxChunks {
+		c.failf("needs 1 to %d chunks, got %d", maxChunks, n)
 	}
 	var sizes []int
 	if t.shape[axis] == 0 {

@@ -41,7 +41,9 @@ var (
 )
 
 // Watch calls see after each operation that does work on the device, until stop is called.
+// It does so on the operation's goroutine. While see runs, no operation is reported.
 func Watch(see func(OpEvent)) (stop func()) {
+	needFunction("Watch", see != nil)
 	w := &watcher{see}
 	changeWatchers(func(all []*watcher) []*watcher { return append(all, w) })
 	return func() {
