@@ -1,0 +1,63 @@
+package ops
+
+import (
+	"slices"
+
+	"kiln/kernels"
+)
+
+// recordEdit writes value over t, and gives t's base the history of that.
+func (c *call) recordEdit(t, value *Tensor) *Tensor {
+	root := t.root()
+	whole, part, size := root.geometry, t.geometry, t.store.Bytes/t.dtype.Size()
+	toOld, toValue := c.target(root), c.target(value)
+	c.backward(func(f *flow) {
+		flat := f.full(f.grad().dtype, rowMajor([]int{size}), 0)
+		all, written := copyInto(f.at(flat, whole), f.grad()), f.at(flat, part)
+		f.give(toValue, written.Clone())
+		run(written, formula{op: kernels.Fill})
+		f.give(toOld, all)
+	})
+	value = c.apart(value, t)
+	c.node.produce([]*Tensor{root})
+	root.variable.retained = toOld != nil && toOld.keepsGrad()
+	root.edits++
+	return c.edit(t, formula{op: kernels.Copy}, value)
+}
+
+// root returns the tensor that t is a view of, or t.
+func (t *Tensor) root() *Tensor {
+	if t.base != nil {
+		return t.base
+	}
+	return t
+}
+
+// outdated reports whether t is a view whose base has a newer history.
+func (t *Tensor) outdated() bool { return t.base != nil && t.edits != t.base.edits }
+
+// tracked reports whether t requires a gradient.
+func (t *Tensor) tracked() bool { return t.variable != nil || t.outdated() }
+
+// history returns t's place on the tape, or nil. A view whose base was edited
+// since takes a new one from the base.
+func (t *Tensor) history() *variable {
+	if !t.outdated() {
+		return t.variable
+	}
+	to, whole, part, size := t.base.variable, t.base.geometry, t.geometry, t.store.Bytes/t.dtype.Size()
+	n := &node{op: "View", order: nodeCount.Add(1), inputs: []*variable{to}, lasting: true}
+	n.outputs = []*variable{newVariable(t, n)}
+	n.steps = append(n.steps, func(f *flow) {
+		distinct := geometry{part.offset, slices.Clone(part.shape), part.strides}
+		for axis, stride := range part.strides {
+			if stride == 0 {
+				distinct.shape[axis] = min(1, part.shape[axis])
+			}
+		}
+		flat := f.full(to.dtype, rowMajor([]int{size}), 0)
+		copyInto(f.at(flat, distinct), f.sumTo(f.grad(), distinct.shape, to.dtype))
+		f.give(to, f.at(flat, whole))
+	})
+	return n.outputs[0]
+}

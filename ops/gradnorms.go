@@ -1,0 +1,74 @@
+package ops
+
+import (
+	"math"
+
+	"kiln/kernels"
+)
+
+// Norms returns the Euclidean length of each tensor, as a vector, from one launch.
+func Norms(tensors []*Tensor) *Tensor {
+	c := begin("Norms", tensors...)
+	defer c.end()
+	return c.result(c.squaredNorms(tensors).Sqrt())
+}
+
+// GradNorms is Norms of the parameters' gradients, with 0 for one that has none.
+func GradNorms(params []*Tensor) *Tensor {
+	c := begin("GradNorms", params...)
+	defer c.end()
+	return c.result(c.squaredNorms(c.storedGrads(params)).Sqrt())
+}
+
+// ClipGradNorm scales the parameters' gradients, in place, so that their joint
+// Euclidean length is at most limit. It returns the length that they had.
+func ClipGradNorm(params []*Tensor, limit float64) *Tensor {
+	c := begin("ClipGradNorm", params...)
+	defer c.end()
+	if limit <= 0 || math.IsNaN(limit) {
+		c.failf("the limit must be positive, got %g", limit)
+	}
+	grads := c.storedGrads(params)
+	length := c.squaredNorms(grads).Sum().Sqrt()
+	factor := c.full(Float32, rowMajor(nil), limit).Div(length.AddScalar(1e-6)).Clamp(0, 1)
+	var slots []kernels.Slot
+	for _, g := range grads {
+		if g != nil && g.count() > 0 {
+			slots = append(slots, kernels.Slot{Param: g.span()})
+			g.store.wrote(false)
+		}
+	}
+	if len(slots) > 0 {
+		watchingIndices(func() { backend.Update(kernels.Update{Rule: kernels.Rescale, Factor: factor.view().Addr}, slots) })
+	}
+	return c.result(length)
+}
+
+// storedGrads has nil for a parameter with no gradient.
+func (c *call) storedGrads(params []*Tensor) []*Tensor {
+	grads := make([]*Tensor, len(params))
+	for i, p := range params {
+		grads[i] = c.storedGrad(p)
+	}
+	return grads
+}
+
+// squaredNorms gives 0 for a nil tensor.
+func (c *call) squaredNorms(tensors []*Tensor) *Tensor {
+	var zero *Tensor
+	spans := make([]kernels.Span, len(tensors))
+	for i, t := range tensors {
+		if t == nil || t.count() == 0 {
+			if zero == nil {
+				zero = c.full(Float32, rowMajor(nil), 0)
+			}
+			t = zero
+		}
+		spans[i] = c.arranged(t, floating(t.dtype), t.packed()).span()
+	}
+	squares := c.empty(Float32, rowMajor([]int{len(tensors)}))
+	if len(spans) > 0 {
+		backend.SquaredNorms(squares.view().Addr, spans)
+	}
+	return squares
+}
