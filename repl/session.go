@@ -67,7 +67,7 @@ func (s *Session) Close() error {
 	return errors.Join(s.module.remove(), s.console.Close())
 }
 
-// Comm delivers a message from a widget's view. Its callbacks wait for a running cell to end.
+// Comm delivers a message from a widget's view. Its callbacks wait for the turn.
 func (s *Session) Comm(ctx context.Context, message wire.Comm) {
 	screen.Comm(message, func(f func()) {
 		defer s.takeTurn()()

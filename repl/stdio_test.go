@@ -102,6 +102,15 @@ func TestStandardInput(t *testing.T) {
 	c.expect("rest, _ := io.ReadAll(lines); fmt.Printf(\"%s\", rest)", "one\ntwo\n")
 }
 
+func TestInterruptedReadGoesNoFurther(t *testing.T) {
+	c := start(t)
+	c.must(`answer := "old"`)
+	interrupt := c.background(`fmt.Print("started"); line, _ := bufio.NewReader(os.Stdin).ReadString('\n'); answer = line`)
+	c.await(func() bool { return c.asked > 0 })
+	interrupt()
+	c.expect("answer", "=> old\n")
+}
+
 func TestLongStandardInput(t *testing.T) {
 	c := startOn(t, wire.PlainText)
 	go func() {

@@ -21,6 +21,10 @@ const (
 	longestPause  = 25 * time.Millisecond
 )
 
+// stopDelay lets the engine see an interrupt before a blocked read returns, so
+// that the cell stops there and does not go on with empty input.
+const stopDelay = 10 * time.Millisecond
+
 // A cell that has read this many lines is reading a file, and is given the rest
 // without being waited for. What it leaves stays in the pipe for later cells.
 const typedLines = 500
@@ -54,7 +58,10 @@ func (c *Console) Begin(ctx context.Context, stdin bool) (end func(), err error)
 		c.input.end(w)
 		return c.Flush, nil
 	}
-	unwatch := context.AfterFunc(ctx, func() { c.input.end(w) })
+	unwatch := context.AfterFunc(ctx, func() {
+		time.Sleep(stopDelay)
+		c.input.end(w)
+	})
 	ctx, cancel := context.WithCancel(ctx)
 	serving := time.AfterFunc(4*shortestPause, func() { c.serve(ctx, w) }) // most cells are over by then
 	return func() {
