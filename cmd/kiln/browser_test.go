@@ -178,10 +178,16 @@ trainer.Run(1_000_000)`)
 
 	t.Log("moving a slider")
 	slider := lab.run(`widget.Interact(func(n int) any { return plot.Lines([]float64{0, 1, float64(n)}) }, widget.Slider("n", 0, 9))`)
-	lab.awaitRedraw(slider, func() {
+	nudge := func() {
 		lab.MustElement(".noUi-handle").MustFocus()
 		lab.Keyboard.MustType(input.ArrowRight)
-	})
+	}
+	lab.awaitRedraw(slider, nudge)
+
+	t.Log("moving it again in a reloaded page")
+	lab.eval("window.jupyterapp.commands.execute('docmanager:save')")
+	lab.open("empty.ipynb")
+	lab.awaitRedraw(slider, nudge)
 
 	t.Log("printing more than the server lets through at once")
 	printed := lab.eval(`{
