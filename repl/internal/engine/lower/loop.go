@@ -83,10 +83,11 @@ func (f *function) rangeStmt(s *ast.RangeStmt, t target) {
 	}
 }
 
-// rangeOperand evaluates what a loop ranges over, unless only an array's length is needed.
+// rangeOperand evaluates what a loop ranges over, unless that has no calls and only an array's length is needed.
 func (f *function) rangeOperand(s *ast.RangeStmt) value {
+	before := len(f.hoisted)
 	f.hoist(s.X)
-	if t := f.typeOf(s.X); is[*types.Array](pointee(t)) && isBlank(s.Value) {
+	if t := f.typeOf(s.X); is[*types.Array](pointee(t)) && isBlank(s.Value) && len(f.hoisted) == before {
 		return f.length(place{value: value{typ: t}})
 	}
 	return f.copyOf(f.expr(s.X))

@@ -29,10 +29,16 @@ func (f *function) dispatch(body *ast.BlockStmt, t target, test func(e ast.Expr,
 
 func (f *function) switchStmt(s *ast.SwitchStmt, t target) {
 	f.stmt(s.Init, "")
-	test := func(e ast.Expr, to *label) { f.branch(e, true, to) }
+	tag := f.bool(true)
 	if s.Tag != nil {
-		tag := f.copyOf(f.whole(s.Tag))
-		test = func(e ast.Expr, to *label) { f.jumpIf(f.test(tag, token.EQL, f.whole(e)), true, to) }
+		tag = f.copyOf(f.whole(s.Tag))
+	}
+	test := func(e ast.Expr, to *label) {
+		if s.Tag == nil && !types.IsInterface(f.typeOf(e)) {
+			f.branch(e, true, to)
+		} else {
+			f.jumpIf(f.test(tag, token.EQL, f.whole(e)), true, to)
+		}
 	}
 	for i, label := range f.dispatch(s.Body, t, test) {
 		f.here(label)

@@ -100,10 +100,10 @@ func Panic(value any) {
 // Recover is the built-in recover.
 func Recover() any {
 	fr := current().top.written()
-	if fr != nil {
-		fr = fr.caller.written()
+	if fr == nil || fr.panic != nil { // "defer recover()", run by the panic itself
+		return nil
 	}
-	if fr == nil || !fr.deferring || fr.panic == nil {
+	if fr = fr.caller.written(); fr == nil || !fr.deferring || fr.panic == nil {
 		return nil
 	}
 	value := fr.panic.value
