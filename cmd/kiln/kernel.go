@@ -4,6 +4,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -25,6 +26,7 @@ func kernelCommand() *cobra.Command {
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // A closed log is no reason to die.
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM)
 			defer stop()
+			runtime.GOMAXPROCS(1) // This process only passes messages on, and waking other threads costs more than they save.
 			log.SetFlags(0)
 			log.SetPrefix("kiln: ")
 			connection, err := kernel.ReadConnection(file)

@@ -59,6 +59,7 @@ var errLinkBroken = errors.New("the other process is gone")
 type link struct {
 	conn   io.ReadWriter
 	broken chan struct{} // closed once everything that the other end sent has been handled
+	idle   chan func()
 
 	sending sync.Mutex
 	encoder *gob.Encoder
@@ -73,6 +74,7 @@ func newLink(conn io.ReadWriter) *link {
 	return &link{
 		conn:    conn,
 		broken:  make(chan struct{}),
+		idle:    make(chan func()),
 		encoder: gob.NewEncoder(conn),
 		calls:   map[uint64]chan any{},
 		serving: map[uint64]context.CancelFunc{},
@@ -108,7 +110,7 @@ func (l *link) call(ctx context.Context, request any) (any, error) {
 	}
 }
 
-// serve reads until the other end is gone. It shows output in order, and handles each request in its own goroutine.
+// serve reads until the other end is gone. It shows output in order, and handles requests concurrently.
 func (l *link) serve(handle func(context.Context, any) any, show func(wire.Output)) {
 	defer close(l.broken)
 	defer l.cancelAll()
@@ -134,7 +136,7 @@ func (l *link) route(p packet, handle func(context.Context, any) any) {
 		// The context outlives the request: a cell's goroutines must not take its end for an interrupt.
 		var ctx context.Context
 		ctx, l.serving[p.ID] = context.WithCancel(context.Background())
-		go l.answer(ctx, p, handle)
+		l.start(func() { l.answer(ctx, p, handle) })
 	case replyPacket:
 		l.calls[p.ID] <- p.Body
 		delete(l.calls, p.ID)
@@ -142,6 +144,23 @@ func (l *link) route(p packet, handle func(context.Context, any) any) {
 		if cancel := l.serving[p.ID]; cancel != nil {
 			cancel()
 		}
+	}
+}
+
+// start runs a job in a goroutine that is idle, or else in a new one. Growing a new stack is a tenth of a small cell's time.
+func (l *link) start(job func()) {
+	select {
+	case l.idle <- job:
+	default:
+		go func() {
+			for job(); ; job() {
+				select {
+				case job = <-l.idle:
+				case <-l.broken:
+					return
+				}
+			}
+		}()
 	}
 }
 
