@@ -45,10 +45,8 @@ func (c *Console) Begin(ctx context.Context, stdin bool) (end func(), err error)
 	c.mu.Lock()
 	c.printed = 0
 	c.mu.Unlock()
-	for fd := range c.standard {
-		if err := c.standard[fd].mend(fd); err != nil {
-			return nil, err
-		}
+	if err := errors.Join(c.standard[1].mend(1), c.standard[2].mend(2)); err != nil {
+		return nil, err
 	}
 	w, err := c.input.open()
 	if err != nil {
@@ -109,8 +107,8 @@ func (in *input) capture(s *standard) error {
 func (in *input) open() (*os.File, error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.w != nil {
-		return in.w, nil
+	if err := in.mend(0); err != nil || in.w != nil {
+		return in.w, err
 	}
 	p, err := newPipe()
 	if err != nil {
@@ -157,6 +155,8 @@ func (in *input) await(ctx context.Context) bool {
 
 // starved reports whether a goroutine is reading standard input, which is empty.
 func (in *input) starved() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	if !beingRead(in.file) {
 		return false
 	}
