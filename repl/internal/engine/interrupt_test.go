@@ -13,8 +13,8 @@ import (
 	"kiln/repl/internal/engine"
 )
 
-// interrupt runs a cell and interrupts it once it has called ready().
-func (s *session) interrupt(source string) *engine.Error {
+// interrupt runs a cell and interrupts it once it has called ready(). It returns the line that was running.
+func (s *session) interrupt(source string) (line int) {
 	s.t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -24,7 +24,7 @@ func (s *session) interrupt(source string) *engine.Error {
 	if err == nil || err.Kind != engine.Interrupt {
 		s.t.Fatalf("got %v, want an interrupt", err)
 	}
-	return err
+	return err.Line
 }
 
 func (s *session) variable(name string) reflect.Value {
@@ -72,9 +72,9 @@ func TestInterruptRunsDefersAndKeepsState(t *testing.T) {
 					s.Poll()
 				}
 			}))
-			err := s.interrupt("func() {\ndefer func() { time.Sleep(time.Millisecond); for range 1 { next() } }(); ready()\n" + wait + "\n}()")
-			if err.Line != 3 {
-				t.Errorf("interrupted at line %d, want 3", err.Line)
+			line := s.interrupt("func() {\ndefer func() { time.Sleep(time.Millisecond); for range 1 { next() } }(); ready()\n" + wait + "\n}()")
+			if line != 3 {
+				t.Errorf("interrupted at line %d, want 3", line)
 			}
 			s.expect("next()", "42")
 		})

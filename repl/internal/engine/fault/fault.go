@@ -57,7 +57,7 @@ func (e *Error) Error() string {
 	if e.Line == 0 {
 		return message
 	}
-	return e.Position.String() + ": " + message
+	return fmt.Sprint(e.Position, ": ", message)
 }
 
 // Unwrap returns the error that was passed to panic, if it was one.
@@ -87,7 +87,7 @@ func (e *Error) Report() string {
 }
 
 func (f Frame) report() []string {
-	where := "  " + f.Position.String()
+	where := fmt.Sprint("  ", f.Position)
 	if f.Function != "" {
 		where += " in " + f.Function
 	}

@@ -264,8 +264,9 @@ func (f *function) binary(x value, op token.Token, y value) value {
 
 // comparison returns the text of x op y, having emitted what that needs.
 func (f *function) comparison(x value, op token.Token, y value) string {
-	if isNil(x) || types.IsInterface(y.typ) && !(types.IsInterface(x.typ) && types.AssignableTo(y.typ, x.typ)) {
-		x, y = y, x // == and != only
+	// With nil or an interface the operation is == or !=. Put first what the other converts to.
+	if isNil(x) || types.IsInterface(y.typ) && (!types.IsInterface(x.typ) || !types.AssignableTo(y.typ, x.typ)) {
+		x, y = y, x
 	}
 	switch kind := x.shape.Kind(); {
 	case isNil(y) && (kind == reflect.Slice || kind == reflect.Map):

@@ -103,8 +103,8 @@ func TestTailSizesMatchTheRuntime(t *testing.T) {
 
 func TestShapes(t *testing.T) {
 	type tree struct {
-		kids []tree
-		err  error
+		Kids []tree
+		Err  error
 	}
 	type forest []tree
 	for _, c := range []struct {

@@ -28,13 +28,15 @@ func (h Header) standIn() []struct{} { return make([]struct{}, h.Len, h.Cap) }
 func FailIndex(index, length int) { _ = make([]struct{}, length)[index] }
 
 // FailShift panics because count is negative.
-func FailShift(count int) { sink = 1 << count }
-
-var sink int
+func FailShift(count int) { _ = 1 << count }
 
 // FailRange panics because an iterator went on after its loop had ended.
 func FailRange() {
-	for range func(yield func() bool) { _ = yield() || yield() } {
+	twice := func(yield func() bool) {
+		yield()
+		yield()
+	}
+	for range twice {
 		break
 	}
 }

@@ -144,9 +144,9 @@ func (fr *frame) locate(err *fault.Error) *fault.Error {
 
 // Position returns the innermost line of a cell that the calling goroutine is running.
 func Position() (fault.Position, bool) {
-	var found fault.Error
+	found := new(fault.Error)
 	if t := current(); t != nil {
-		t.top.locate(&found)
+		found = t.top.locate(found)
 	}
 	return found.Position, found.Line > 0
 }
