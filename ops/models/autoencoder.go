@@ -34,10 +34,15 @@ func (c AutoencoderConfig) values() float64 {
 }
 
 // Autoencoder squeezes images to a quarter of their height and width with 3×3
-// convolutions and max pooling, and rebuilds them by upsampling.
+// convolutions and max pooling, and rebuilds them by upsampling. Its layers are
+// named by their places in the PyTorch Sequential in bench/peer.
 type Autoencoder struct {
-	Config           AutoencoderConfig
-	Encoder, Decoder nn.Sequential
+	Config  AutoencoderConfig
+	Down1   *nn.Conv2D `nn:"0"`
+	Down2   *nn.Conv2D `nn:"3"`
+	Up1     *nn.Conv2D `nn:"6"`
+	Up2     *nn.Conv2D `nn:"9"`
+	ConvOut *nn.Conv2D `nn:"12"`
 }
 
 // NewAutoencoder returns an untrained autoencoder.
@@ -47,15 +52,10 @@ func NewAutoencoder(config AutoencoderConfig) *Autoencoder {
 		panic(ops.Errorf("models.NewAutoencoder", "%v", err))
 	}
 	wide, code := c.Width, c.Width/2
-	// ReLU commutes with max pooling, and after it has a quarter of the work.
-	return &Autoencoder{c, nn.Sequential{
-		nn.NewConv2D(c.Channels, wide, 3), nn.NewMaxPool2D(2), nn.NewReLU(),
-		nn.NewConv2D(wide, code, 3), nn.NewMaxPool2D(2), nn.NewReLU(),
-	}, nn.Sequential{
-		nn.NewConv2D(code, code, 3), nn.NewReLU(), nn.NewUpsample(2),
-		nn.NewConv2D(code, wide, 3), nn.NewReLU(), nn.NewUpsample(2),
-		nn.NewConv2D(wide, c.Channels, 3),
-	}}
+	return &Autoencoder{
+		c, nn.NewConv2D(c.Channels, wide, 3), nn.NewConv2D(wide, code, 3),
+		nn.NewConv2D(code, code, 3), nn.NewConv2D(code, wide, 3), nn.NewConv2D(wide, c.Channels, 3),
+	}
 }
 
 // Forward returns the reconstruction of images (B, Channels, H, W), whose
@@ -83,12 +83,27 @@ func (a *Autoencoder) Encode(images *ops.Tensor) *ops.Tensor {
 		panic(ops.Errorf("models.Autoencoder", "needs images %s with H and W multiples of 4, got %v; ChannelsLast in its Config chooses the order",
 			fmt.Sprintf(want, a.Config.Channels), images.Shape()))
 	}
-	return a.Encoder.Forward(x)
+	var tmp layer.Temps
+	defer tmp.Discard()
+	// ReLU commutes with max pooling, and after it has a quarter of the work.
+	halve := func(h *ops.Tensor) *ops.Tensor {
+		layer.Replace(&h, ops.MaxPool2D(h, 2))
+		layer.Replace(&h, ops.ReLU(h))
+		return h
+	}
+	return halve(a.Down2.Forward(tmp.Keep(halve(a.Down1.Forward(x)))))
 }
 
 // Decode returns the images of a code.
 func (a *Autoencoder) Decode(code *ops.Tensor) *ops.Tensor {
-	images := a.Decoder.Forward(code)
+	var tmp layer.Temps
+	defer tmp.Discard()
+	double := func(h *ops.Tensor) *ops.Tensor {
+		layer.Replace(&h, ops.ReLU(h))
+		layer.Replace(&h, ops.Upsample(h, 2))
+		return h
+	}
+	images := a.ConvOut.Forward(tmp.Keep(double(a.Up2.Forward(tmp.Keep(double(a.Up1.Forward(code)))))))
 	if a.Config.ChannelsLast {
 		layer.Replace(&images, images.Permute(0, 2, 3, 1))
 	}
