@@ -35,7 +35,7 @@ func (r run) save(part cell.Part) ([]any, error) {
 	}
 	variables := t.variables(e)
 	err = r.try(func() error {
-		t.noteHistories(variables)
+		t.noteParts(variables, known)
 		return t.write(variables, known)
 	})
 	if err == nil {
@@ -73,10 +73,14 @@ func (t *transfer) choose(scope *engine.Scope, known *snapshot.Names) {
 	t.Declarations = append(packages.declarations(), t.Declarations...)
 }
 
-func (t *transfer) noteHistories(variables []snapshot.Variable) {
+// noteParts names what is lost of variables that are kept.
+func (t *transfer) noteParts(variables []snapshot.Variable, known *snapshot.Names) {
 	var names []string
 	for _, v := range variables {
-		if snapshot.HasHistory(v) {
+		for _, advice := range known.Advice(v) {
+			t.lose(v.Name, advice)
+		}
+		if known.HasHistory(v) {
 			names = append(names, v.Name)
 		}
 	}

@@ -1,6 +1,7 @@
 package repl
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -108,6 +109,33 @@ func TestTrainerIsKept(t *testing.T) {
 	want := c.must(more)
 	c.must("%reset\n%restore")
 	c.expect(more, want)
+}
+
+func TestTrainerOutlivesItsClosures(t *testing.T) {
+	const loss, schedule = "func(x, _ *ops.Tensor) *ops.Tensor { return net.Forward(x).Square().Mean() }", "optim.Cosine(2, 20, 0)"
+	for _, pause := range []string{"trainer.Advance(); trainer.Advance()", "trainer.Start(0)"} {
+		c := start(t)
+		c.must(`net := nn.NewSequential(nn.NewConv2D(1, 2, 3), nn.NewBatchNorm(2), nn.NewDropout(0.5))
+			trainer := train.New(train.Config{Model: net, Data: dataset.NewLoader(dataset.FashionMNIST(), 2), Loss: ` + loss + `, Schedule: ` + schedule + `})
+			trainer.StopOn(train.NaN())
+			trainer.Every(2, func(train.Progress) {})
+			trainer.Run(3)`)
+		got := c.must(pause + "\n%save")
+		for _, call := range []string{"SetLoss", "SetSchedule", "StopOn", "Every"} {
+			if !strings.Contains(got, call) {
+				t.Errorf("%s is not advised in %q", call, got)
+			}
+		}
+		const more = "trainer.Wait(); trainer.Run(3)\nfmt.Print(trainer.History().Current().Losses, nn.Buffers(net)[0].Tensor.Floats())"
+		want := c.must(more)
+		c.must("%reset\n%restore")
+		const refusal = "func() { defer func() { fmt.Print(strings.Contains(fmt.Sprint(recover()), %q)) }(); trainer.Run(1) }()"
+		c.expect(fmt.Sprintf(refusal, "SetLoss"), "true")
+		c.must("trainer.SetLoss(" + loss + ")")
+		c.expect(fmt.Sprintf(refusal, "SetSchedule"), "true")
+		c.must("trainer.SetSchedule(" + schedule + ")")
+		c.expect(more, want)
+	}
 }
 
 func TestSaveNamesWhatItLeaves(t *testing.T) {

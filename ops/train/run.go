@@ -95,11 +95,11 @@ func (t *Trainer) begin(op string, n int) *run {
 	if r := t.current.Load(); r != nil && r.stop.Load() {
 		t.Wait()
 	}
+	t.ready(op)
 	r := &run{left: n, began: time.Now(), settled: time.Now(), pace: maxQueued}
 	if !t.current.CompareAndSwap(nil, r) {
 		panic(ops.Errorf(op, "the trainer is already running; call Stop or Wait first"))
 	}
-	t.connected = false
 	return r
 }
 

@@ -11,7 +11,7 @@ import (
 // Advance runs the next phase: it draws a batch, computes the loss, computes
 // the gradients, or updates the weights. The report shows what is known so far.
 func (t *Trainer) Advance() Report {
-	t.connected = false
+	t.ready("Trainer.Advance")
 	report := t.advance()
 	if report.Phase == Update {
 		t.validateIfDue()
@@ -127,7 +127,7 @@ func (t *Trainer) fetch() {
 
 func (t *Trainer) lossOf(b batch) *ops.Tensor {
 	turn.Poll()
-	loss := t.config.Loss(b.inputs, b.labels)
+	loss := t.lossFunc(b.inputs, b.labels)
 	if loss == nil {
 		panic(ops.Errorf("train", "the Loss returned nil"))
 	}
@@ -180,10 +180,10 @@ func (t *Trainer) requireGradient() {
 
 // rate is the learning rate of the next update.
 func (t *Trainer) rate() float64 {
-	if t.config.Schedule == nil {
+	if t.schedule == nil {
 		return t.config.Optimizer.Rate()
 	}
-	return t.config.Optimizer.Rate() * t.config.Schedule(t.steps)
+	return t.config.Optimizer.Rate() * t.schedule(t.steps)
 }
 
 // update applies the gradients at the given rate. Nothing in it can be interrupted.

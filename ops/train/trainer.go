@@ -72,7 +72,7 @@ func (p Phase) String() string {
 
 // A Trainer is a model in training.
 type Trainer struct {
-	config Config
+	config Config // without its functions, which are below
 	ema    *optim.EMA
 	steps  int
 	random stream
@@ -82,19 +82,24 @@ type Trainer struct {
 	start    place
 	batches  []batch
 	part     int         // the batch that Forward or Backward takes next
-	loss     *ops.Tensor // of that batch, after Forward
+	loss     *ops.Tensor `save:"-"` // of that batch, after Forward
 	total    *ops.Tensor // the mean loss, as far as it is summed
 	rejected string      // the reason of a condition that it met
 
-	conditions []Condition
-	buffers    []bufferCopy
-	observers  []*func(Progress)
-	record     record
-	last       Report
-	connected  bool // the loss was seen to reach the model, since the last call that trains
+	// A saved session keeps the rest of a trainer when these are closures.
+	lossFunc   func(inputs, labels *ops.Tensor) *ops.Tensor `unsaved:"only the trainer's loss, which is a closure: give it again with SetLoss"`
+	schedule   optim.Schedule                               `unsaved:"only the trainer's schedule, which is a closure: give it again with SetSchedule"`
+	conditions []Condition                                  `unsaved:"only the trainer's conditions: give them again with StopOn"`
+	observers  []*func(Progress)                            `unsaved:"only the trainer's callbacks: call plot.Live, Every or OnStep again"`
+	scheduled  bool
 
-	current  atomic.Pointer[run]
-	stepping sync.Mutex // held during a step in the background
+	buffers   []bufferCopy
+	record    record
+	last      Report
+	connected bool // the loss was seen to reach the model, since the last call that trains
+
+	current  atomic.Pointer[run] `save:"-"`
+	stepping sync.Mutex          // held during a step in the background
 }
 
 type batch struct{ inputs, labels *ops.Tensor }
@@ -127,12 +132,48 @@ func New(config Config) *Trainer {
 	}
 	config.Accumulate, config.ValidateEvery = cmp.Or(config.Accumulate, 1), cmp.Or(config.ValidateEvery, 100)
 	halves := ops.RandInt(0, 1<<24, 2).Ints()
-	t := &Trainer{config: config, buffers: bufferCopies(config.Model), random: stream{Seed: uint64(halves[0]<<24 | halves[1])}}
+	t := &Trainer{buffers: bufferCopies(config.Model), random: stream{Seed: uint64(halves[0]<<24 | halves[1])}}
+	t.SetLoss(config.Loss)
+	t.SetSchedule(config.Schedule)
+	config.Loss, config.Schedule = nil, nil
+	t.config = config
 	if config.EMA != 0 {
 		t.ema = optim.NewEMA(params, config.EMA)
 	}
 	t.record.branch(0, nil)
 	return t
+}
+
+// SetLoss replaces the Loss of the Config. A trainer that %restore brought back
+// needs it if that was a closure.
+func (t *Trainer) SetLoss(loss func(inputs, labels *ops.Tensor) *ops.Tensor) {
+	if loss == nil {
+		panic(ops.Errorf("Trainer.SetLoss", "needs a function, got nil"))
+	}
+	t.lossFunc, t.connected = loss, false
+}
+
+// SetSchedule replaces the Schedule of the Config. Nil means a constant rate.
+func (t *Trainer) SetSchedule(schedule optim.Schedule) {
+	t.schedule, t.scheduled = schedule, schedule != nil
+}
+
+// ready makes up for what a saved session has not kept, or says how to.
+func (t *Trainer) ready(op string) {
+	t.requireLoss(op)
+	if t.scheduled && t.schedule == nil {
+		panic(ops.Errorf(op, "the saved session could not keep the Schedule; give it again with SetSchedule, or nil for a constant rate"))
+	}
+	if t.next == Backward && t.loss == nil {
+		t.abandon()
+	}
+	t.connected = false
+}
+
+func (t *Trainer) requireLoss(op string) {
+	if t.lossFunc == nil {
+		panic(ops.Errorf(op, "the saved session could not keep the Loss; give it again with SetLoss"))
+	}
 }
 
 // Steps returns the number of updates made.
@@ -165,6 +206,7 @@ func (t *Trainer) Validate() float64 {
 	if t.config.Validation == nil {
 		panic(ops.Errorf("Trainer.Validate", "needs Validation data in the Config"))
 	}
+	t.requireLoss("Trainer.Validate")
 	modes := ops.CurrentModes()
 	defer ops.SetModes(modes)
 	modes.Seed, modes.Counter = 0, 0

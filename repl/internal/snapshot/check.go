@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -34,12 +35,32 @@ func treatmentOf(t reflect.Type) treatment {
 	return byKind
 }
 
-func omitted(f reflect.StructField) bool { return f.Name == "_" || f.Tag.Get("save") == "-" }
+// omits reports whether the field f, whose value is v, is left out.
+func (ns *Names) omits(f reflect.StructField, v reflect.Value) bool {
+	return f.Name == "_" || f.Tag.Get("save") == "-" || advice(f) != "" && ns.Check(Variable{Value: v}) != nil
+}
+
+func advice(f reflect.StructField) string { return f.Tag.Get("unsaved") }
+
+// Advice says what to do about the fields of a variable that are left out although it is saved.
+func (ns *Names) Advice(v Variable) (all []string) {
+	ns.walk(v.Value, func(v reflect.Value, _ reach.Field) {
+		if v.Kind() != reflect.Struct {
+			return
+		}
+		for f, value := range v.Fields() {
+			if text := advice(f); text != "" && ns.omits(f, value) && !slices.Contains(all, text) {
+				all = append(all, text)
+			}
+		}
+	})
+	return all
+}
 
 // walk visits what is saved of a variable, and not the insides of what has its own treatment.
-func walk(root reflect.Value, visit func(reflect.Value, reach.Field)) {
+func (ns *Names) walk(root reflect.Value, visit func(reflect.Value, reach.Field)) {
 	reach.Walk(root, func(v reflect.Value, field reach.Field) bool {
-		if field.Owner != nil && omitted(field.Owner.Field(field.Index)) {
+		if field.Owner != nil && ns.omits(field.Owner.Field(field.Index), v) {
 			return false
 		}
 		visit(v, field)
@@ -59,7 +80,7 @@ func (ns *Names) Check(v Variable) (err error) {
 	own := Names{declared: maps.Clone(ns.declared), compiled: ns.compiled}
 	own.declared.add(v.Value.Type())
 	found := map[reflect.Type]bool{}
-	walk(v.Value, func(v reflect.Value, field reach.Field) {
+	ns.walk(v.Value, func(v reflect.Value, field reach.Field) {
 		last = field
 		if t := v.Type(); !found[t] && own.find(nameOf(t)) != t {
 			fail("it holds a value of an older or a local type %s", strings.ReplaceAll(t.String(), "main.", ""))

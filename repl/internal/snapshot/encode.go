@@ -54,7 +54,7 @@ func (e *encoder) survey(variables []Variable) {
 	}
 	for _, v := range variables {
 		add(own(v.Value))
-		walk(v.Value, func(v reflect.Value, _ reach.Field) {
+		e.names.walk(v.Value, func(v reflect.Value, _ reach.Field) {
 			switch kind := v.Kind(); {
 			case v.Type() == tensorType:
 			case kind == reflect.Pointer || kind == reflect.Slice:
@@ -117,7 +117,7 @@ func (e *encoder) byKind(v reflect.Value, depth int) *node {
 	case reflect.Struct:
 		n := &node{Fields: map[string]*node{}}
 		for f, value := range v.Fields() {
-			if !omitted(f) {
+			if !e.names.omits(f, value) {
 				n.Fields[f.Name] = e.value(value, depth+1)
 			}
 		}

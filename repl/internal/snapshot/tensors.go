@@ -168,8 +168,8 @@ func checkTensor(t *ops.Tensor) {
 
 // HasHistory reports whether a variable holds a tensor that was computed from
 // parameters. Such a tensor comes back with its values, but detached.
-func HasHistory(v Variable) (found bool) {
-	walk(v.Value, func(v reflect.Value, _ reach.Field) {
+func (ns *Names) HasHistory(v Variable) (found bool) {
+	ns.walk(v.Value, func(v reflect.Value, _ reach.Field) {
 		if v.Type() == tensorType && !v.IsNil() {
 			t := v.Interface().(*ops.Tensor)
 			found = found || t.RequiresGrad() && !t.IsParameter()
