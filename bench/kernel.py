@@ -44,7 +44,6 @@ def started(kernel: str) -> Iterator[tuple[BlockingKernelClient, float]]:
     start = time.perf_counter()
     manager.start_kernel(stderr=subprocess.DEVNULL)
     client = manager.blocking_client()
-    client.context.reconnect_ivl = 1  # libzmq would otherwise try again only after 100 to 200 ms.
     client.start_channels(hb=False)
     try:
         client.kernel_info(reply=True, timeout=TIMEOUT)
