@@ -1,5 +1,5 @@
 // Package simd holds the innermost loops of the CPU back end, once for each
-// instruction set: AVX-512, AVX2 and portable Go.
+// instruction set: AVX-512, AVX2 and portable Go. arm64 has the matrix product in NEON.
 //
 // Most are formulas over the elements of a few matrices. Each is written once,
 // in gen/formulas.go, and `go generate` compiles it for every set. The matrix
