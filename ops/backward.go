@@ -2,6 +2,7 @@ package ops
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"kiln/kernels"
@@ -32,10 +33,19 @@ type flow struct {
 	grads []*Tensor
 }
 
-// differentiate runs the tape back from root, whose gradient is seed. It returns
-// the wanted gradients as temporaries.
-func (c *call) differentiate(root *variable, seed *Tensor, wanted func(*variable) bool) []foundGrad {
-	nodes, leaves := c.reachable(root)
+// differentiate runs the tape back from root, whose gradient is seed. It returns as
+// temporaries the gradients of targets, or if that is nil, all that are to be kept.
+func (c *call) differentiate(root *variable, seed *Tensor, targets []*variable) []foundGrad {
+	nodes, leaves := reachable(root)
+	wanted, idle := (*variable).keepsGrad, map[*node]bool(nil)
+	if targets != nil {
+		wanted, idle = aimAt(targets, nodes)
+	}
+	for _, n := range nodes {
+		if !idle[n] {
+			c.checkNode(n)
+		}
+	}
 	p := &pass{call: c, pending: map[*variable]*Tensor{root: seed.alias()}, wanted: wanted}
 	defer func() {
 		for _, g := range p.pending {
@@ -43,7 +53,13 @@ func (c *call) differentiate(root *variable, seed *Tensor, wanted func(*variable
 		}
 	}()
 	for _, n := range nodes {
-		p.run(n)
+		if !idle[n] {
+			p.run(n)
+			continue
+		}
+		for _, v := range n.outputs {
+			Discard(p.finish(v))
+		}
 	}
 	for _, v := range leaves {
 		Discard(p.finish(v))
@@ -51,9 +67,28 @@ func (c *call) differentiate(root *variable, seed *Tensor, wanted func(*variable
 	return p.found
 }
 
-// reachable returns the nodes behind root, latest first, and the leaves. It checks
-// that all of them can run before any does.
-func (c *call) reachable(root *variable) (nodes []*node, leaves []*variable) {
+// aimAt returns a test for targets, and the nodes that lead to none of them.
+func aimAt(targets []*variable, nodes []*node) (wanted func(*variable) bool, idle map[*node]bool) {
+	set, oldest := map[*variable]bool{}, uint64(math.MaxUint64)
+	for _, v := range targets {
+		set[v] = true
+		if v.node == nil {
+			oldest = 0
+		} else {
+			oldest = min(oldest, v.node.order)
+		}
+	}
+	idle = map[*node]bool{}
+	leads := func(v *variable) bool { return set[v] || v.node != nil && !idle[v.node] }
+	for _, n := range slices.Backward(nodes) {
+		// A spent node has forgotten its inputs, which may be anything older.
+		idle[n] = n.order <= oldest || !n.spent.Load() && !slices.ContainsFunc(n.inputs, leads)
+	}
+	return func(v *variable) bool { return set[v] }, idle
+}
+
+// reachable returns the nodes behind root, latest first, and the leaves.
+func reachable(root *variable) (nodes []*node, leaves []*variable) {
 	seenNode, seenLeaf := map[*node]bool{}, map[*variable]bool{}
 	for stack := []*variable{root}; len(stack) > 0; {
 		v := stack[len(stack)-1]
@@ -63,7 +98,6 @@ func (c *call) reachable(root *variable) (nodes []*node, leaves []*variable) {
 			seenLeaf[v] = true
 			leaves = append(leaves, v)
 		case n != nil && !seenNode[n]:
-			c.checkNode(n)
 			seenNode[n] = true
 			nodes = append(nodes, n)
 			stack = append(stack, n.inputs...)

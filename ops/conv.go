@@ -38,11 +38,14 @@ func conv2D(op string, x, w, b, residual *Tensor, o ConvOptions) *Tensor {
 	return c.result(c.convolve(x, w, b, residual, geometry))
 }
 
-// Conv1D convolves sequences x, of shape (N, C, L), with filters w, of shape
-// (K, C/Groups, S), and adds b, of shape (K).
+// Conv1D convolves sequences x, of shape (N, C, L) or (C, L), with filters w, of
+// shape (K, C/Groups, S), and adds b, of shape (K).
 func Conv1D(x, w, b *Tensor, o ConvOptions) *Tensor {
 	c := beginWith("Conv1D", []*Tensor{x, w}, b)
 	defer c.end()
+	if x.rank() == 2 && w.rank() == 3 {
+		return c.result(Conv1D(c.inner(x).Unsqueeze(0), w, b, o).Squeeze(0))
+	}
 	if x.rank() != 3 || w.rank() != 3 {
 		c.failf("needs sequences of shape (N, C, L) and a weight of shape (K, C/groups, S), got %v and %v", x.shape, w.shape)
 	}

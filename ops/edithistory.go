@@ -21,7 +21,7 @@ func (c *call) recordEdit(t, value *Tensor) *Tensor {
 	value = c.apart(value, t)
 	c.node.produce([]*Tensor{root})
 	root.variable.retained = toOld != nil && toOld.keepsGrad()
-	root.edits++
+	root.outdateViews()
 	return c.edit(t, formula{op: kernels.Copy}, value)
 }
 
@@ -33,17 +33,33 @@ func (t *Tensor) root() *Tensor {
 	return t
 }
 
+// outdateViews has the views of t, a base, take new histories from it. That goes by
+// their places in memory, which say nothing where t's elements repeat.
+func (t *Tensor) outdateViews() {
+	if !t.repeats() {
+		t.edits++
+	}
+}
+
 // outdated reports whether t is a view whose base has a newer history.
 func (t *Tensor) outdated() bool { return t.base != nil && t.edits != t.base.edits }
 
 // tracked reports whether t requires a gradient.
-func (t *Tensor) tracked() bool { return t.variable != nil || t.outdated() }
+func (t *Tensor) tracked() bool {
+	if t.outdated() {
+		return t.base.variable != nil
+	}
+	return t.variable != nil
+}
 
-// history returns t's place on the tape, or nil. A view whose base was edited
-// since takes a new one from the base.
+// history returns t's place on the tape, or nil. An outdated view takes a new one
+// from its base.
 func (t *Tensor) history() *variable {
 	if !t.outdated() {
 		return t.variable
+	}
+	if t.base.variable == nil {
+		return nil
 	}
 	to, whole, part, size := t.base.variable, t.base.geometry, t.geometry, t.store.Bytes/t.dtype.Size()
 	n := &node{op: "View", order: nodeCount.Add(1), inputs: []*variable{to}, lasting: true}

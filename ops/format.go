@@ -61,17 +61,17 @@ func formatElements(t *Tensor) []string {
 		return formatEach(t.Bools(), strconv.FormatBool)
 	}
 	values := t.Floats()
-	whole, largest := true, 0.0
+	whole, smallest, largest := true, math.Inf(1), 0.0
 	for _, v := range values {
-		if size := math.Abs(float64(v)); size <= math.MaxFloat32 {
-			whole, largest = whole && size == math.Trunc(size), max(largest, size)
+		if size := math.Abs(float64(v)); size <= math.MaxFloat32 && size > 0 {
+			whole, smallest, largest = whole && size == math.Trunc(size), min(smallest, size), max(largest, size)
 		}
 	}
 	verb, digits := byte('f'), 4
 	switch {
 	case whole && largest < 1e8:
 		digits = 0
-	case largest >= 1e5 || largest < 1e-2:
+	case largest >= 1e5 || largest < 1e-2 || smallest < 5e-5: // which would show as 0
 		verb = 'e'
 	}
 	return formatEach(values, func(v float32) string { return strconv.FormatFloat(float64(v), verb, digits, 32) })

@@ -10,6 +10,8 @@ func (t *Tensor) RequireGrad() *Tensor {
 	c.needFloat("the tensor", t)
 	if !t.tracked() {
 		t.variable, t.base, t.parameter = newVariable(t, nil), nil, true
+		t.blind = false
+		t.outdateViews()
 		t.store.learned.Store(true)
 	}
 	return t
@@ -30,7 +32,10 @@ func (t *Tensor) Freeze() *Tensor {
 		panic(Errorf("Freeze", "needs a leaf, got the result of %s; use Detach", t.history().node.op))
 	}
 	t.ZeroGrad()
-	t.variable = nil
+	if t.variable != nil && t.base == nil {
+		t.variable = nil
+		t.outdateViews()
+	}
 	return t
 }
 
@@ -76,7 +81,7 @@ func (c *call) rootOf(t *Tensor) *variable {
 // backwardToLeaves stores gradients only once all are known, so that a pass that
 // fails leaves them as they were.
 func (c *call) backwardToLeaves(t, seed *Tensor) {
-	all := c.differentiate(c.rootOf(t), seed, (*variable).keepsGrad)
+	all := c.differentiate(c.rootOf(t), seed, nil)
 	for i, found := range all {
 		all[i].grad = found.of.makeRoom(c, found.grad)
 	}
@@ -227,20 +232,19 @@ func (c *call) settledVariable(t *Tensor) *variable {
 }
 
 // Gradients returns the gradient of output, which has one element, with respect to
-// each of inputs: zeros for one that it does not depend on. Like Backward it
-// releases what the forward pass saved, but it changes no tensor's Grad.
+// each of inputs: zeros for one that it does not depend on. It goes back only
+// through the ops that lead to them, releasing what those saved, and changes no Grad.
 func Gradients(output *Tensor, inputs ...*Tensor) []*Tensor {
 	c := begin("Gradients", append([]*Tensor{output}, inputs...)...)
 	defer c.end()
-	grads := map[*variable]*Tensor{}
+	grads, targets := map[*variable]*Tensor{}, []*variable{}
 	for _, t := range inputs {
 		if t.outdated() {
-			c.failf("an input of shape %v is a view of a tensor that was edited in place; pass that tensor", t.shape)
+			c.failf("an input of shape %v is a view of a tensor whose history has changed since; pass that tensor", t.shape)
 		}
-		grads[c.rootOf(t)] = nil
+		targets = append(targets, c.rootOf(t))
 	}
-	wanted := func(v *variable) bool { _, ok := grads[v]; return ok }
-	for _, found := range c.differentiate(c.rootOf(output), c.unitSeed(output), wanted) {
+	for _, found := range c.differentiate(c.rootOf(output), c.unitSeed(output), targets) {
 		grads[found.of] = found.grad
 	}
 	results := make([]*Tensor, len(inputs))

@@ -251,3 +251,34 @@ func TestABadIndexStaysInItsGoroutine(t *testing.T) {
 	group.Wait()
 	checkValues(t, w, turns)
 }
+
+func TestGradientsLeavesTheRestOfTheTape(t *testing.T) {
+	x, w := vector(1, 2).RequireGrad(), vector(3, 4).RequireGrad()
+	h, u := x.Square(), w.Square()
+	checkValues(t, ops.Gradients(h.Mul(u).Sum(), h)[0], 9, 16)
+	checkValues(t, ops.Gradients(h.Mul(u).Sum(), w)[0], 6, 32)
+	h.Sum().Backward()
+	checkValues(t, x.Grad(), 2, 4)
+	checkValues(t, ops.Gradients(h.Square().Sum(), h)[0], 2, 8)
+	checkFails(t, "second Backward", func() { ops.Gradients(h.Sum(), x) })
+}
+
+func TestViewsFollowFreezing(t *testing.T) {
+	w := ops.New([]float32{1, 2, 3, 4}, 2, 2).RequireGrad()
+	tied := w.T()
+	if w.Freeze(); tied.Exp().RequiresGrad() {
+		t.Error("a view of a frozen weight requires a gradient")
+	}
+	w.RequireGrad()
+	tied.Select(0, 0).Sum().Backward()
+	checkValues(t, w.Grad(), 1, 0, 1, 0)
+}
+
+func TestAViewMadeUnderNoGradCannotHideAnEdit(t *testing.T) {
+	y := vector(1, 2).RequireGrad().Scale(2)
+	var first tensor
+	ops.NoGrad(func() { first = y.Slice(0, 0, 1) })
+	checkFails(t, "made under NoGrad", func() { first.Set(0, 0) })
+	first.Detach().Fill(7)
+	checkValues(t, y, 7, 4)
+}

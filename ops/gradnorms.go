@@ -2,6 +2,7 @@ package ops
 
 import (
 	"math"
+	"slices"
 
 	"kiln/kernels"
 )
@@ -21,14 +22,20 @@ func GradNorms(params []*Tensor) *Tensor {
 }
 
 // ClipGradNorm scales the parameters' gradients, in place, so that their joint
-// Euclidean length is at most limit. It returns the length that they had.
+// Euclidean length is at most limit. It returns the length that they had. A parameter
+// that is listed twice counts once.
 func ClipGradNorm(params []*Tensor, limit float64) *Tensor {
 	c := begin("ClipGradNorm", params...)
 	defer c.end()
 	if limit <= 0 || math.IsNaN(limit) {
 		c.failf("the limit must be positive, got %g", limit)
 	}
-	grads := c.storedGrads(params)
+	seen := make(map[*Tensor]bool, len(params))
+	grads := c.storedGrads(slices.DeleteFunc(slices.Clone(params), func(p *Tensor) bool {
+		again := seen[p]
+		seen[p] = true
+		return again
+	}))
 	length := c.squaredNorms(grads).Sum().Sqrt()
 	factor := c.full(Float32, rowMajor(nil), limit).Div(length.AddScalar(1e-6)).Clamp(0, 1)
 	var slots []kernels.Slot

@@ -94,6 +94,9 @@ func (c *call) checkEdit(t, src *Tensor) (record bool) {
 		c.failf("shape %v does not broadcast to the tensor's %v", src.shape, t.shape)
 	}
 	c.needWritable(t)
+	if t.blind && !c.modes.NoGrad {
+		c.failf("cannot record an edit of a view that was made under NoGrad; make the edit there too, or through Detach")
+	}
 	if !t.dtype.IsFloat() || !c.needs(t, src) {
 		return false
 	}

@@ -60,6 +60,10 @@ func convRows() (rows []row) {
 			func(a []array) array {
 				return conv(a[0].reshape(1, 3, 6, 6), a[1], array{}, square(1, 0, 1, 1)).reshape(4, 4, 4)
 			}},
+		row{"Conv1D/one sequence", in(normal(3, 6), normal(4, 3, 2)), func(t []tensor) tensor { return ops.Conv1D(t[0], t[1], nil, ops.ConvOptions{}) },
+			func(a []array) array {
+				return conv(a[0].reshape(1, 3, 1, 6), a[1].reshape(4, 3, 1, 2), array{}, square(1, 0, 1, 1)).reshape(4, 5)
+			}},
 		row{"Conv1D", in(normal(2, 6, 17), normal(4, 3, 3), normal(4)), func(t []tensor) tensor {
 			return ops.Conv1D(t[0], t[1], t[2], ops.ConvOptions{Stride: 2, Padding: 2, Dilation: 2, Groups: 2})
 		}, func(a []array) array {

@@ -29,8 +29,10 @@ type Tensor struct {
 	variable *variable
 	// parameter is set by RequireGrad, and outlasts Freeze.
 	parameter bool
-	// base is the tensor that this is a view of, or nil. A base counts its
-	// recorded edits in place, and a view keeps the count that it was made at.
+	// blind is set for a view, made under NoGrad, of a tensor that requires a gradient.
+	blind bool
+	// base is the tensor that this is a view of, or nil. A base counts the
+	// changes of its history, and a view keeps the count that it was made at.
 	base  *Tensor
 	edits int
 

@@ -111,3 +111,10 @@ func TestARefusedUpdateChangesNothing(t *testing.T) {
 	checkFails(t, "must be finite", func() { ops.SGDStep(p, nil, ops.SGDOptions{Rate: math.NaN()}) })
 	checkValues(t, ops.Concat(0, p[0], m[0], v[0], count[0]), 1, 2, 0, 0, 0, 0, 0)
 }
+
+func TestATiedWeightIsClippedOnce(t *testing.T) {
+	w := vector(1, 1).RequireGrad()
+	w.SetGrad(vector(3, 4))
+	checkValues(t, ops.ClipGradNorm([]tensor{w, w}, 1), 5)
+	checkValues(t, w.Grad(), 0.6, 0.8)
+}

@@ -66,6 +66,7 @@ func TestIntegersStayExact(t *testing.T) {
 
 func TestString(t *testing.T) {
 	for want, x := range map[string]tensor{
+		"tensor([3.0000e-06, 2.0000e-02])":               vector(3e-6, 0.02),
 		"tensor(0.5000)":                                 ops.Scalar(0.5),
 		"tensor([[ 1, -2],\n        [30,  4]])":          ops.New([]float32{1, -2, 30, 4}, 2, 2),
 		"tensor([ true, false])":                         ops.NewBools([]bool{true, false}),

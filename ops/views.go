@@ -10,6 +10,7 @@ import (
 func (c *call) viewOf(t *Tensor, g geometry) *Tensor {
 	c.checkShape(g.shape)
 	v := c.at(t, g)
+	v.blind = t.blind || c.modes.NoGrad && t.tracked()
 	if !c.modes.NoGrad {
 		v.base, v.edits = t.root(), t.root().edits
 	}
