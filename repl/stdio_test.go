@@ -40,14 +40,17 @@ func TestLargeWritesArriveWhole(t *testing.T) {
 
 func TestOutputBetweenCells(t *testing.T) {
 	c := start(t)
-	c.must(`go func(w *os.File) {
+	c.must(`done := make(chan bool)
+	go func() {
+		defer close(done)
 		for _, err := os.Stat("go"); err != nil; _, err = os.Stat("go") {
 			time.Sleep(time.Millisecond)
 		}
-		w.WriteString("late")
-	}(os.Stdout)`)
+		os.Stdout.WriteString("late")
+	}()`)
 	write(t, "go", "")
 	c.await(func() bool { return c.shown.String() == "late" })
+	c.must("<-done")
 }
 
 func TestPrintFollowsAChangedStdout(t *testing.T) {
