@@ -3,6 +3,7 @@ package bench
 import (
 	"encoding/json"
 	"math"
+	"sync"
 
 	"kiln/ops"
 )
@@ -120,11 +121,7 @@ func (c opCase) run(lines *json.Encoder) error {
 	forward := deviceMS(func() { ops.NoGrad(func() { ops.Discard(c.fused(inputs)...) }) })
 	both := deviceMS(func() {
 		outputs := c.fused(inputs)
-		backward(outputs, upstream)
-		ops.Discard(outputs...)
-		for _, t := range inputs {
-			t.ZeroGrad()
-		}
+		ops.Discard(append(outputs, gradients(outputs, upstream, inputs)...)...)
 	})
 	return lines.Encode(struct {
 		Case    string  `json:"case"`
@@ -147,32 +144,24 @@ func deviceMS(step func()) float64 {
 	return rounded(medianMS(run, 50), 4)
 }
 
-// backward runs one pass from several outputs, with no copy of their gradients.
-func backward(outputs, upstream tensors) {
-	if len(outputs) == 1 {
-		outputs[0].BackwardWith(upstream[0])
-		return
-	}
-	zero := ops.Scalar(0)
-	root := ops.CustomGrad(zero, outputs, func(g *ops.Tensor) tensors {
+// gradients is the peer's torch.autograd.grad: one pass back from several outputs.
+func gradients(outputs, upstream, inputs tensors) tensors {
+	root := ops.CustomGrad(placeholder(), outputs, func(g *ops.Tensor) tensors {
 		ops.Discard(g)
 		return upstream
 	})
-	root.BackwardWith(zero)
-	ops.Discard(zero, root)
+	defer ops.Discard(root)
+	return ops.Gradients(root, inputs...)
 }
+
+var placeholder = sync.OnceValue(func() *ops.Tensor { return ops.Scalar(0) })
 
 // check compares the op's results and gradients with its twin's.
 func (c opCase) check(inputs, upstream tensors) error {
 	results := func(op func(tensors) tensors, precision ops.Precision, operands tensors) tensors {
 		ops.SetPrecision(precision)
 		outputs := op(operands)
-		backward(outputs, upstream)
-		for _, t := range inputs {
-			outputs = append(outputs, t.Grad())
-			t.ZeroGrad()
-		}
-		return outputs
+		return append(outputs, gradients(outputs, upstream, inputs)...)
 	}
 	var widened tensors
 	for _, t := range inputs {

@@ -234,6 +234,7 @@ func (c *call) settledVariable(t *Tensor) *variable {
 // Gradients returns the gradient of output, which has one element, with respect to
 // each of inputs: zeros for one that it does not depend on. It goes back only
 // through the ops that lead to them, releasing what those saved, and changes no Grad.
+// As in PyTorch, equal gradients may share memory: Clone one before you edit it.
 func Gradients(output *Tensor, inputs ...*Tensor) []*Tensor {
 	c := begin("Gradients", append([]*Tensor{output}, inputs...)...)
 	defer c.end()
@@ -249,11 +250,11 @@ func Gradients(output *Tensor, inputs ...*Tensor) []*Tensor {
 	}
 	results := make([]*Tensor, len(inputs))
 	for i, t := range inputs {
-		if g := grads[t.variable]; g != nil {
-			results[i] = c.export(g, t.variable)
-		} else {
-			results[i] = c.full(t.dtype, t.packed(), 0).alias()
+		g := grads[t.variable]
+		if g == nil {
+			g = c.full(t.dtype, t.packed(), 0)
 		}
+		results[i] = c.arranged(g, t.dtype, t.packed()).alias()
 	}
 	return results
 }

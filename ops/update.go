@@ -24,7 +24,7 @@ func AdamWStep(params, m, v, steps []*Tensor, o AdamWOptions) {
 	if !(min(o.Beta1, o.Beta2, o.Eps) >= 0 && max(o.Beta1, o.Beta2) < 1) {
 		c.failf("needs betas in [0, 1) and an eps that is not negative, got %+v", o)
 	}
-	var u update
+	u := newUpdate(len(params))
 	for i, p := range params {
 		g := c.storedGrad(p)
 		if g == nil {
@@ -34,7 +34,7 @@ func AdamWStep(params, m, v, steps []*Tensor, o AdamWOptions) {
 			c.failf("a count of steps must be one integer, got %v of shape %v", steps[i].dtype, steps[i].shape)
 		}
 		if slot := u.add(c, p, g); slot != nil {
-			slot.M, slot.V, slot.Step = u.state(c, m[i], p), u.state(c, v[i], p), u.claim(c, steps[i])
+			slot.M, slot.V, slot.Step = u.state(c, m[i], p), u.state(c, v[i], p), u.claim(steps[i])
 			u.written = append(u.written, steps[i])
 		}
 	}
@@ -56,7 +56,7 @@ func SGDStep(params, momenta []*Tensor, o SGDOptions) {
 	if o.Momentum != 0 && len(momenta) != len(params) {
 		c.failf("momentum needs a buffer for each of %d parameters, got %d", len(params), len(momenta))
 	}
-	var u update
+	u := newUpdate(len(params))
 	for i, p := range params {
 		if g := c.storedGrad(p); g != nil {
 			if slot := u.add(c, p, g); slot != nil && o.Momentum != 0 {
@@ -75,7 +75,7 @@ func LerpAll(dst, src []*Tensor, weight float64) {
 	if len(dst) != len(src) {
 		c.failf("needs two lists of one length, got %d and %d", len(dst), len(src))
 	}
-	var u update
+	u := newUpdate(len(dst))
 	for i, t := range dst {
 		c.needFloat("each source", src[i])
 		c.needShape("each source", src[i], t.shape...)
@@ -91,7 +91,7 @@ type update struct {
 	written []*Tensor
 	// standIns pairs a tensor that the kernel cannot write with a copy that it can.
 	standIns [][2]*Tensor
-	seen     map[kernels.Addr]bool
+	claimed  []kernels.Addr
 }
 
 // add returns a new slot for p, or nil if p is empty.
@@ -118,22 +118,34 @@ func (u *update) state(c *call, t, p *Tensor) kernels.Addr {
 	return t.view().Addr
 }
 
-// claim refuses a tensor that the launch would write twice.
-func (u *update) claim(c *call, t *Tensor) kernels.Addr {
-	if u.seen == nil {
-		u.seen = make(map[kernels.Addr]bool, len(c.inputs))
+// claim notes that the launch writes t, and returns its address.
+func (u *update) claim(t *Tensor) kernels.Addr {
+	u.claimed = append(u.claimed, t.view().Addr)
+	return t.view().Addr
+}
+
+// refuseTwins refuses a tensor that the launch would write twice.
+func (u *update) refuseTwins(c *call) {
+	slices.Sort(u.claimed)
+	for i := 1; i < len(u.claimed); i++ {
+		if addr := u.claimed[i]; addr == u.claimed[i-1] {
+			twin := slices.IndexFunc(c.inputs, func(t *Tensor) bool { return t.view().Addr == addr })
+			c.failf("a tensor of shape %v is listed twice", c.inputs[twin].shape)
+		}
 	}
-	addr := t.view().Addr
-	if u.seen[addr] {
-		c.failf("a tensor of shape %v is listed twice", t.shape)
+}
+
+// newUpdate has room for n slots.
+func newUpdate(n int) *update {
+	return &update{
+		slots: make([]kernels.Slot, 0, n), params: make([]*Tensor, 0, n),
+		written: make([]*Tensor, 0, 3*n), claimed: make([]kernels.Addr, 0, 4*n),
 	}
-	u.seen[addr] = true
-	return addr
 }
 
 // writable returns t, or a stand-in if t is not float32 with the given layout.
 func (u *update) writable(c *call, t *Tensor, layout geometry) *Tensor {
-	u.claim(c, t)
+	u.claim(t)
 	if t.dtype == Float32 && t.liesLike(layout) {
 		return t
 	}
@@ -150,6 +162,7 @@ func (u *update) apply(c *call, rule kernels.Update) {
 	if len(u.slots) == 0 {
 		return
 	}
+	u.refuseTwins(c)
 	c.working()
 	watchingIndices(func() { backend.Update(rule, u.slots) })
 	for _, p := range u.params {

@@ -1,10 +1,7 @@
 package pool
 
 import (
-	"cmp"
-	"os"
 	"slices"
-	"strconv"
 	"weak"
 
 	"kiln/kernels"
@@ -24,9 +21,10 @@ type Arena struct {
 }
 
 // A block rests until so many blocks, or bytes, have been released after it.
-var restBlocks, _ = strconv.Atoi(cmp.Or(os.Getenv("LAG"), "24"))
-
-const restBytes = 256 << 20
+const (
+	restBlocks = 24
+	restBytes  = 256 << 20
+)
 
 type arenaBlock struct {
 	backing *Buffer // leased from the pool
