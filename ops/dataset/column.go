@@ -26,6 +26,7 @@ type column struct {
 	start   int64 // the offset of the first row
 	stride  int   // elements from one row to the next
 	pixels  bool  // the elements are bytes, to be scaled to [-1, 1]
+	last    bool  // an image's channels are stored last
 	bare    []int // if set, the shape of an image before it is padded to shape
 }
 
@@ -33,7 +34,7 @@ type column struct {
 type store struct {
 	data []byte
 	path string
-	size int64
+	size int64 // of the file; 0 if the bytes are in memory
 
 	once sync.Once     `save:"-"`
 	file *binfile.File `save:"-"`
@@ -41,7 +42,7 @@ type store struct {
 }
 
 func (s *store) fill(dst []byte, offset int64) error {
-	if s.path == "" {
+	if s.size == 0 {
 		copy(dst, s.data[offset:])
 		return nil
 	}
@@ -64,7 +65,7 @@ func arrayColumn(s *store, e array.Element, shape ...int) *column {
 // fileColumn is an arrayColumn over the rest of f, which may then be closed.
 func fileColumn(f *binfile.File, e array.Element, shape ...int) (*column, error) {
 	if data := f.Content(); data != nil {
-		return arrayColumn(&store{data: data[f.Offset():]}, e, shape...), nil
+		return arrayColumn(&store{data: data[f.Offset():], path: f.Name()}, e, shape...), nil
 	}
 	path, err := filepath.Abs(f.Name()) // the working directory may change
 	c := arrayColumn(&store{path: path, size: f.Size()}, e, shape...)
@@ -114,17 +115,30 @@ func (c *column) gather(rows []int) ([]byte, error) {
 
 func (c *column) readPadded(row int, dst []byte) error {
 	if c.bare == nil {
-		return c.read(row, dst)
+		return c.readPlanes(row, dst)
 	}
 	lines, h, w, size := c.bare[0]*c.bare[1], c.bare[1], c.bare[2], c.shape[1]
 	src := make([]byte, 4*lines*w)
 	for i := 0; i < len(dst); i += 4 {
 		putFloat(dst[i:], -1)
 	}
-	err := c.read(row, src)
+	err := c.readPlanes(row, src)
 	for line := range lines {
 		y := line/h*size + (size-h)/2 + line%h
 		copy(dst[4*(y*size+(size-w)/2):], src[4*line*w:][:4*w])
+	}
+	return err
+}
+
+// readPlanes reads a row, and puts the channels first if they are stored last.
+func (c *column) readPlanes(row int, dst []byte) error {
+	if !c.last {
+		return c.read(row, dst)
+	}
+	src, channels := make([]byte, len(dst)), c.shape[0]
+	err := c.read(row, src)
+	for i, plane := 0, len(dst)/4/channels; i < len(dst)/4; i++ {
+		copy(dst[4*(i%channels*plane+i/channels):], src[4*i:][:4])
 	}
 	return err
 }

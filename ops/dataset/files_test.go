@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/binary"
+	"fmt"
 	"image"
 	"image/color"
 	"image/png"
@@ -17,6 +18,7 @@ import (
 	"github.com/disintegration/imaging"
 
 	"kiln/ops"
+	"kiln/ops/internal/binfile"
 	"kiln/ops/tensorio"
 )
 
@@ -44,6 +46,14 @@ func expectError(t *testing.T, err error, parts ...string) {
 	}
 }
 
+func stderrOf(t *testing.T, f func()) string {
+	defer func(stderr *os.File) { os.Stderr = stderr }(os.Stderr)
+	os.Stderr = must(os.Create(file(t, nil)))
+	defer os.Stderr.Close()
+	f()
+	return string(must(os.ReadFile(os.Stderr.Name())))
+}
+
 func failure[T any](_ T, err error) error { return err }
 
 func little(values any) []byte { return must(binary.Append(nil, binary.LittleEndian, values)) }
@@ -63,10 +73,10 @@ func gzipped(data []byte) []byte {
 }
 
 var (
-	twoImages = []byte("\x00\x00\x08\x03\x00\x00\x00\x02\x00\x00\x00\x02\x00\x00\x00\x02" + "\x00\x00\x00\x00\xff\x00\xff\xff")
-	twoLabels = []byte("\x00\x00\x08\x01\x00\x00\x00\x02" + "\x02\x00")
-	imageSet  = headed([]float32{-1, -1, -1, -1, 1, -1, 1, 1}, 20240620, 2, 1, 2, 2, 0, 777)
-	tokenFile = headed([]uint16{5, 6, 50256, 8, 9}, 20240520, 1, 5)
+	twoImages  = []byte("\x00\x00\x08\x03\x00\x00\x00\x02\x00\x00\x00\x02\x00\x00\x00\x02" + "\x00\x00\x00\x00\xff\x00\xff\xff")
+	twoLabels  = []byte("\x00\x00\x08\x01\x00\x00\x00\x02" + "\x02\x00")
+	unetImages = headed([]float32{-1, -1, -1, -1, 1, -1, 1, 1}, 20240620, 2, 1, 2, 2, 0, 777)
+	fiveTokens = headed([]uint16{5, 6, 50256, 8, 9}, 20240520, 1, 5)
 )
 
 func TestImageFilesOfEachKind(t *testing.T) {
@@ -75,7 +85,7 @@ func TestImageFilesOfEachKind(t *testing.T) {
 	if err := tensorio.WriteNPY(npy, ops.New([]float32{-1, -1, -1, -1, 1, -1, 1, 1}, 2, 2, 2)); err != nil {
 		t.Fatal(err)
 	}
-	for _, path := range []string{file(t, twoImages), file(t, gzipped(twoImages)), file(t, imageSet), npy} {
+	for _, path := range []string{file(t, twoImages), file(t, gzipped(twoImages)), file(t, unetImages), npy} {
 		images, labels := must(Open(path, 4)).Batch(1)
 		expectInts(t, "shape", images.Shape(), []int{1, 1, 4, 4})
 		expectInts(t, path, images.Ints(), []int{-1, -1, -1, -1, -1, 1, -1, -1, -1, 1, 1, -1, -1, -1, -1, -1})
@@ -91,26 +101,55 @@ func TestImageFilesOfEachKind(t *testing.T) {
 	expectInts(t, "shape and classes", append(set.Shape(), len(set.Classes())), []int{1, 8, 8, 3})
 }
 
+func npyFile(descr, fortran, shape string, data []byte) []byte {
+	header := fmt.Sprintf("{'descr': '%s', 'fortran_order': %s, 'shape': (%s)}\n", descr, fortran, shape)
+	return slices.Concat([]byte("\x93NUMPY\x01\x00"), little(uint16(len(header))), []byte(header), data)
+}
+
+func TestArraysOfImagesInAnyAxisOrder(t *testing.T) {
+	want := ops.Arange(2*3*5*7).Reshape(2, 3, 5, 7).To(ops.Float32).AddScalar(-9)
+	for _, data := range [][]byte{
+		npyFile("<f4", "False", "2, 5, 7, 3", want.Permute(0, 2, 3, 1).Bytes()),
+		npyFile("<f4", "True", "2, 3, 5, 7", want.Permute(3, 2, 1, 0).Bytes()),
+		npyFile("<f4", "True", "2, 5, 7, 3", want.Permute(1, 3, 2, 0).Bytes()),
+	} {
+		plain, _ := must(Open(file(t, data), 0)).Batch(0, 1)
+		padded, _ := must(Open(file(t, data), 7)).Batch(0, 1)
+		expectInts(t, "shape", plain.Shape(), want.Shape())
+		expectInts(t, "plain", plain.Ints(), want.Ints())
+		expectInts(t, "padded", padded.Slice(2, 1, 6).Ints(), want.Ints())
+	}
+}
+
+func TestUnscaledPixelsAreMentioned(t *testing.T) {
+	for want, values := range map[string][]float64{"from 0 to 255, but": {0, 255}, "from 0.25 to 1, but": {1, 0.25}, "": {-1, 1}} {
+		path := file(t, npyFile("<f8", "False", "2, 1, 1", little(values)))
+		if said := stderrOf(t, func() { must(Open(path, 0)) }); !strings.Contains(said, want) || want == "" && said != "" {
+			t.Errorf("of %v it said %q", values, said)
+		}
+	}
+}
+
 func TestWrongFiles(t *testing.T) {
 	packed := gzipped(twoImages)
 	for cause, data := range map[string][]byte{
-		"is truncated, or":       imageSet[:len(imageSet)-1],
+		"is truncated, or":       unetImages[:len(unetImages)-1],
 		"2 bytes follow":         append(slices.Clone(twoImages), 0, 0),
 		"impossible size":        headed([]byte{}, 20240620, math.MaxInt32, math.MaxInt32, math.MaxInt32, 4),
 		"has shape [-1 1 2 2]":   headed([]byte{}, 20240620, -1, 1, 2, 2),
 		"has shape [2]":          twoLabels,
 		"damaged gzip":           packed[:len(packed)-5],
 		"is text, not an IDX":    gzipped([]byte("label,pixel1")),
-		"is a token file of llm": tokenFile,
+		"is a token file of llm": fiveTokens,
 		"Git LFS":                []byte("version https://git-lfs.github.com/spec/v1\r\n"),
 	} {
 		expectError(t, failure(Open(file(t, data), 0)), "given", cause)
 	}
 	expectError(t, failure(IDX(file(t, twoImages), file(t, twoImages))), "needs 2 integer labels")
 	for cause, data := range map[string][]byte{
-		"5 tokens, but 8":         tokenFile[:len(tokenFile)-2],
+		"5 tokens, but 8":         fiveTokens[:len(fiveTokens)-2],
 		"version 7":               headed([]uint16{}, 20240520, 7),
-		"is an image set":         imageSet,
+		"is an image set":         unetImages,
 		"is text":                 []byte("To be, or not to be."),
 		"does not hold int32 ids": little([]uint16{5, 600, 7, 800}),
 		"not a whole number":      little([]int32{5, 6, 7, 8})[:15],
@@ -122,7 +161,7 @@ func TestWrongFiles(t *testing.T) {
 
 func TestTokenFiles(t *testing.T) {
 	ids, written := []int{5, 6, 50256, 8, 9}, file(t, nil)
-	if err := WriteTokenFile(written, ids); err != nil || !bytes.Equal(must(os.ReadFile(written)), tokenFile) {
+	if err := WriteTokenFile(written, ids); err != nil || !bytes.Equal(must(os.ReadFile(written)), fiveTokens) {
 		t.Errorf("the written file differs: %v", err)
 	}
 	expectError(t, WriteTokenFile(written, []int{1, 70000}), "token 1 is 70000")
@@ -171,12 +210,9 @@ func TestImageFolder(t *testing.T) {
 	if err := os.Symlink(dir, dir+"/dog/loop"); err != nil {
 		t.Fatal(err)
 	}
-	stderr := os.Stderr
-	os.Stderr = must(os.Create(file(t, nil)))
-	set, err := ImageFolder(dir, 8)
-	said := must(os.ReadFile(os.Stderr.Name()))
-	if os.Stderr = stderr; err != nil || !bytes.Contains(said, []byte("found 3 images; skipped 5")) {
-		t.Fatalf("said %q: %v", said, err)
+	var set *Set
+	if said := stderrOf(t, func() { set = must(ImageFolder(dir, 8)) }); !strings.Contains(said, "found 3 images; skipped 5") {
+		t.Errorf("said %q", said)
 	}
 	for range 2 { // the second time from the cache
 		images, labels := set.Batch(0, 1, 2)
@@ -188,6 +224,10 @@ func TestImageFolder(t *testing.T) {
 	}
 	expectError(t, failure(ImageFolder(dir+"/empty", 8)), "holds no", "labels.csv")
 	expectError(t, failure(ImageFolder(dir+"/README", 8)), "not a folder")
+	write(t, dir+"/cover.png", framed(2, color.White))
+	if said := stderrOf(t, func() { must(ImageFolder(dir, 8)) }); !strings.Contains(said, "no labels, since cover.png") {
+		t.Errorf("said %q", said)
+	}
 	write(t, dir+"/dog/lfs.png", []byte("version https://git-lfs.github.com/spec/v1\n"))
 	expectError(t, failure(ImageFolder(dir, 8)), "lfs.png", "Git LFS")
 }
@@ -212,7 +252,7 @@ func TestReadText(t *testing.T) {
 	}
 	expectError(t, failure(ReadText(file(t, []byte("a\r\ncaf\xe9\n")))), "given", "line 2 is not UTF-8")
 	expectError(t, failure(ReadText(file(t, []byte("\ufeffa\ncaf\xe9\n")))), "given", "line 2 is not UTF-8")
-	expectError(t, failure(ReadText(file(t, tokenFile))), "is a token file of llm.c, not text")
+	expectError(t, failure(ReadText(file(t, fiveTokens))), "is a token file of llm.c, not text")
 }
 
 func TestEmbedded(t *testing.T) {
@@ -231,23 +271,32 @@ func TestEmbedded(t *testing.T) {
 
 // FuzzFiles checks that a file is refused by name, or gives a set whose ends can be read.
 func FuzzFiles(f *testing.F) {
-	for _, seed := range [][]byte{twoImages, gzipped(twoImages), twoLabels, imageSet, tokenFile, little([]int32{1, 2, 3}), []byte("\xff\xfea\x00")} {
+	for _, seed := range [][]byte{
+		twoImages, gzipped(twoImages), twoLabels, unetImages, fiveTokens, little([]int32{1, 2, 3}), []byte("\xff\xfea\x00"),
+		npyFile("|u1", "True", "1, 5, 5, 2", make([]byte, 50)), npyFile(">f8", "False", "2, 1, 1", make([]byte, 16)),
+	} {
 		f.Add(seed)
 	}
+	pair := func() *Set { return must(idxImages(must(binfile.FromBytes("pair", twoImages)))) }
+	parsers := []func(*binfile.File) (*Set, error){
+		imageSet, npyImages, idxImages,
+		func(f *binfile.File) (*Set, error) { return tokenFile(f, 2) },
+		func(f *binfile.File) (*Set, error) { set := pair(); return set, set.addIDXLabels(f) },
+		func(f *binfile.File) (*Set, error) { return pair(), failure(readText(f)) },
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		path := file(t, data)
-		check := func(set *Set, err error) {
+		for _, parse := range parsers {
+			var set *Set
+			given, err := binfile.FromBytes("given", data)
+			if err == nil {
+				set, err = parse(given)
+			}
+			if err == nil {
+				err = set.read([]int{set.row(0), set.row(set.count - 1)}).err
+			}
 			if err != nil {
 				expectError(t, err, "given")
-			} else if b := set.read([]int{set.row(0), set.row(set.count - 1)}); b.err != nil {
-				expectError(t, b.err, "too large")
 			}
-		}
-		check(Open(path, 0))
-		check(IDX(file(t, twoImages), path))
-		check(TokenFile(path, 2))
-		if _, err := ReadText(path); err != nil {
-			expectError(t, err, "given")
 		}
 	})
 }

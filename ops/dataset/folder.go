@@ -108,6 +108,9 @@ func (l *listing) labels() (*column, []string) {
 	for i, name := range l.images {
 		class, _, nested := strings.Cut(name, string(filepath.Separator))
 		if !nested {
+			if slices.ContainsFunc(l.images, func(other string) bool { return filepath.Dir(other) != "." }) {
+				fmt.Fprintf(os.Stderr, "%s: its images have no labels, since %s is in no subfolder\n", l.root, name)
+			}
 			return nil, nil
 		}
 		if i == 0 || class != classes[len(classes)-1] {

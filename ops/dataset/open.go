@@ -1,7 +1,9 @@
 package dataset
 
 import (
+	"encoding/binary"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,7 +14,8 @@ import (
 )
 
 // Open opens images of any kind that the package reads: a folder, an image set of unet.cu, an IDX
-// file with the labels that lie beside it, or a .npy of (N, C, H, W) or (N, H, W).
+// file with the labels that lie beside it, or a .npy of (N, C, H, W), (N, H, W, C) or (N, H, W).
+// Unsigned bytes are scaled to [-1, 1], and floats are taken as they are.
 //
 // A folder's images are scaled to size by size, and smaller ones of the other kinds are padded to it
 // with black. A size of 0 means 64 for a folder, the next multiple of 8 for IDX, and otherwise no change.
@@ -33,7 +36,9 @@ func Open(path string, size int) (*Set, error) {
 	case binfile.ImageSet:
 		set, err = ImageSet(path)
 	case binfile.NPY:
-		set, err = openWith(path, npyImages)
+		if set, err = openWith(path, npyImages); err == nil {
+			warnOfRange(path, set)
+		}
 	case binfile.IDX, binfile.Gzip:
 		if set, err = IDX(path, labelsBeside(path)); err == nil && size == 0 {
 			size = (slices.Max(set.inputs.shape) + 7) &^ 7
@@ -49,6 +54,27 @@ func Open(path string, size int) (*Set, error) {
 	}
 	set.inputs.pad(size)
 	return set, nil
+}
+
+// warnOfRange says so if the first images are floats that were never moved to [-1, 1], as NumPy's often are not.
+func warnOfRange(path string, set *Set) {
+	images := set.inputs
+	if images.pixels {
+		return
+	}
+	count := min(set.count*images.stride, 1<<20)
+	data := make([]byte, 4*count)
+	if images.read(0, data) != nil {
+		return // the batch that holds it will say why
+	}
+	lo, hi := float32(math.Inf(1)), float32(math.Inf(-1))
+	for value := range slices.Chunk(data, 4) {
+		x := math.Float32frombits(binary.LittleEndian.Uint32(value))
+		lo, hi = min(lo, x), max(hi, x)
+	}
+	if lo >= 0 {
+		fmt.Fprintf(os.Stderr, "%s: its first pixels go from %.3g to %.3g, but kiln's images go from -1 to 1\n", path, lo, hi)
+	}
 }
 
 // openWith makes a set of a file, and names it after the file.
@@ -67,27 +93,51 @@ func openWith(path string, parse func(f *binfile.File) (*Set, error)) (*Set, err
 }
 
 // ImageSet opens a file of images as unet.cu trains on.
-func ImageSet(path string) (*Set, error) {
-	return openWith(path, func(f *binfile.File) (*Set, error) {
-		header, err := f.Header(binfile.ImageSet)
-		if err != nil {
-			return nil, err
-		}
-		return images(f, array.Layout{Element: array.ElementOf(ops.Float32), Shape: header[1:5]})
-	})
+func ImageSet(path string) (*Set, error) { return openWith(path, imageSet) }
+
+func imageSet(f *binfile.File) (*Set, error) {
+	header, err := f.Header(binfile.ImageSet)
+	if err != nil {
+		return nil, err
+	}
+	return images(f, array.Layout{Element: array.ElementOf(ops.Float32), Shape: header[1:5]})
 }
 
 func npyImages(f *binfile.File) (*Set, error) {
 	layout, _, err := array.ReadNPYHeader(f)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, f.Errorf("%w", err)
-	case layout.ColumnMajor:
-		return nil, f.Errorf("is in Fortran order, which cannot be streamed: use tensorio.ReadNPY and dataset.FromTensors")
-	case len(layout.Shape) == 4 && layout.Shape[3] <= 4 && layout.Shape[1] > 4:
-		return nil, f.Errorf("has shape %v, with the channels last: save it as (N, C, H, W)", layout.Shape)
+	}
+	if layout.ColumnMajor {
+		if f, err = inRowOrder(f, &layout); err != nil {
+			return nil, err
+		}
 	}
 	return images(f, layout)
+}
+
+// inRowOrder reads an array in Fortran order, where every image is spread over the whole file, into memory.
+func inRowOrder(f *binfile.File, layout *array.Layout) (*binfile.File, error) {
+	if layout.Bytes() > maxUnpacked {
+		return nil, f.Errorf("is in Fortran order, which cannot be streamed, and over 2 GiB: save it with numpy.ascontiguousarray")
+	}
+	if err := f.NeedExactly(layout.Bytes(), fmt.Sprintf("images of shape %v", layout.Shape)); err != nil {
+		return nil, err
+	}
+	stored, err := f.Next(layout.Bytes(), "the images")
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, len(stored))
+	for from := range len(stored) / layout.Size {
+		to, rest := 0, from
+		for _, size := range layout.Shape {
+			to, rest = to*size+rest%size, rest/size
+		}
+		copy(data[to*layout.Size:], stored[from*layout.Size:][:layout.Size])
+	}
+	layout.ColumnMajor = false
+	return binfile.FromBytes(f.Name(), data)
 }
 
 // images makes a set of the array that fills the rest of f. Bytes are scaled to [-1, 1].
@@ -101,10 +151,16 @@ func images(f *binfile.File, layout array.Layout) (*Set, error) {
 	if err := f.NeedExactly(layout.Bytes(), fmt.Sprintf("images of shape %v", layout.Shape)); err != nil {
 		return nil, err
 	}
-	inputs, err := fileColumn(f, layout.Element, layout.Shape[1:]...)
+	shape := layout.Shape[1:]
+	last := shape[2] <= 4 && min(shape[0], shape[1]) > 4
+	if last {
+		shape = []int{shape[2], shape[0], shape[1]}
+	}
+	inputs, err := fileColumn(f, layout.Element, shape...)
 	if err != nil {
 		return nil, err
 	}
+	inputs.last = last
 	inputs.pixels = layout.Class == array.Uint && layout.Size == 1
 	if inputs.dtype() != ops.Float32 {
 		return nil, f.Errorf("holds neither unsigned bytes nor floats, so the range of its pixels is unknown")

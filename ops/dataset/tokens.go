@@ -41,25 +41,27 @@ func windows(text *column, count, context int) (*Set, error) {
 
 // TokenFile is like [Tokens] for a token file of llm.c, of the current sort or the old one with no header.
 func TokenFile(path string, context int) (*Set, error) {
-	return openWith(path, func(f *binfile.File) (*Set, error) {
-		readHeader := tokenHeader
-		if f.Kind() != binfile.Tokens {
-			readHeader = checkBareTokens
-		}
-		element, err := readHeader(f)
-		if err != nil {
-			return nil, err
-		}
-		text, err := fileColumn(f, element)
-		if err != nil {
-			return nil, err
-		}
-		set, err := windows(text, int(f.Remaining())/element.Size, context)
-		if err != nil {
-			return nil, f.Errorf("%w", err)
-		}
-		return set, nil
-	})
+	return openWith(path, func(f *binfile.File) (*Set, error) { return tokenFile(f, context) })
+}
+
+func tokenFile(f *binfile.File, context int) (*Set, error) {
+	readHeader := tokenHeader
+	if f.Kind() != binfile.Tokens {
+		readHeader = checkBareTokens
+	}
+	element, err := readHeader(f)
+	if err != nil {
+		return nil, err
+	}
+	text, err := fileColumn(f, element)
+	if err != nil {
+		return nil, err
+	}
+	set, err := windows(text, int(f.Remaining())/element.Size, context)
+	if err != nil {
+		return nil, f.Errorf("%w", err)
+	}
+	return set, nil
 }
 
 const tokenFileVersion = 1

@@ -25,6 +25,10 @@ func ReadNPY(path string) (*ops.Tensor, error) {
 		return nil, err
 	}
 	defer f.Close()
+	return readNPY(f)
+}
+
+func readNPY(f *binfile.File) (*ops.Tensor, error) {
 	if err := f.Expect(binfile.NPY); err != nil {
 		return nil, err
 	}
@@ -78,13 +82,17 @@ func ReadNPZ(path string, names ...string) (map[string]*ops.Tensor, error) {
 		return nil, err
 	}
 	defer f.Close()
+	return readNPZ(f, names)
+}
+
+func readNPZ(f *binfile.File, names []string) (map[string]*ops.Tensor, error) {
 	members, err := listNPZ(f)
 	if err != nil {
 		return nil, err
 	}
-	all := slices.Sorted(maps.Keys(members))
+	all, advice := slices.Sorted(maps.Keys(members)), ""
 	if len(names) == 0 {
-		names = all
+		names, advice = all, fmt.Sprintf("; to read only some arrays, name those that you want of %q", all[:min(len(all), 20)])
 	}
 	tensors := map[string]*ops.Tensor{}
 	for _, name := range names {
@@ -92,7 +100,7 @@ func ReadNPZ(path string, names ...string) (map[string]*ops.Tensor, error) {
 			return nil, f.Errorf("has no array %q, only %q", name, all)
 		}
 		if tensors[name], err = readMember(members[name], f.Size()); err != nil {
-			return nil, f.Errorf("array %q %w", name, err)
+			return nil, f.Errorf("array %q %w%s", name, err, advice)
 		}
 	}
 	return tensors, nil

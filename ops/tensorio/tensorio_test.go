@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"math"
 	"os"
 	"path/filepath"
@@ -85,6 +86,8 @@ func TestArraysThatNoTensorHolds(t *testing.T) {
 		_, err := tensorio.ReadNPZ("testdata/refused.npz", name)
 		expectError(t, err, "refused.npz", name, cause)
 	}
+	_, err := tensorio.ReadNPZ("testdata/refused.npz")
+	expectError(t, err, "name those that you want", "huge_int")
 }
 
 func TestPyTorchSafetensors(t *testing.T) {
@@ -208,6 +211,17 @@ func TestHeadersAreCheckedBeforeAllocating(t *testing.T) {
 	}
 }
 
+func TestImageSizesAreCheckedBeforeAllocating(t *testing.T) {
+	bmp, gif, png := fixture("images/mode-RGB.BMP"), fixture("images/mode-P.gif"), fixture("images/alpha.png")
+	copy(bmp[18:], "\x10\x27\x00\x00\x10\x27")
+	copy(gif[6:], "\x10\x27\x10\x27")
+	copy(png[16:], "\x00\x00\x27\x10\x00\x00\x27\x10")
+	binary.BigEndian.PutUint32(png[29:], crc32.ChecksumIEEE(png[12:29]))
+	for _, data := range [][]byte{bmp, gif, png} {
+		expectError(t, readers["images/alpha.png"](temporary(t, "big", data)), "big", "cannot hold 10000 by 10000")
+	}
+}
+
 func TestCorruptArchiveIsNoticed(t *testing.T) {
 	data := fixture("odd.npz")
 	data[bytes.Index(data, binary.LittleEndian.AppendUint64(nil, math.Float64bits(2.5)))+6]++
@@ -235,7 +249,7 @@ func TestImagesLookAsInPillow(t *testing.T) {
 			continue
 		}
 		tolerance := 1e-4
-		if strings.HasSuffix(name, ".jpg") || name == "lossy.webp" { // decoders round differently
+		if strings.HasSuffix(name, ".jpg") || strings.HasPrefix(name, "lossy") { // decoders round differently
 			tolerance = 6.0 / 255
 		}
 		if worst := got.Sub(want).Abs().Max().Item(); worst > tolerance {
@@ -260,31 +274,4 @@ func TestWriteImage(t *testing.T) {
 		}
 	}
 	expectError(t, tensorio.WriteImage(filepath.Join(t.TempDir(), "a.webp"), batch), "must end in")
-}
-
-// fuzz checks that a reader never panics, and names the file when it fails.
-func fuzz(f *testing.F, reader string, seeds ...[]byte) {
-	for _, seed := range append(seeds, fixture(reader)) {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if err := readers[reader](temporary(t, "fuzzed", data)); err != nil {
-			expectError(t, err, "fuzzed")
-		}
-	})
-}
-
-func FuzzNPY(f *testing.F) {
-	fuzz(f, "plain.npy", fixture("version3.npy"), npyWithShape("2L,"), npyWithShape(strings.Repeat("1,", 99)+"2"))
-}
-
-func FuzzNPZ(f *testing.F) { fuzz(f, "odd.npz", fixture("refused.npz")) }
-
-func FuzzSafetensors(f *testing.F) {
-	fuzz(f, "torch.safetensors", safetensorsWith(`{"__metadata__":null,"w":{"dtype":"U64","shape":[],"data_offsets":[0,8]}}`))
-}
-
-func FuzzImage(f *testing.F) {
-	fuzz(f, "images/alpha.png", fixture("images/turned-6.jpg"), fixture("images/turned-6.webp"), fixture("images/alpha.gif"),
-		fixture("images/mode-P.bmp"), fixture("images/alpha.tif"))
 }

@@ -9,16 +9,20 @@ import (
 	"image"
 	"image/draw"
 	"io"
+	"strings"
 
 	"github.com/bep/imagemeta"
 	"github.com/disintegration/imaging" // also registers the decoders of PNG, JPEG, GIF, BMP and TIFF
-	_ "golang.org/x/image/webp"         // registers its decoder
+	"github.com/jsummers/gobmp"
 
 	"kiln/ops/internal/binfile"
 )
 
-// MaxPixels bounds the size of an image.
-const MaxPixels = 200_000_000
+// maxPixels bounds the size of an image.
+const maxPixels = 200_000_000
+
+// densest is the most pixels that a byte of each format can stand for. A WebP or a TIFF has no such bound.
+var densest = map[string]int64{"png": 8 * 1032, "jpeg": 1024, "gif": 4096, "bmp": 1024}
 
 // Pixels are the red, green and blue planes of an image, in [-1, 1].
 type Pixels struct {
@@ -38,30 +42,32 @@ func Check(path string) error {
 }
 
 // Read decodes an image. If size is not 0, it scales the central square to size by size.
-func Read(path string, size int) (_ Pixels, err error) {
-	defer func() { // some decoders let a palette index out of range through
-		if failure := recover(); failure != nil {
-			err = fmt.Errorf("%s: is a damaged image: %v", path, failure)
-		}
-	}()
+func Read(path string, size int) (Pixels, error) {
 	f, err := binfile.Open(path)
 	if err != nil {
 		return Pixels{}, err
 	}
 	defer f.Close()
+	return read(f, size)
+}
+
+func read(f *binfile.File, size int) (_ Pixels, err error) {
+	defer func() { // some decoders let a palette index out of range through
+		if failure := recover(); failure != nil {
+			err = f.Errorf("is a damaged image: %v", failure)
+		}
+	}()
 	config, format, err := readConfig(f)
 	if err != nil {
 		return Pixels{}, err
 	}
-	img, _, err := image.Decode(bufio.NewReader(fromStart(f)))
+	canvas := image.Rect(0, 0, config.Width, config.Height)
+	img, err := decode(f, format, canvas)
 	if err != nil {
 		return Pixels{}, damaged(f, format, err)
 	}
-	if format == "webp" {
-		expandRange(img)
-	}
-	if canvas := image.Rect(0, 0, config.Width, config.Height); img.Bounds() != canvas {
-		whole := image.NewNRGBA(canvas) // a GIF's first frame may cover only a part
+	if img.Bounds() != canvas {
+		whole := image.NewNRGBA(canvas) // an animation's first frame may cover only a part
 		draw.Draw(whole, img.Bounds(), img, img.Bounds().Min, draw.Src)
 		img = whole
 	}
@@ -74,30 +80,24 @@ func Read(path string, size int) (_ Pixels, err error) {
 	return planes(img, orientation(f, format)), nil
 }
 
-// expandRange corrects a lossy WebP, whose levels go from 16 to 235 or 240. Go's decoder
-// presents them as JPEG's, which go from 0 to 255, so the image would look washed out.
-func expandRange(img image.Image) {
-	lossy, _ := img.(*image.YCbCr)
-	if withAlpha, ok := img.(*image.NYCbCrA); ok {
-		lossy = &withAlpha.YCbCr
+func decode(f *binfile.File, format string, canvas image.Rectangle) (image.Image, error) {
+	switch format {
+	case "webp":
+		return decodeWebP(f, canvas)
+	case "bmp":
+		return gobmp.Decode(bufio.NewReader(fromStart(f)))
 	}
-	if lossy == nil {
-		return
-	}
-	stretch := func(levels []uint8, from, to, gain float64) {
-		for i, level := range levels {
-			levels[i] = uint8(min(max((float64(level)-from)*gain+to+0.5, 0), 255))
-		}
-	}
-	stretch(lossy.Y, 16, 0, 255.0/219)
-	stretch(lossy.Cb, 128, 128, 255.0/224)
-	stretch(lossy.Cr, 128, 128, 255.0/224)
+	img, _, err := image.Decode(fromStart(f))
+	return img, err
 }
 
 func fromStart(f *binfile.File) io.ReadSeeker { return io.NewSectionReader(f, 0, f.Size()) }
 
 func readConfig(f *binfile.File) (image.Config, string, error) {
 	config, format, err := image.DecodeConfig(fromStart(f))
+	if format == "bmp" { // imaging's decoder, which is registered too, lacks 16 bits and run lengths
+		config, err = gobmp.DecodeConfig(fromStart(f))
+	}
 	switch {
 	case errors.Is(err, image.ErrFormat) && f.Kind() != binfile.Image:
 		err = f.IsNot("a PNG, JPEG, WebP, GIF, BMP or TIFF image")
@@ -105,17 +105,19 @@ func readConfig(f *binfile.File) (image.Config, string, error) {
 		err = damaged(f, format, err)
 	case config.Width < 1 || config.Height < 1:
 		err = f.Errorf("has no pixels")
-	case binfile.Product(config.Width, config.Height) > MaxPixels:
-		err = f.Errorf("is %d by %d pixels; the limit is %d million", config.Width, config.Height, MaxPixels/1_000_000)
+	case binfile.Product(config.Width, config.Height) > maxPixels:
+		err = f.Errorf("is %d by %d pixels; the limit is %d million", config.Width, config.Height, maxPixels/1_000_000)
+	case densest[format] > 0 && binfile.Product(config.Width, config.Height) > densest[format]*f.Size():
+		err = f.Errorf("is truncated, or its header is wrong: %d bytes cannot hold %d by %d pixels", f.Size(), config.Width, config.Height)
 	}
 	return config, format, err
 }
 
 func damaged(f *binfile.File, format string, err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return f.Errorf("is a truncated %s image", format)
+		return f.Errorf("is a truncated %s image", strings.ToUpper(format))
 	}
-	return f.Errorf("is a %s image that is truncated, damaged or of an unusual sort: %w", format, err)
+	return f.Errorf("is a %s image that is truncated, damaged or of an unusual sort: %w", strings.ToUpper(format), err)
 }
 
 var exifFormats = map[string]imagemeta.ImageFormat{

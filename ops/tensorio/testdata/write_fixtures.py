@@ -1,5 +1,6 @@
 """Writes the files beside this script with NumPy, PyTorch, safetensors and Pillow."""
 
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,12 @@ def as_seen(path: Path) -> np.ndarray:
     return (rgba[:3] * rgba[3] + 1 - rgba[3]) * 2 - 1
 
 
+def write_bmp(path: Path, bits: int, compression: int, tables: bytes, data: bytes) -> None:
+    """Writes 7 by 5 pixels in a form that Pillow reads but does not write."""
+    header = struct.pack("<IiiHHIIiiII", 40, 7, 5, 1, bits, compression, len(data), 0, 0, 2 * (bits == 8), 0) + tables
+    path.write_bytes(b"BM" + struct.pack("<III", 14 + len(header) + len(data), 0, 14 + len(header)) + header + data)
+
+
 def write_images() -> None:
     folder = HERE / "images"
     folder.mkdir(exist_ok=True)
@@ -69,6 +76,16 @@ def write_images() -> None:
     Image.fromarray((x * 9001 + y * 77).astype("u2")).save(folder / "deep.png")
     rgb.save(folder / "progressive.jpg", progressive=True, quality=98, subsampling=0)
     rgb.save(folder / "animated.gif", save_all=True, append_images=[ImageOps.invert(rgb)])
+    rgba.save(folder / "animated.webp", save_all=True, append_images=[rgb], lossless=True)
+    sticker = Image.new("RGBA", rgb.size)
+    sticker.paste((250, 20, 10, 128), (2, 2, 7, 5))
+    sticker.save(folder / "sticker.webp", save_all=True, append_images=[rgb], lossless=True)
+    veil = Image.new("RGBA", rgb.size, (250, 20, 10, 128))
+    veil.save(folder / "lossy-animated.webp", save_all=True, append_images=[rgb], quality=100)
+    primaries = struct.pack("<8H", 0xF800, 0x07E0, 0x001F, 0xFFFF, 0, 0xFFE0, 0x07FF, 0) * 5
+    write_bmp(folder / "16-bit.bmp", 16, 3, struct.pack("<III", 0xF800, 0x07E0, 0x001F), primaries)
+    runs = bytes([3, 0, 4, 1, 0, 0] * 5 + [0, 1])
+    write_bmp(folder / "run-length.bmp", 8, 1, bytes([9, 99, 199, 0, 255, 0, 0, 0]), runs)
     blocks = Image.fromarray(np.tile(np.array([[[250, 20, 10]]], dtype="u1"), (5, 7, 1)))
     blocks.save(folder / "lossy.webp", quality=100)
     for orientation in range(1, 9):
