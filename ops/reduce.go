@@ -194,9 +194,11 @@ func (t *Tensor) Std(axes ...int) *Tensor {
 
 func (c *call) variance(t *Tensor, axes []int) *Tensor {
 	f, x := c.folding(t, axes), c.inner(t).To(Float32)
+	if x.count() > 0 {
+		// Measured from the first, equal values are zeros, whose mean cannot round.
+		x = x.Sub(c.at(x, geometry{x.offset, f.kept, x.strides}))
+	}
 	centred := x.Sub(f.spread(x.Detach().Mean(axes...)))
-	// What rounding the mean lost would give equal values a spread, and a gradient.
-	centred = centred.Sub(f.spread(centred.Detach().Mean(axes...)))
 	return centred.sumSquares(1/math.Max(float64(f.count-1), 0), axes...)
 }
 
