@@ -6,7 +6,10 @@
 // Offsets into code are in bytes. Text holds no colour codes unless a cell printed them; fronts add their own.
 package wire
 
-import "context"
+import (
+	"context"
+	"strings"
+)
 
 // A Session runs cells and keeps what they declare.
 //
@@ -103,6 +106,13 @@ func (e *Error) Report() []string {
 		return []string{e.Error()}
 	}
 	return e.Trace
+}
+
+// ColouredReport is [Error.Report] with its first line in red, as terminals and Jupyter's clients show it.
+func (e *Error) ColouredReport() []string {
+	lines := strings.Split(strings.Join(e.Report(), "\n"), "\n")
+	lines[0] = "\x1b[31m" + lines[0] + "\x1b[0m"
+	return lines
 }
 
 // A Prompt asks for a line of standard input.
