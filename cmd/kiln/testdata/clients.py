@@ -127,7 +127,9 @@ class Session(KernelTest):
         self.assertIn("Ada", self.evaluate(code, allow_stdin=True, stdin_hook=lambda _: self.client.input("Ada")))
 
     def test_many_prints(self):
-        self.assertEqual(self.evaluate("for i := range 100000 { fmt.Println(i) }").split(), list(map(str, range(100000))))
+        self.assertEqual(
+            self.evaluate("for i := range 100000 { fmt.Println(i) }").split(), list(map(str, range(100000)))
+        )
 
     def test_completion_while_a_cell_runs(self):
         self.evaluate("größe := ops.Ones(2)")
