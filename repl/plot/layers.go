@@ -15,7 +15,7 @@ import (
 //	plot.FeatureMaps(recording.Activation("conv1"))
 func FeatureMaps(activations *ops.Tensor) *Picture {
 	p := Heatmap(firstExample("plot.FeatureMaps", "C, H, W", activations))
-	if len(p.grid.Bands[0].Tiles) > 16 {
+	if len(p.grid.Bands[0].Tiles) > 32 {
 		p.grid.Columns = 16
 	}
 	return p
@@ -40,6 +40,7 @@ func Attention(weights *ops.Tensor) *Picture {
 	for head := range tiles {
 		tiles[head].Caption = fmt.Sprint("head ", head)
 	}
+	p.grid.Root = true
 	p.grid.TileSize, p.grid.Columns = 192, min(max(len(tiles)/2, 4), 8)
 	p.grid.Notes = append(p.grid.Notes, "queries down, keys across")
 	return p

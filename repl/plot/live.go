@@ -97,7 +97,7 @@ func (m *Monitor) observe(p train.Progress) {
 		m.sampleAfter -= p.Elapsed - m.elapsed
 		m.elapsed = p.Elapsed
 	}
-	bar := render.Progress{Done: p.Step, Total: p.Target, Elapsed: p.Elapsed, Ended: p.Done, Pace: p.Elapsed / time.Duration(max(m.steps, 1))}
+	bar := render.Progress{From: p.Step - m.steps, Done: p.Step, Total: p.Target, Elapsed: p.Elapsed, Ended: p.Done, Pace: p.Elapsed / time.Duration(max(m.steps, 1))}
 	if p.Rate != 0 || p.Loss != 0 {
 		bar.Detail = "loss " + chart.Number(p.Loss)
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/rivo/uniseg"
+
 	"kiln/repl/internal/render"
 	"kiln/repl/internal/screen"
 	"kiln/repl/wire"
@@ -28,6 +30,18 @@ func openModel(module, name string, state screen.State, onChange func(screen.Sta
 // layout opens a set of CSS properties, and returns the reference to it.
 func layout(properties screen.State) string {
 	return openModel("base", "Layout", properties, nil).Reference()
+}
+
+// nameStyle leaves room for the longest name of the controls, which Jupyter would cut at about ten letters.
+func nameStyle(controls []Control) string {
+	longest := 0
+	for _, c := range controls {
+		longest = max(longest, uniseg.StringWidth(c.name))
+	}
+	return screen.Open(screen.State{
+		"_model_name": "DescriptionStyleModel", "_model_module": "@jupyter-widgets/controls", "_model_module_version": moduleVersions["controls"],
+		"description_width": fmt.Sprintf("%dch", min(longest+1, 32)),
+	}, nil).Reference()
 }
 
 // outputs draws forms as an Output widget holds them, which is as a notebook file does.

@@ -100,10 +100,10 @@ func (v *View) run() (forms []render.Form) {
 
 // open creates the widgets, and returns the box that holds them.
 func (v *View) open(forms []render.Form) *screen.Model {
-	wide := layout(screen.State{"width": "480px"})
+	wide, style := layout(screen.State{"width": "520px"}), nameStyle(v.controls)
 	var children []string
 	for i, c := range v.controls {
-		state := screen.State{"description": c.name, "layout": wide, c.attribute(): c.start}
+		state := screen.State{"description": c.name, "layout": wide, "style": style, c.attribute(): c.start}
 		if c.kind == checkbox {
 			state["value"] = c.start != 0
 		}

@@ -32,6 +32,8 @@ type Grid struct {
 	Bands    []Band
 	Columns  int     // 0 means as many as suit
 	TileSize float64 // the longer side of a tile; 0 means a size that suits
+	Gap      float64 // between tiles; 0 means a narrow one
+	Root     bool    // colours follow the square root, so that small values show
 	Heat     bool    // colour, with a key, in place of grey
 	Min, Max float64 // the ends of the colours; if they are equal, the data's
 	PerTile  bool    // each tile has ends of its own
@@ -45,45 +47,55 @@ const maxGridWidth = 840
 type key struct {
 	lo, hi float64
 	colors colorMap
+	root   bool
+}
+
+// extentOf is the range of the tiles' finite values.
+func extentOf(tiles []Tile) (values extent) {
+	for _, t := range tiles {
+		for _, v := range t.Values {
+			if finite(float64(v)) {
+				values.add(float64(v))
+			}
+		}
+	}
+	return values
 }
 
 // keyFor covers the values of tiles. A heat map of both signs has zero in the middle.
 func (g Grid) keyFor(tiles ...Tile) key {
 	values := extent{lo: g.Min, hi: g.Max}
 	if g.PerTile || g.Min == g.Max {
-		values = extent{}
-		for _, t := range tiles {
-			for _, v := range t.Values {
-				if finite(float64(v)) {
-					values.add(float64(v))
-				}
-			}
-		}
+		values = extentOf(tiles)
 	}
 	switch reach := max(-values.lo, values.hi); {
 	case !g.Heat:
-		return key{values.lo, values.hi, grey}
+		return key{lo: values.lo, hi: values.hi, colors: grey}
 	case g.PerTile: // one map for all, or they could not be compared
 	case min(-values.lo, values.hi) > reach/4 && values.seen:
-		return key{-reach, reach, diverging}
+		return key{lo: -reach, hi: reach, colors: diverging}
 	case values.lo < 0 && values.lo == -values.hi:
-		return key{values.lo, values.hi, diverging}
+		return key{lo: values.lo, hi: values.hi, colors: diverging}
 	}
-	return key{values.lo, values.hi, sequential}
+	return key{values.lo, values.hi, sequential, g.Root}
 }
 
 func (k key) share(v float32) float64 {
 	if k.hi <= k.lo {
 		return 0
 	}
-	return min(max((float64(v)-k.lo)/(k.hi-k.lo), 0), 1)
+	share := min(max((float64(v)-k.lo)/(k.hi-k.lo), 0), 1)
+	if k.root {
+		return math.Sqrt(share)
+	}
+	return share
 }
 
 // notFinite marks a pixel that holds NaN or Inf, in a colour that no map has.
 var notFinite = color.NRGBA{0x00, 0xff, 0x40, 0xff}
 
 // Photo returns the tile as an image, with -1 as black and 1 as white.
-func (t Tile) Photo() image.Image { return t.image(key{-1, 1, grey}) }
+func (t Tile) Photo() image.Image { return t.image(key{lo: -1, hi: 1, colors: grey}) }
 
 func (t Tile) image(k key) image.Image {
 	img, plane := image.NewNRGBA(image.Rect(0, 0, t.W, t.H)), t.H*t.W
@@ -119,7 +131,7 @@ type gridLayout struct {
 }
 
 func (g Grid) layout(tiles []Tile) gridLayout {
-	l := gridLayout{gap: 4}
+	l := gridLayout{gap: cmp.Or(g.Gap, 4)}
 	longest, w, h := 1, 1.0, 1.0
 	for _, band := range g.Bands {
 		longest = max(longest, len(band.Tiles))
@@ -158,8 +170,8 @@ func (g Grid) Canvas() *canvas.Canvas {
 	tiles := g.tiles()
 	l := g.layout(tiles)
 	c := &canvas.Canvas{Width: l.gutter + float64(l.columns)*(l.w+l.gap) - l.gap}
-	warnings := g.warnings()
-	for _, line := range slices.Concat(g.Notes, warnings) {
+	notes, warnings := g.notes(), g.warnings()
+	for _, line := range slices.Concat(notes, warnings) {
 		c.Width = max(c.Width, min(1.1*canvas.TextWidth(line, smallSize), maxGridWidth))
 	}
 	c.Width = math.Ceil(max(c.Width, min(1.15*canvas.TextWidth(g.Title, titleSize)+8, maxGridWidth)))
@@ -176,7 +188,7 @@ func (g Grid) Canvas() *canvas.Canvas {
 	if g.Heat && !g.PerTile {
 		addKey(c, shared, l.gutter)
 	}
-	addNotes(c, g.Notes, ink)
+	addNotes(c, notes, ink)
 	addNotes(c, warnings, alarm)
 	c.Height = max(math.Ceil(c.Height), 1)
 	return c
@@ -212,7 +224,7 @@ func addKey(c *canvas.Canvas, k key, x float64) {
 	lo, hi := significant(k.lo, 3), significant(k.hi, 3)
 	start := x + math.Round(1.15*canvas.TextWidth(lo, smallSize)) + 6
 	c.Add(label(start-5, c.Height+11, lo, smallSize, canvas.End),
-		canvas.Bitmap{Box: canvas.Box{X: start, Y: c.Height + 3, W: width, H: 8}, Image: ramp.image(key{0, width - 1, k.colors})},
+		canvas.Bitmap{Box: canvas.Box{X: start, Y: c.Height + 3, W: width, H: 8}, Image: ramp.image(key{0, width - 1, k.colors, k.root})},
 		label(start+width+5, c.Height+11, hi, smallSize, canvas.Start))
 	c.Width = max(c.Width, math.Ceil(start+width+10+1.15*canvas.TextWidth(hi, smallSize)))
 	c.Height += 16
@@ -225,6 +237,19 @@ func (g Grid) warnings() []string {
 		}
 	}
 	return nil
+}
+
+// notes adds advice if images that are drawn from -1 to 1 seem to go from 0 to 1, or to 255.
+func (g Grid) notes() []string {
+	if g.Heat || g.PerTile || g.Min != -1 || g.Max != 1 {
+		return g.Notes
+	}
+	values := extentOf(g.tiles())
+	if values.lo < 0 || values.lo == values.hi || values.lo > 0.05 && values.hi < 2 {
+		return g.Notes
+	}
+	return append(slices.Clip(g.Notes), fmt.Sprintf("black is -1 and white is 1, but these go from %s to %s",
+		significant(values.lo, 2), significant(values.hi, 3)))
 }
 
 // Text describes the grid.
@@ -252,7 +277,7 @@ func (g Grid) Text() string {
 		}
 		lines = append(lines, strings.TrimPrefix(band.Label+": "+line, ": "))
 	}
-	lines = slices.Concat(lines, g.Notes, g.warnings())
+	lines = slices.Concat(lines, g.notes(), g.warnings())
 	for i, line := range lines {
 		lines[i] = canvas.FitCells(line, 160)
 	}

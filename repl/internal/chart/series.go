@@ -312,6 +312,9 @@ func (s Series) summary() string {
 	case !values.seen:
 		return fmt.Sprintf("%d points, none finite", len(s.Y))
 	}
+	if len(s.Y) == 1 {
+		return "1 point, at " + Number(values.lo)
+	}
 	text := fmt.Sprintf("%d points, min %s, max %s", len(s.Y), Number(values.lo), Number(values.hi))
 	if s.Mark != Points {
 		text += ", last " + Number(s.Y[len(s.Y)-1])

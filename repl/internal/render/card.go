@@ -27,7 +27,8 @@ func (c card) Draw(target Target) Output {
 		if c.picture != nil {
 			markup += `<div style="margin-top:6px">` + imageTag(c.picture, MaxBytes-len(c.text)-len(markup)-len(c.below)-400) + "</div>"
 		}
-		out.Data[HTMLType] = []byte(markup + c.below)
+		// Without these classes, Jupyter takes users' text between dollar signs for LaTeX.
+		out.Data[HTMLType] = []byte(`<div class="mathjax_ignore tex2jax_ignore">` + markup + c.below + "</div>")
 	case target.Medium == wire.Terminal && c.picture != nil:
 		out = preferText(drawCanvas(out, captioned(c.picture, c.caption), target))
 	}

@@ -30,8 +30,12 @@ func describe(value any, limit int) string {
 	if value == "" {
 		return `""`
 	}
+	return describeValue(reflect.ValueOf(value), limit)
+}
+
+func describeValue(v reflect.Value, limit int) string {
 	d := describer{limit: limit, open: map[uintptr]bool{}}
-	d.value(reflect.ValueOf(value), 0)
+	d.value(v, 0)
 	return shorten(d.String(), limit)
 }
 
@@ -61,7 +65,7 @@ func (d *describer) value(v reflect.Value, depth int) {
 		d.WriteString("…")
 	case v.Kind() == reflect.Interface:
 		d.value(v.Elem(), depth)
-	case v.Type() == reflect.TypeFor[*ops.Tensor]() && !v.IsNil(): // also in an unexported field
+	case v.Type() == tensorType && !v.IsNil(): // also in an unexported field
 		d.WriteString(briefTensor((*ops.Tensor)(v.UnsafePointer())))
 	case v.CanInterface() && d.byMethod(v.Interface()):
 	default:

@@ -105,6 +105,9 @@ func Strip(t diffusion.Trajectory) chart.Grid {
 		}
 		grid.Bands = append(grid.Bands, noisy, predicted)
 	}
+	if shown, all := len(picked[0].noisy), t.Noisy[0].Dim(0); shown < all {
+		grid.Notes = []string{fmt.Sprintf("the first %d of %d images", shown, all)}
+	}
 	return grid
 }
 

@@ -1,10 +1,10 @@
 package render
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -112,7 +112,7 @@ func profileCard(p *nn.Timings) Form {
 			share := float64(row.Time()) / float64(max(p.Total.Time(), 1))
 			t.Shares = append(t.Shares, float64(row.Time())/float64(timings[0].Time()))
 			t.Rows = append(t.Rows, []string{row.Name, Count(int64(row.Calls)), milliseconds(row.Forward), milliseconds(row.Backward),
-				fmt.Sprintf("%.3f", row.TFLOPS()), fmt.Sprintf("%.1f", row.GBps()), fmt.Sprintf("%.1f%%", 100*share)})
+				fmt.Sprintf("%.4f", row.TFLOPS()), fmt.Sprintf("%.1f", row.GBps()), fmt.Sprintf("%.1f%%", 100*share)})
 		}
 		return t.within(MaxBytes / 2).markup
 	}
@@ -133,7 +133,7 @@ func byLayer(title string, values []float64, color int) chart.Panel {
 }
 
 func recordingCard(r *nn.Recording) Form {
-	table := Table{Header: []string{"#", "layer", "output", "histogram", "mean", "std", "min", "max", "grad std", ""}}
+	table := Table{Header: []string{"#", "layer", "output", "histogram", "min", "max", "mean", "std", "grad std", ""}}
 	var spreads, gradSpreads []float64
 	hasGrad := false
 	for i, l := range r.Layers {
@@ -143,14 +143,14 @@ func recordingCard(r *nn.Recording) Form {
 			hasGrad, gradSpread, grad, flags = true, g.Std, chart.Number(g.Std), flaws(g)
 		}
 		if flags != "" {
-			flags += " in the gradient"
+			flags, gradSpread = flags+" in the gradient", math.NaN()
 		}
-		if flags = cmp.Or(flaws(s), flags); flags != "" {
-			s.Std = math.NaN()
+		if spreads = append(spreads, s.Std); flaws(s) != "" {
+			spreads[i], flags = math.NaN(), flaws(s) // the chart marks the first layer that has any
 		}
-		spreads, gradSpreads = append(spreads, s.Std), append(gradSpreads, gradSpread)
-		table.Rows = append(table.Rows, []string{fmt.Sprint(i), l.Name, fmt.Sprint(l.Output.Shape()), chart.Sparkline(Spread(l.Output, s, 14)),
-			chart.Number(s.Mean), chart.Number(s.Std), chart.Number(s.Min), chart.Number(s.Max), grad, flags})
+		gradSpreads = append(gradSpreads, gradSpread)
+		row := []string{fmt.Sprint(i), l.Name, fmt.Sprint(l.Output.Shape()), sparkline(l.Output, s)}
+		table.Rows = append(table.Rows, slices.Concat(row, statistics(l.Output, s), []string{grad, flags}))
 	}
 	c := table.within(MaxBytes * 3 / 4)
 	if len(r.Layers) > 3 {

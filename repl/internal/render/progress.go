@@ -10,6 +10,7 @@ import (
 // Progress is the form of a progress bar.
 type Progress struct {
 	Done, Total int // a Total of 0 is not known
+	From        int // the count at which the bar is empty
 	Elapsed     time.Duration
 	Pace        time.Duration // of one step, lately; 0 if not known
 	Detail      string
@@ -21,7 +22,7 @@ func (p Progress) Draw(target Target) Output {
 	const cells, width = 20, 240
 	count, share := Count(int64(p.Done)), 0.0
 	if p.Total > 0 {
-		count, share = count+"/"+Count(int64(p.Total)), unit(float64(p.Done)/float64(p.Total))
+		count, share = count+"/"+Count(int64(p.Total)), unit(float64(p.Done-p.From)/float64(p.Total-p.From))
 	}
 	times := clock(p.Elapsed)
 	switch {
@@ -30,7 +31,7 @@ func (p Progress) Draw(target Target) Output {
 	case !p.Ended && p.Pace > 0 && p.Total > 0:
 		times += " · " + clock(time.Duration(min(float64(p.Pace)*float64(p.Total-p.Done), 1e18))) + " left"
 	}
-	if p.Pace >= time.Second {
+	if p.Pace.Round(time.Millisecond) >= time.Second {
 		times += fmt.Sprintf(" · %.1f s a step", p.Pace.Seconds())
 	} else if p.Pace > 0 {
 		times += " · " + strconv.FormatFloat(p.Pace.Seconds()*1000, 'g', 3, 64) + " ms a step"

@@ -79,7 +79,7 @@ func FormOf(value any) Form {
 	if isNil(value) {
 		return Text(describe(value, maxText))
 	}
-	for _, special := range []func(any) Form{dataForm, diffusionForm, trainingForm, layerForm} {
+	for _, special := range []func(any) Form{dataForm, diffusionForm, trainingForm, layerForm, collectionForm} {
 		if form := special(value); form != nil {
 			return form
 		}
@@ -95,8 +95,6 @@ func dataForm(value any) Form {
 		return photoOf(v)
 	case *ops.Tensor:
 		return tensorCard(v)
-	case map[string]*ops.Tensor:
-		return tensorTable(v)
 	case *dataset.Set:
 		return preview(v, v.String())
 	case *dataset.Loader:
@@ -105,8 +103,8 @@ func dataForm(value any) Form {
 	return nil
 }
 
-// Plain reports whether a resolved value is a form, or data with no methods. Such a value is quick to
-// capture, and unsafe to keep: to read a map while its owner writes to it ends the process.
+// Plain reports whether a resolved value is a form, or data with no methods. Such a value is
+// unsafe to keep: to read a map while its owner writes to it ends the process.
 func Plain(value any) bool {
 	_, isForm := value.(Form)
 	return isForm || value == nil || reflect.TypeOf(value).NumMethod() == 0

@@ -43,7 +43,8 @@ func TestPlainValues(t *testing.T) {
 		"42": 42, "0.1": float32(0.1), "two words": "two words", `""`: "", "<nil>": (*ops.Tensor)(nil), "[1s 2ms]": []time.Duration{1e9, 2e6},
 		"map[2:b 10:a]": map[int]string{10: "a", 2: "b"}, "broken": errors.New("broken"), "12": big.NewInt(12), "func(int)": func(int) {},
 		"&{name:a next:<cycle>}": loop, "map[me:<cycle>]": itself, "7": &standIn{&standIn{7}}, "&{shown:<cycle>}": mirror,
-		"{w:Tensor [3 4] float32 b:tensor([1, 1])}":                  struct{ w, b *ops.Tensor }{ops.Ones(3, 4), ops.Ones(2)},
+		"[{w:Tensor [3 4] float32 b:tensor([1, 1])}]":                []struct{ w, b *ops.Tensor }{{ops.Ones(3, 4), ops.Ones(2)}},
+		"[tensor(2.5000) <nil>]":                                     []*ops.Tensor{ops.Scalar(2.5), nil},
 		"[0 0 0 0 0 0 0 0 0 0 … 999,980 more … 0 0 0 0 0 0 0 0 0 0]": make([]int, 1_000_000),
 	} {
 		if got := string(drawn(value, wire.Jupyter).Data[wire.Text]); got != want {
@@ -59,6 +60,61 @@ func TestTensorCard(t *testing.T) {
 	expectParts(t, out.Data[HTMLType], "Tensor [2 3]", "2 NaN, 1 Inf", "<img")
 	if out := drawn(ops.Randn(2, 3, 16, 16), wire.Terminal); out.Data[wire.PNG] == nil || out.Data[HTMLType] != nil {
 		t.Error("a terminal should get a picture of images, and no HTML")
+	}
+}
+
+func TestStatisticsTellTheEndsApart(t *testing.T) {
+	expectParts(t, drawn(ops.Linspace(99.999, 100.001, 11), wire.PlainText).Data[wire.Text], "min 99.999  max 100.001  mean 100 ")
+}
+
+func TestUniformTensorsShowValuesAndNoPicture(t *testing.T) {
+	for want, x := range map[string]*ops.Tensor{"[[1, 1": ops.Ones(3, 64, 64), "NaN, NaN": ops.Full(math.NaN(), 40, 40)} {
+		out := drawn(x, wire.Terminal)
+		if expectParts(t, out.Data[wire.Text], want); out.Data[wire.PNG] != nil {
+			t.Errorf("%s has a picture", want)
+		}
+	}
+}
+
+func TestCollectionsOfTensorsAreTables(t *testing.T) {
+	x := ops.Arange(12).To(ops.Float32).AddScalar(-1).Sqrt()
+	for _, value := range []any{
+		[]*ops.Tensor{nil, x, ops.Zeros(0)}, [1]*ops.Tensor{x}, map[int]*ops.Tensor{7: x},
+		&struct {
+			name string
+			x    *ops.Tensor
+		}{"$a$", x},
+	} {
+		out := drawn(value, wire.Jupyter)
+		expectParts(t, out.Data[HTMLType], "mathjax_ignore", "white-space:pre;color:"+accent, alarm+`;padding:2px 9px">1 NaN`)
+		if expectParts(t, out.Data[wire.Text], "[12]", "3.162"); strings.Count(string(out.Data[wire.Text]), "NaN") != 1 {
+			t.Errorf("%T shows NaN where there is none:\n%s", value, out.Data[wire.Text])
+		}
+	}
+}
+
+func TestAFlawedGradientLeavesTheOutputsStatistics(t *testing.T) {
+	layer := nn.NewFunc("Same", func(x *ops.Tensor) *ops.Tensor { return x.Scale(1) })
+	x := ops.New([]float32{0, 4}, 2).RequireGrad()
+	text := drawn(nn.Record(layer, func() { layer.Forward(x).Sqrt().Sum().Backward() }), wire.PlainText).Data[wire.Text]
+	expectParts(t, []byte(strings.Join(strings.Fields(string(text)), " ")), " 0 4 2 2 ", "1 Inf in the gradient")
+}
+
+func TestImagesInAnotherRangeGetANote(t *testing.T) {
+	ramp := ops.Linspace(0, 1, 64).Reshape(1, 1, 8, 8)
+	for want, images := range map[string]*ops.Tensor{"from 0 to 1": ramp, "from 0 to 255": ramp.Scale(255)} {
+		expectParts(t, []byte(Photos(images, 1).Text()), want)
+	}
+	if text := Photos(ramp.Scale(2).AddScalar(-1), 1).Text(); text != "1 image of 8 × 8" {
+		t.Errorf("got %q", text)
+	}
+}
+
+func TestLargeNumbersAreRounded(t *testing.T) {
+	for n, want := range map[int64]string{0: "0", 999: "999", 32_768: "32.8 k", 999_999: "1 M", 1_048_576: "1.05 M", 2_359_296_000: "2.36 G"} {
+		if got := large(n); got != want {
+			t.Errorf("%d is %q, want %q", n, got, want)
+		}
 	}
 }
 
@@ -145,4 +201,6 @@ func TestSetShowsExamples(t *testing.T) {
 func TestProgress(t *testing.T) {
 	bar := Progress{Done: 500, Total: 2000, Elapsed: 65 * time.Second, Pace: 12340 * time.Microsecond, Detail: "loss 1"}
 	expectParts(t, drawn(bar, wire.PlainText).Data[wire.Text], "▕█████               ▏ 500/2,000 · 1:05 · 0:19 left · 12.3 ms a step  loss 1")
+	bar = Progress{From: 1000, Done: 1010, Total: 1100, Pace: 999_700 * time.Microsecond}
+	expectParts(t, drawn(bar, wire.PlainText).Data[wire.Text], "▕██                  ▏ 1,010/1,100", "1.0 s a step")
 }

@@ -135,15 +135,18 @@ func (t Table) html(right []bool) string {
 	if t.Title != "" {
 		fmt.Fprintf(&b, `<div style="font-weight:600;margin:4px 0">%s</div>`, html.EscapeString(t.Title))
 	}
-	fmt.Fprintf(&b, `<div style="max-height:520px;overflow:auto"><table style="%smargin:0;white-space:pre;table-layout:auto">`, monospace)
+	fmt.Fprintf(&b, `<div style="max-height:520px;overflow:auto"><table style="%smargin:0;table-layout:auto">`, monospace)
 	row := func(tag string, cells []string, last string) {
 		b.WriteString("<tr>")
 		for column := range right {
 			style := "left"
 			if right[column] {
 				style = "right"
-			} else if strings.Contains(cell(cells, column), "█") { // a sparkline
-				style += ";color:" + accent
+			} else if strings.Contains(cell(cells, column), "█") { // a sparkline, whose empty bins are spaces
+				style += ";white-space:pre;color:" + accent
+			}
+			if text := cell(cells, column); strings.Contains(text, " NaN") || strings.Contains(text, " Inf") { // a count of flaws
+				style += ";white-space:pre;font-weight:600;color:" + alarm
 			}
 			fmt.Fprintf(&b, `<%s style="text-align:%s;padding:2px 9px">%s</%[1]s>`, tag, style, html.EscapeString(cell(cells, column)))
 		}

@@ -2,7 +2,6 @@ package render
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -21,7 +20,7 @@ const (
 
 func briefTensor(t *ops.Tensor) string {
 	if t.Len() <= maxBriefValues {
-		return strings.Join(strings.Fields(t.String()), " ")
+		return strings.ReplaceAll(strings.Join(strings.Fields(t.String()), " "), "[ ", "[")
 	}
 	return fmt.Sprintf("Tensor %v %v", t.Shape(), t.DType())
 }
@@ -46,7 +45,8 @@ func tensorCard(t *ops.Tensor) Form {
 	if t.Len() > maxBriefValues || stats.NaNs+stats.Infs > 0 {
 		c.addStats(t, stats)
 	}
-	if t.Len() > maxShownValues {
+	flawed := stats.NaNs + stats.Infs
+	if uniform := flawed == t.Len() || flawed == 0 && stats.Min == stats.Max; t.Len() > maxShownValues && !uniform {
 		c.picture = tensorPicture(t, stats)
 	}
 	if t.Len() > 0 && c.picture == nil {
@@ -56,8 +56,8 @@ func tensorCard(t *ops.Tensor) Form {
 	return c
 }
 
-// Spread counts a tensor's finite values in bins between its least and its greatest.
-func Spread(t *ops.Tensor, stats ops.Stats, bins int) []int {
+// spread counts a tensor's finite values in bins between its least and its greatest.
+func spread(t *ops.Tensor, stats ops.Stats, bins int) []int {
 	if stats.Min < stats.Max {
 		return t.Histogram(stats.Min, stats.Max, bins)
 	}
@@ -66,16 +66,19 @@ func Spread(t *ops.Tensor, stats ops.Stats, bins int) []int {
 	return counts
 }
 
+// sparkline is a tensor's histogram, for a table.
+func sparkline(t *ops.Tensor, stats ops.Stats) string { return chart.Sparkline(spread(t, stats, 14)) }
+
 func (c *card) addStats(t *ops.Tensor, stats ops.Stats) {
 	var words, parts []string
 	spark := ""
 	if stats.NaNs+stats.Infs < t.Len() {
-		counts := Spread(t, stats, sparkBins)
+		counts := spread(t, stats, sparkBins)
 		spark = "  " + chart.Sparkline(counts)
 		parts = append(parts, imageTag(chart.SmallHistogram(counts), MaxBytes))
-		for i, value := range []float64{stats.Min, stats.Max, stats.Mean, stats.Std} {
+		for i, value := range statistics(t, stats) {
 			name := []string{"min", "max", "mean", "std"}[i]
-			words, parts = append(words, name+" "+chart.Number(value)), append(parts, span(muted, name)+" "+chart.Number(value))
+			words, parts = append(words, name+" "+value), append(parts, span(muted, name)+" "+value)
 		}
 	}
 	if flags := flaws(stats); flags != "" {
@@ -109,6 +112,7 @@ func tensorPicture(t *ops.Tensor, stats ops.Stats) *canvas.Canvas {
 		grid := Photos(images, most)
 		if stats.Min < -1 || stats.Max > 1 {
 			grid.Min, grid.Max = stats.Min, stats.Max
+			grid.Notes = append(grid.Notes, "black is the min, and white the max")
 		}
 		return grid.Canvas()
 	}
@@ -128,7 +132,9 @@ func tensorPicture(t *ops.Tensor, stats ops.Stats) *canvas.Canvas {
 		return grid.Canvas()
 	}
 	grid := Maps(t, most, 96)
-	grid.Notes = []string{fmt.Sprintf("[%si] for i < %d of %d", index, min(most, t.Dim(0)), t.Dim(0))}
+	for i := range grid.Bands[0].Tiles {
+		grid.Bands[0].Tiles[i].Caption = fmt.Sprintf("[%s%d]", index, i)
+	}
 	return grid.Canvas()
 }
 
@@ -155,19 +161,4 @@ func Widen[T float32 | int](values []T) []float64 {
 		wide[i] = float64(value)
 	}
 	return wide
-}
-
-// tensorTable lists named tensors, such as those of a file.
-func tensorTable(tensors map[string]*ops.Tensor) Form {
-	table := Table{Header: []string{"name", "shape", "type", "min", "max", "mean", "std", ""}}
-	for i, name := range slices.Sorted(maps.Keys(tensors)) {
-		row := []string{name}
-		if t := tensors[name]; t != nil && i < maxTableCells/len(table.Header) {
-			s := t.Stats()
-			row = append(row, fmt.Sprint(t.Shape()), t.DType().String(),
-				chart.Number(s.Min), chart.Number(s.Max), chart.Number(s.Mean), chart.Number(s.Std), flaws(s))
-		}
-		table.Rows = append(table.Rows, row)
-	}
-	return table
 }

@@ -44,11 +44,11 @@ func ImageTiles(t *ops.Tensor, side int) []chart.Tile {
 	if factor > 1 && factor <= min(t.Dim(2), t.Dim(3)) {
 		t = ops.AvgPool2D(t.Detach().To(ops.Float32), factor)
 	}
-	return MapTiles(t, side)
+	return mapTiles(t, side)
 }
 
-// MapTiles is like [ImageTiles], but skips rows and columns, so that every value shown is one of t's.
-func MapTiles(t *ops.Tensor, side int) []chart.Tile {
+// mapTiles is like [ImageTiles], but skips rows and columns, so that every value shown is one of t's.
+func mapTiles(t *ops.Tensor, side int) []chart.Tile {
 	if t.Len() == 0 {
 		return nil
 	}
@@ -66,13 +66,8 @@ func MapTiles(t *ops.Tensor, side int) []chart.Tile {
 
 // Maps draws the first few of the matrices in t, which is (N, H, W), numbered, in colours with a key.
 func Maps(t *ops.Tensor, most, side int) chart.Grid {
-	tiles := MapTiles(Head(t, 0, most).Unsqueeze(1), side)
+	tiles := numbered(mapTiles(Head(t, 0, most).Unsqueeze(1), side))
 	grid := chart.Grid{Bands: []chart.Band{{Tiles: tiles}}, Heat: true}
-	if len(tiles) > 1 {
-		for i := range tiles {
-			tiles[i].Caption = fmt.Sprint(i)
-		}
-	}
 	if len(tiles) < t.Dim(0) {
 		grid.Notes = append(grid.Notes, fmt.Sprintf("the first %d of %d", len(tiles), t.Dim(0)))
 	}
@@ -82,12 +77,20 @@ func Maps(t *ops.Tensor, most, side int) chart.Grid {
 	return grid
 }
 
+// numbered captions each of several tiles with its index.
+func numbered(tiles []chart.Tile) []chart.Tile {
+	for i := 0; i < len(tiles) && len(tiles) > 1; i++ {
+		tiles[i].Caption = fmt.Sprint(i)
+	}
+	return tiles
+}
+
 // Filters draws the first kernels of a convolution's weight (O, I, H, W): in colour if it takes three
 // channels, and otherwise in a row for each output.
 func Filters(weight *ops.Tensor, outputs, inputs int) chart.Grid {
 	weight = weight.Detach()
 	o, i := weight.Dim(0), weight.Dim(1)
-	grid := chart.Grid{Heat: true, TileSize: 36, Columns: inputs}
+	grid := chart.Grid{Heat: true, TileSize: 36, Gap: 12, Columns: inputs}
 	if i == 1 || i == 3 {
 		first := Head(weight, 0, outputs*inputs)
 		if i == 3 {
@@ -95,7 +98,7 @@ func Filters(weight *ops.Tensor, outputs, inputs int) chart.Grid {
 			grid.Heat, grid.Max = false, max(-stats.Min, stats.Max)
 			grid.Min = -grid.Max
 		}
-		grid.Bands = []chart.Band{{Tiles: MapTiles(first, 32)}}
+		grid.Bands = []chart.Band{{Tiles: numbered(mapTiles(first, 32))}}
 		if first.Dim(0) < o {
 			grid.Notes = []string{fmt.Sprintf("the first %d of %d", first.Dim(0), o)}
 		}
@@ -103,7 +106,7 @@ func Filters(weight *ops.Tensor, outputs, inputs int) chart.Grid {
 	}
 	for out := range min(o, outputs) {
 		row := Head(weight.Select(0, out), 0, inputs).Unsqueeze(1)
-		grid.Bands = append(grid.Bands, chart.Band{Label: fmt.Sprint(out), Tiles: MapTiles(row, 32)})
+		grid.Bands = append(grid.Bands, chart.Band{Label: fmt.Sprint(out), Tiles: mapTiles(row, 32)})
 	}
 	grid.Notes = []string{fmt.Sprintf("%d of %d outputs down, %d of %d inputs across", min(o, outputs), o, min(i, inputs), i)}
 	return grid

@@ -2,6 +2,7 @@ package render
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -65,6 +66,9 @@ func Losses(h train.History) chart.Figure {
 	return chart.Figure{Panels: []chart.Panel{panel}, Height: 260, Notes: notes}
 }
 
+// fewLayers is the most layers that a report lists unfolded, and without charts.
+const fewLayers = 12
+
 // reportCard shows a step as far as it has come: its batch at first or if it stopped the run, and later its layers.
 func reportCard(r train.Report) Form {
 	c := card{text: shorten(r.String(), MaxBytes/5), markup: reportHeadline(r), caption: []string{r.Headline()}}
@@ -74,7 +78,6 @@ func reportCard(r train.Report) Form {
 	if r.Layers == nil {
 		return c
 	}
-	const few = 12
 	var gradients, ratios []float64
 	for _, l := range r.Layers {
 		gradients, ratios = append(gradients, l.GradNorm), append(ratios, l.UpdateRatio)
@@ -84,17 +87,23 @@ func reportCard(r train.Report) Form {
 		table.addColumn("update / weight", ratios)
 		panels = append(panels, byLayer("update / weight", ratios, 2))
 	}
-	c.below += folded(fmt.Sprintf("%d layers", len(r.Layers)), table.within(MaxBytes/2).markup, len(r.Layers) <= few)
-	if c.picture == nil && len(r.Layers) > few {
+	c.below += folded(fmt.Sprintf("%d layers", len(r.Layers)), table.within(MaxBytes/2).markup, len(r.Layers) <= fewLayers)
+	if c.picture == nil && len(r.Layers) > fewLayers {
 		c.picture = chart.Figure{Panels: panels, Height: 190}.Canvas()
 	}
 	return c
 }
 
 func layerTable(layers []train.LayerReport, gradients []float64) Table {
-	table := Table{Header: []string{"#", "layer", "weight norm"}}
-	for i, l := range layers {
-		table.Rows = append(table.Rows, []string{fmt.Sprint(i), l.Name, chart.Number(l.WeightNorm)})
+	table := Table{Header: []string{"layer", "weight norm"}}
+	for _, l := range layers {
+		table.Rows = append(table.Rows, []string{l.Name, chart.Number(l.WeightNorm)})
+	}
+	if len(layers) > fewLayers { // the charts go by number
+		table.Header = slices.Insert(table.Header, 0, "#")
+		for i, row := range table.Rows {
+			table.Rows[i] = slices.Insert(row, 0, fmt.Sprint(i))
+		}
 	}
 	table.addColumn("gradient norm", gradients)
 	return table
@@ -103,9 +112,14 @@ func layerTable(layers []train.LayerReport, gradients []float64) Table {
 // addColumn adds a value to each row, and makes the bars show it.
 func (t *Table) addColumn(name string, values []float64) {
 	t.Header, t.Shares = append(t.Header, name), nil
-	most := slices.Max(append([]float64{0}, values...))
+	most := 0.0
+	for _, value := range values {
+		if value > most && !math.IsInf(value, 0) {
+			most = value
+		}
+	}
 	for i, value := range values {
-		t.Rows[i], t.Shares = append(t.Rows[i], fmt.Sprintf("%.2e", value)), append(t.Shares, value/most)
+		t.Rows[i], t.Shares = append(t.Rows[i], chart.Number(value)), append(t.Shares, value/most)
 	}
 }
 

@@ -1,9 +1,15 @@
 package render
 
 import (
+	"fmt"
+	"math"
+	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize"
+
+	"kiln/ops"
+	"kiln/repl/internal/chart"
 )
 
 // Bytes writes a size, as in "1.5 MiB".
@@ -12,5 +18,22 @@ func Bytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 // Count writes a number with its thousands marked, as in "20,494,211".
 func Count(n int64) string { return humanize.Comma(n) }
 
-// large writes a number with a prefix, as in "1.5 G".
-func large(n int64) string { return strings.TrimSpace(humanize.SIWithDigits(float64(n), 1, "")) }
+// large writes a number to three digits with a prefix, as in "1.57 G".
+func large(n int64) string {
+	rounded, _ := strconv.ParseFloat(fmt.Sprintf("%.3g", float64(n)), 64)
+	value, prefix := humanize.ComputeSI(rounded)
+	return strings.TrimSpace(fmt.Sprintf("%.3g %s", value, prefix))
+}
+
+// statistics writes a tensor's min, max, mean and std, with enough digits to tell its ends apart.
+func statistics(t *ops.Tensor, s ops.Stats) []string {
+	if s.NaNs+s.Infs == t.Len() {
+		return make([]string, 4)
+	}
+	place := chart.Number
+	if size := max(-s.Min, s.Max); s.Min < s.Max && s.Max-s.Min < size/100 {
+		digits := min(int(math.Log10(size/(s.Max-s.Min)))+3, 9)
+		place = func(x float64) string { return strconv.FormatFloat(x, 'g', digits, 64) }
+	}
+	return []string{place(s.Min), place(s.Max), place(s.Mean), chart.Number(s.Std)}
+}
