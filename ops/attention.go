@@ -78,14 +78,18 @@ func SelfAttention(qkv *Tensor, heads int, o AttentionOptions) *Tensor {
 	}
 	c.reportAttention(o, heads)
 	batch, length, width := qkv.shape[0], qkv.shape[1], qkv.shape[2]/3
+	// Each third of a packed tensor, which is a row-major temporary, is a set of heads.
+	shape, strides := []int{batch, heads, length, width / heads}, []int{3 * width * length, width / heads, 3 * width, 1}
 	unpack := func(packed *Tensor) (q, k, v *Tensor) {
-		parts := packed.Reshape(batch, length, 3, heads, width/heads).Permute(2, 0, 3, 1, 4)
-		return parts.Select(0, 0), parts.Select(0, 1), parts.Select(0, 2)
+		part := func(i int) *Tensor {
+			return packed.scope.at(packed, geometry{packed.offset + i*width, shape, strides})
+		}
+		return part(0), part(1), part(2)
 	}
-	merge := func(out *Tensor) *Tensor { return out.Transpose(1, 2).Reshape(batch, length, width) }
 	if c.needs(o.Mask) {
-		q, k, v := unpack(c.inner(qkv))
-		return c.result(merge(Attention(q, k, v, o)))
+		parts := c.inner(qkv).Reshape(batch, length, 3, heads, width/heads).Permute(2, 0, 3, 1, 4)
+		out := Attention(parts.Select(0, 0), parts.Select(0, 1), parts.Select(0, 2), o)
+		return c.result(out.Transpose(1, 2).Reshape(batch, length, width))
 	}
 	dtype := c.productType(qkv)
 	q, k, v := unpack(c.contiguous(qkv, dtype))
@@ -96,11 +100,12 @@ func SelfAttention(qkv *Tensor, heads int, o AttentionOptions) *Tensor {
 		c.backward(func(f *flow) {
 			packed := f.empty(dtype, rowMajor(to.layout.shape))
 			dq, dk, dv := unpack(packed)
-			f.attendBackward(dq, dk, dv, f.grad().Reshape(batch, length, heads, width/heads).Transpose(1, 2), saved)
+			dOut := f.contiguous(f.grad(), dtype)
+			f.attendBackward(dq, dk, dv, f.at(dOut, geometry{dOut.offset, shape, saved.out.strides}), saved)
 			f.give(to, packed)
 		})
 	}
-	return c.result(merge(a.out))
+	return c.result(c.at(a.out, rowMajor([]int{batch, length, width})))
 }
 
 // heads returns t broadcast to shape, with the last stride of 1 that kernels need.
@@ -154,7 +159,12 @@ func (a attention) saved(c *call) attention {
 	return attention{c.save(a.q), c.save(a.k), c.save(a.v), c.save(a.mask), c.save(a.out), c.save(a.logSumExp), a.settings}
 }
 
-func headsView(t *Tensor) kernels.View { return t.viewAs(t.shape, with(t.strides, 3, 1)) }
+func headsView(t *Tensor) kernels.View {
+	if t.strides[3] != 1 { // The axis has size 1.
+		return t.viewAs(t.shape, with(t.strides, 3, 1))
+	}
+	return t.view()
+}
 
 func (a attention) problem() kernels.Attention {
 	p := a.settings

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"kiln/kernels"
 )
@@ -46,7 +47,8 @@ func (c *call) differentiate(root *variable, seed *Tensor, targets []*variable) 
 			c.checkNode(n)
 		}
 	}
-	p := &pass{call: c, pending: map[*variable]*Tensor{root: seed.alias()}, wanted: wanted}
+	p := &pass{call: c, pending: make(map[*variable]*Tensor, 2*len(leaves)), wanted: wanted, found: make([]foundGrad, 0, len(leaves))}
+	p.pending[root] = seed.alias()
 	defer func() {
 		for _, g := range p.pending {
 			Discard(g)
@@ -87,9 +89,13 @@ func aimAt(targets []*variable, nodes []*node) (wanted func(*variable) bool, idl
 	return func(v *variable) bool { return set[v] }, idle
 }
 
+var lastTape atomic.Int64
+
 // reachable returns the nodes behind root, latest first, and the leaves.
 func reachable(root *variable) (nodes []*node, leaves []*variable) {
-	seenNode, seenLeaf := map[*node]bool{}, map[*variable]bool{}
+	// Models are differentiated again and again, so the last tape's size is a good guess.
+	seenNode, seenLeaf := make(map[*node]bool, lastTape.Load()), make(map[*variable]bool, lastTape.Load())
+	defer func() { lastTape.Store(int64(max(len(nodes), len(leaves)))) }()
 	for stack := []*variable{root}; len(stack) > 0; {
 		v := stack[len(stack)-1]
 		stack = stack[:len(stack)-1]

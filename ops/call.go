@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"slices"
 	"sync"
 
 	"kiln/kernels"
@@ -103,6 +104,14 @@ func (c *call) inner(t *Tensor) *Tensor {
 // at returns another arrangement of t's storage as a temporary with no history.
 func (c *call) at(t *Tensor, g geometry) *Tensor { return c.own(t.store.handle(t.dtype, g)) }
 
+// operand is at, but spares a handle where t is already such a temporary.
+func (c *call) operand(t *Tensor, g geometry) *Tensor {
+	if t.scope == c && t.variable == nil && t.base == nil && slices.Equal(t.shape, g.shape) && slices.Equal(t.strides, g.strides) {
+		return t
+	}
+	return c.at(t, g)
+}
+
 // result hands y, a temporary, to the caller.
 func (c *call) result(y *Tensor) *Tensor {
 	c.results(y)
@@ -174,7 +183,7 @@ func (c *call) arranged(t *Tensor, dtype DType, g geometry) *Tensor {
 		return c.copyAs(t, dtype, g)
 	}
 	g.offset = t.offset
-	return c.at(t, g)
+	return c.operand(t, g)
 }
 
 // contiguous returns t, which may be nil, row-major and of the given type.
@@ -189,7 +198,7 @@ func (c *call) contiguous(t *Tensor, dtype DType) *Tensor {
 func (c *call) cast(t *Tensor, dtype DType) *Tensor {
 	switch {
 	case t.dtype == dtype:
-		return c.plain(t)
+		return c.operand(t, t.geometry)
 	case dtype == BFloat16 && t.dtype == Float32 && t.count() > 0 && t.store.learned.Load():
 		return c.shadowOf(t)
 	}

@@ -99,7 +99,24 @@ func (g geometry) orderIn(room *[kernels.MaxRank]int) []int {
 func (g geometry) tells(axis int) bool { return g.shape[axis] > 1 && g.strides[axis] != 0 }
 
 // packed returns g's shape with no gaps, in g's order.
-func (g geometry) packed() geometry { return laidOut(g.shape, g.order()) }
+func (g geometry) packed() geometry {
+	if g.isRowMajor() {
+		return geometry{0, g.shape, g.strides}
+	}
+	return laidOut(g.shape, g.order())
+}
+
+// isRowMajor reports whether g has the very strides of rowMajor.
+func (g geometry) isRowMajor() bool {
+	step := 1
+	for axis := g.rank() - 1; axis >= 0; axis-- {
+		if g.strides[axis] != step {
+			return false
+		}
+		step *= max(g.shape[axis], 1)
+	}
+	return true
+}
 
 // liesLike reports whether g has other's shape and steps through memory as it does.
 func (g geometry) liesLike(other geometry) bool {
@@ -187,7 +204,7 @@ func (g geometry) sliced(axis, start, count, step int) geometry {
 func (g geometry) reshaped(shape []int) (geometry, bool) {
 	result := rowMajor(shape)
 	result.offset = g.offset
-	if g.count() == 0 || g.liesLike(rowMajor(g.shape)) {
+	if g.count() == 0 || g.isRowMajor() {
 		return result, true
 	}
 	result.strides = make([]int, len(shape))

@@ -57,6 +57,14 @@ func (c *call) reshaped(t *Tensor, shape ...int) *Tensor {
 	return c.at(c.contiguous(t, t.dtype), rowMajor(shape))
 }
 
+// matrix returns t as a batch of one matrix of the given type.
+func (c *call) matrix(t *Tensor, dtype DType, rows, columns int) *Tensor {
+	if t.dtype != dtype {
+		t = c.cast(t, dtype)
+	}
+	return c.reshaped(t, 1, rows, columns)
+}
+
 // multiply writes a·b + bias + add to y, which is row-major. a is (batch, M, K) and
 // b is (batch, K, N); bias and add are dense or nil.
 func (c *call) multiply(y, a, b, bias, add *Tensor) {
@@ -123,7 +131,7 @@ func linear(op string, x, w, b, residual *Tensor) *Tensor {
 	c.needShape("the bias", b, out)
 	c.needShape("the residual", residual, shape...)
 
-	input, weight := c.reshaped(c.cast(x, dtype), 1, rows, in), c.reshaped(c.cast(w, dtype), 1, out, in)
+	input, weight := c.matrix(x, dtype, rows, in), c.matrix(w, dtype, out, in)
 	y := c.empty(dtype, rowMajor(shape))
 	c.multiply(y, input, c.transposed(weight), c.contiguous(b, dtype), c.contiguous(residual, dtype))
 
@@ -132,7 +140,7 @@ func linear(op string, x, w, b, residual *Tensor) *Tensor {
 		toX, toW, toB := c.target(x), c.target(w), c.target(b)
 		input, weight := c.saveIf(toW, input), c.saveIf(toX, weight)
 		c.backward(func(f *flow) {
-			g := f.reshaped(f.cast(f.grad(), dtype), 1, rows, out)
+			g := f.matrix(f.grad(), dtype, rows, out)
 			f.give(toB, g)
 			if toW != nil {
 				f.give(toW, f.weightGrad(toW.layout, g, input))
