@@ -22,16 +22,20 @@ type functionKey struct {
 // commit declares what a sound cell does. A variable takes its name only once
 // it has its value, so a cell that fails leaves the earlier one in place.
 func (e *Engine) commit(cell *check.Cell) {
+	var added []*function
 	methods := false
 	for _, d := range cell.Declarations {
 		if d.Object.Name() == "_" || d.Name() == "init" {
 			continue
 		}
 		if d.Body.Syntax != nil {
-			e.addFunction(&function{Declaration: d})
+			added = append(added, &function{Declaration: d})
 		}
 		e.bind(d)
 		methods = methods || d.Owner() != nil
+	}
+	for _, f := range added { // only now, since nothing in their own cell outdates them
+		e.addFunction(f)
 	}
 	if methods {
 		e.program.UpdateMethods()

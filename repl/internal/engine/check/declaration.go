@@ -53,7 +53,7 @@ func (c *checker) usesOf(node ast.Node) map[string]types.Object {
 		if name, ok := n.(*ast.Ident); ok {
 			obj := c.Info.Uses[name]
 			if fn, ok := obj.(*types.Func); ok && fn.Signature().Recv() != nil && fn.Pkg() == c.Package {
-				uses[Key(fn)] = fn.Origin()
+				uses[Key(fn)] = nil // any method of that name may be the one meant
 			} else if obj != nil && obj == c.visible[name.Name] {
 				uses[name.Name] = obj
 			}
@@ -82,12 +82,9 @@ func Equivalent(a, b types.Object) bool {
 	return a == b
 }
 
-// Key returns what obj is known by among the names that functions use.
+// Key returns what obj is known by among the things that functions use: its name, after a dot if it is a method.
 func Key(obj types.Object) string {
 	if fn, ok := obj.(*types.Func); ok && fn.Signature().Recv() != nil {
-		if named := lower.Receiver(fn); named != nil {
-			return "." + named.Obj().Name() + "." + fn.Name()
-		}
 		return "." + fn.Name()
 	}
 	return obj.Name()
@@ -96,7 +93,7 @@ func Key(obj types.Object) string {
 // Uses returns the keys of the session's names and methods that d uses.
 func (d *Declaration) Uses() iter.Seq[string] { return maps.Keys(d.uses) }
 
-// OutdatedBy reports whether obj takes the place of something that d uses and differs from it.
+// OutdatedBy reports whether obj may take the place of something that d uses, and differs from it.
 func (d *Declaration) OutdatedBy(obj types.Object) bool {
 	used, ok := d.uses[Key(obj)]
 	return ok && !Equivalent(used, obj)

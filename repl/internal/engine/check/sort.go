@@ -192,7 +192,7 @@ func (c *checker) repeats(decl ast.Decl) bool {
 		return false
 	}
 	for name, obj := range old.uses {
-		if !Equivalent(obj, c.visible[name]) {
+		if obj != nil && !Equivalent(obj, c.visible[name]) {
 			return false
 		}
 	}

@@ -4,6 +4,7 @@ package load
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"go/ast"
 	"go/types"
@@ -102,7 +103,10 @@ func (l *Loader) fromSource(path string, listed map[string]*listing, done map[st
 	}
 	if old := l.loaded[path]; old == nil || !maps.Equal(old.files, p.files) || !maps.Equal(old.imports, p.imports) {
 		if err := l.add(p, path, syntax.Imported); err != nil {
-			return nil, entry.explain(err)
+			if _, ok := errors.AsType[types.Error](err); ok {
+				err = entry.explain(err)
+			}
+			return nil, err
 		}
 		l.loaded[path] = p
 	}

@@ -206,7 +206,7 @@ func (f *function) code() *vm.Code {
 	}
 }
 
-func (f *function) wrapper() *vm.Code {
+func (f *function) wrapperCode() *vm.Code {
 	code := f.code()
 	code.Wrapper = true
 	return code
@@ -257,5 +257,5 @@ func (f *function) bind(sig *types.Signature, bound []value, lower func(f *funct
 	for i := range sig.Results().Len() {
 		child.emit("%s = %s", child.result(results[i].typ), results[i])
 	}
-	return f.closure(child, child.wrapper(), sig)
+	return f.closure(child, child.wrapperCode(), sig)
 }

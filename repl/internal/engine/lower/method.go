@@ -16,8 +16,9 @@ import (
 // A described is a type whose method tables are ours to fill.
 type described struct {
 	*rtype.Declared
-	typ     types.Type
-	methods []*types.Func // in the tables
+	typ      types.Type
+	methods  []*types.Func // in the tables
+	wrappers []wrapper     // all that the tables have held, which itabs may still
 }
 
 // methodsOf returns the methods of t and *t.
@@ -39,13 +40,16 @@ func (p *Program) setMethods(d *described) {
 		return
 	}
 	d.methods = methods
+	for _, w := range d.wrappers {
+		p.defineWrapper(w) // its method may no longer be a promoted one
+	}
 	ofValue := types.NewMethodSet(d.typ)
 	table := make([]rtype.Method, len(methods))
 	for i, m := range methods {
 		table[i] = p.describeMethod(m)
-		table[i].OnPointer = p.methodFunc(types.NewPointer(d.typ), m)
+		table[i].OnPointer = p.methodFunc(types.NewPointer(d.typ), m, &d.wrappers)
 		if ofValue.Lookup(m.Pkg(), m.Name()) != nil {
-			table[i].OnValue = p.methodFunc(d.typ, m)
+			table[i].OnValue = p.methodFunc(d.typ, m, &d.wrappers)
 		}
 	}
 	if err := d.SetMethods(table); err != nil {
@@ -60,15 +64,28 @@ func (p *Program) UpdateMethods() {
 	}
 }
 
-// methodFunc returns the func value of the method expression recv.m.
-func (p *Program) methodFunc(recv types.Type, m *types.Func) unsafe.Pointer {
+// A wrapper calls a method that is promoted, compiled or declared on the value that its receiver points to.
+type wrapper struct {
+	fn     *vm.Func
+	recv   types.Type
+	method *types.Func
+}
+
+// methodFunc returns the func value of the method expression recv.m. If that is a new wrapper it is added to made.
+func (p *Program) methodFunc(recv types.Type, m *types.Func, made *[]wrapper) unsafe.Pointer {
 	m, _ = lookupMethod(recv, m)
 	if !types.IsInterface(recv) && types.Identical(m.Signature().Recv().Type(), recv) && !p.Compiled(m) {
 		return p.funcValue(m, nil, token.NoPos)
 	}
-	sig := withReceiver(recv, m.Signature())
-	fn := vm.NewFunc(p.funcShape(sig))
-	fn.Define(p.lazily(func() *vm.Code {
+	w := wrapper{vm.NewFunc(p.funcShape(withReceiver(recv, m.Signature()))), recv, m}
+	p.defineWrapper(w)
+	*made = append(*made, w)
+	return w.fn.Value()
+}
+
+func (p *Program) defineWrapper(w wrapper) {
+	m, sig := w.method, withReceiver(w.recv, w.method.Signature())
+	w.fn.Define(p.lazily(func() *vm.Code {
 		f := p.newFunction(nil, "."+m.Name())
 		params := f.parameters(sig)
 		target := f.method(place{value: params[0]}, m)
@@ -78,9 +95,8 @@ func (p *Program) methodFunc(recv types.Type, m *types.Func) unsafe.Pointer {
 		for i, result := range f.call(target, params[1:]) {
 			f.emit("%s = %s", f.result(sig.Results().At(i).Type()), result)
 		}
-		return f.wrapper()
+		return f.wrapperCode()
 	}))
-	return fn.Value()
 }
 
 // lookupMethod returns t's method with m's name, and the embedded fields on the way to it.

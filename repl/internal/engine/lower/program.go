@@ -29,6 +29,7 @@ import (
 	"go/types"
 	"io"
 	"reflect"
+	"regexp"
 	"slices"
 	"sync"
 	"unsafe"
@@ -209,12 +210,24 @@ func (p *Program) instance(d *decl, args []types.Type) unsafe.Pointer {
 			return in.value
 		}
 	}
+	if slices.ContainsFunc(args, overgrown) {
+		p.refuse(d.obj.Pos(), "instantiation cycle: the type arguments of %s grow without end", d.obj.Name())
+	}
 	sig := d.obj.Signature()
 	fn := vm.NewFunc(p.funcShape(newSubstitution(p, sig, args, nil).apply(flatten(sig)).(*types.Signature)))
 	in := instance{args, fn, fn.Value()}
 	d.instances = append(d.instances, in)
 	p.defineInstance(d, in)
 	return in.value
+}
+
+var typeConstructor = regexp.MustCompile(`[[*({]|\bchan\b`)
+
+// overgrown reports whether t is made of more types than any that was written by hand.
+// go/types cannot see an instantiation cycle that spans its passes.
+func overgrown(t types.Type) bool {
+	const most = 200
+	return len(typeConstructor.FindAllStringIndex(t.String(), most)) == most
 }
 
 func (p *Program) defineInstance(d *decl, in instance) {
