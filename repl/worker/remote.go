@@ -12,8 +12,8 @@ import (
 	"kiln/repl/wire"
 )
 
-// The first few writes of each batchPeriod cross the link at once, so that what a cell prints just before
-// a crash is seen. The rest of a flood goes in batches.
+// Up to promptWrites in a batchPeriod cross the link at once, so that what a cell prints just before
+// a crash is seen. A flood goes in batches.
 const (
 	batchPeriod  = 5 * time.Millisecond
 	promptWrites = 32
@@ -65,18 +65,28 @@ func (f *remoteFront) write(stream wire.Stream) {
 		}
 	}
 	if f.writes == 0 {
-		time.AfterFunc(batchPeriod, f.flush)
+		time.AfterFunc(batchPeriod, f.endPeriod)
 	}
 	if f.writes++; f.writes <= promptWrites {
 		f.sendBatch()
 	}
 }
 
-// flush sends the batch and ends the period.
+func (f *remoteFront) endPeriod() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.sendBatch()
+	if f.writes <= promptWrites {
+		f.writes = 0
+		return
+	}
+	f.writes = promptWrites // The flood may go on, so the next period has no prompt writes.
+	time.AfterFunc(batchPeriod, f.endPeriod)
+}
+
 func (f *remoteFront) flush() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.writes = 0
 	f.sendBatch()
 }
 
