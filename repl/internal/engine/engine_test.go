@@ -223,3 +223,23 @@ func FuzzCheck(f *testing.F) {
 		}
 	})
 }
+
+func TestTrainingInACellHoldsMemoryFlat(t *testing.T) {
+	s := newSession(t)
+	const train = `
+layer := nn.NewLinear(8, 8)
+opt := optim.NewAdamW(nn.Params(layer), 1e-3)
+lossOf := func(x *ops.Tensor) *ops.Tensor { return ops.MSE(layer.Forward(x), x) }
+for range %d {
+	loss := lossOf(ops.Randn(4, 8))
+	opt.ZeroGrad()
+	loss.Backward()
+	opt.Step()
+}
+ops.MemoryInUse()`
+	want := s.eval(fmt.Sprintf(train, 2))
+	s.expect(fmt.Sprintf(train, 1000), want)
+	for range 100 {
+		s.expect(fmt.Sprintf(train, 2), want)
+	}
+}

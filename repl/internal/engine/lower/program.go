@@ -123,6 +123,9 @@ func Receiver(fn *types.Func) *types.Named {
 // Allocate makes room for a package-level variable. Variables with the same name and type are one.
 func (p *Program) Allocate(v *types.Var) {
 	if m := memberOf(v); p.address(v) == nil {
+		if size := p.shape(v.Type()).Size(); !vm.Fits(int(size)) {
+			p.refuse(v.Pos(), "out of memory: %s needs %d bytes", v.Name(), size)
+		}
 		p.globals[m] = append(p.globals[m], global{v.Type(), reflect.New(p.shape(v.Type())).UnsafePointer()})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"syscall"
 	"unicode/utf8"
 	"unsafe"
 
@@ -58,7 +59,20 @@ func (s Slice) Make(length, capacity int) Header {
 		}
 	}
 	_ = Header{Len: length, Cap: capacity}.standIn()
+	if size := capacity * int(s.typ.Elem().Size()); !Fits(size) {
+		panic(runtimeError(fmt.Sprintf("out of memory: cannot allocate %d bytes", size)))
+	}
 	return Header{reflect.MakeSlice(s.typ, length, capacity).UnsafePointer(), length, capacity}
+}
+
+// Fits reports whether the system would grant that many bytes. The runtime ends the process when it is refused.
+func Fits(size int) bool {
+	const modest = 1 << 30
+	if size < modest {
+		return true
+	}
+	probe, err := syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE)
+	return err == nil && syscall.Munmap(probe) == nil
 }
 
 // Element is &h[i], for an i that is in range.
