@@ -78,6 +78,31 @@ func TestTrainResumesExactly(t *testing.T) {
 	mustTrain(t, err)
 }
 
+func TestTrainLogsTheSameMeanWhenResumed(t *testing.T) {
+	t.Chdir(t.TempDir())
+	whole := trainLog(t, "autoencoder --width 4 --batch 2 --steps 5 --save_every 3")
+	if resumed := trainLog(t, "autoencoder --resume models/autoencoder_3.safetensors"); ops.Device() == "cpu" && resumed != whole {
+		t.Errorf("the log is %q, and resumed %q", whole, resumed)
+	}
+}
+
+func TestTrainTakesAStateDict(t *testing.T) {
+	t.Chdir(t.TempDir())
+	net := models.NewAutoencoder(models.AutoencoderConfig{Channels: 1, Width: 4})
+	net.ConvOut.Bias.Detach().Fill(7)
+	mustTrain(t, tensorio.WriteSafetensors("torch.safetensors", nn.State(net), nil))
+	const args = "autoencoder --model_weights torch.safetensors --batch 2 --steps 1 --rate 0 --log_file logs/log.txt --width "
+	if err := trainWith(io.Discard, args+"6"); err == nil || !strings.Contains(err.Error(), "give that by flags") {
+		t.Errorf("another width gives %v", err)
+	}
+	trainLog(t, args+"4")
+	trained, err := models.LoadAutoencoder("models/autoencoder_1.safetensors")
+	mustTrain(t, err)
+	if bias := trained.ConvOut.Bias.Item(); bias != 7 {
+		t.Errorf("the bias is %v, want 7", bias)
+	}
+}
+
 func TestTrainTakesTheFilesOfUNetCu(t *testing.T) {
 	t.Chdir(t.TempDir())
 	net := models.NewUNet(models.UNetConfig{Channels: 1, Width: 32})
@@ -162,6 +187,7 @@ func TestTrainRefuses(t *testing.T) {
 		"unet --resume short.txt":                                 "--resume needs",
 		"gpt2 --model_weights " + saved:                           "of type UNet, not GPT2",
 		tinyUNetFlags + "--batch -1":                              "batch size",
+		tinyUNetFlags + "--export models":                         "is a folder",
 		tinyUNetFlags + "--out short.txt":                         "short.txt",
 		tinyUNetFlags + "--rate 1e30 --log_every 1":               "no longer finite",
 		tinyGPT2Flags + "--data_file short.txt --tokenizer chars": "more tokens",

@@ -57,13 +57,16 @@ func (g *GPT2) prepare() (_ *plan, err error) {
 	if config.Data, config.Validation, err = g.loaders(training, held); err != nil {
 		return nil, err
 	}
-	g.Steps = cmp.Or(g.Steps, config.Data.Len())
+	g.Steps = cmp.Or(g.Steps, max(config.Data.Len()/max(g.Accumulate, 1), 1))
 	return &plan{name: "a GPT-2", stem: "gpt2", config: config, afterStep: g.report, save: g.save}, nil
 }
 
 func (g *GPT2) read(path string) (c corpus, err error) {
 	if c.tokens, err = dataset.TokenFile(path, g.Length); err != nil && !strings.EqualFold(filepath.Ext(path), ".bin") {
-		c.text, err = dataset.ReadText(path)
+		asTokens := err
+		if c.text, err = dataset.ReadText(path); err != nil && err.Error() != asTokens.Error() {
+			err = errors.Join(err, asTokens)
+		}
 	}
 	return c, err
 }

@@ -57,13 +57,20 @@ func Run(ctx context.Context, job Job, stdout io.Writer) (err error) {
 	if err := r.setModes(); err != nil {
 		return err
 	}
+	r.stateDict = r.Resume == "" && isStateDict(r.Weights)
 	if r.plan, err = job.prepare(); err != nil {
 		return err
+	}
+	if r.stateDict {
+		if err := nn.Load(r.Weights, r.config.Model); err != nil {
+			return fmt.Errorf("%w; a state dict does not hold its model's shape, so give that by flags", err)
+		}
 	}
 	if err := r.build(job); err != nil {
 		return err
 	}
 	if r.Log != "" {
+		_ = os.MkdirAll(filepath.Dir(r.Log), 0o777) // if that fails, so does this
 		log, err := os.OpenFile(r.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
 		if err != nil {
 			return err
@@ -185,7 +192,7 @@ func (r *runner) finish(err error) error {
 	case saveErr != nil || err != nil:
 		return errors.Join(err, saveErr)
 	case step < r.Steps:
-		return fmt.Errorf("interrupted at step %d; go on with --resume %s", step, path)
+		return fmt.Errorf("interrupted at step %d; go on with %s", step, r.resumeFlags(path))
 	case r.Export != "":
 		r.averaged(func() { err = nn.SaveBFloat16(r.Export, r.config.Model) })
 	}

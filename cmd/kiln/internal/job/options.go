@@ -42,12 +42,37 @@ type Options struct {
 	WeightDecay float64 `json:"weight_decay"`
 	Clip        float64 `json:"clip"`
 	EMA         float64 `json:"ema"`
+
+	stateDict bool // Weights is PyTorch's, and so says nothing of the model's shape
 }
 
 func (o *Options) common() *Options { return o }
 
-// source is the file that the model comes from, or "" for a new model.
-func (o *Options) source() string { return cmp.Or(o.Resume, o.Weights) }
+// source is the file that the model comes from, or "" for a model made from the flags.
+func (o *Options) source() string {
+	if o.stateDict {
+		return ""
+	}
+	return cmp.Or(o.Resume, o.Weights)
+}
+
+// isStateDict reports whether path holds named tensors that are neither kiln's nor Hugging Face's.
+func isStateDict(path string) bool {
+	tensors, metadata, err := tensorio.ReadSafetensors(path)
+	return err == nil && metadata["kiln.model"] == "" && tensors["wte.weight"] == nil && tensors["transformer.wte.weight"] == nil
+}
+
+// resumeFlags go on from the checkpoint at path, writing where this run does.
+func (o *Options) resumeFlags(path string) string {
+	flags := "--resume " + path
+	if o.Log != "" {
+		flags += " --log_file " + o.Log
+	}
+	if o.Export != "" {
+		flags += " --export " + o.Export
+	}
+	return flags
+}
 
 func (o *Options) setModes() error {
 	if _, err := ops.OpenDevice(); err != nil {
@@ -80,7 +105,11 @@ func (o *Options) check() error {
 
 // checkOutputs finds a folder that cannot be written before hours of training do.
 func (o *Options) checkOutputs() error {
-	for _, folder := range []string{o.Out, filepath.Dir(cmp.Or(o.Export, filepath.Join(o.Out, "file")))} {
+	folders := []string{o.Out}
+	if o.Export != "" {
+		folders = append(folders, filepath.Dir(o.Export))
+	}
+	for _, folder := range folders {
 		if err := os.MkdirAll(folder, 0o777); err != nil {
 			return err
 		}
@@ -90,6 +119,9 @@ func (o *Options) checkOutputs() error {
 		}
 		probe.Close()
 		os.Remove(probe.Name())
+	}
+	if info, err := os.Stat(o.Export); err == nil && info.IsDir() {
+		return fmt.Errorf("--export needs the name of a file, and %s is a folder", o.Export)
 	}
 	return nil
 }
