@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"sync"
 
+	"kiln/internal/turn"
 	"kiln/kernels"
 	"kiln/ops/internal/pool"
 )
@@ -53,6 +54,7 @@ func (g *Graph) Run() *Tensor {
 		return g.step()
 	}
 	defer capturing.Unlock()
+	defer turn.Keep()() // or steps in the background would become part of this one
 	if g.device == nil {
 		g.device = backend.NewGraph()
 		g.cleanup = runtime.AddCleanup(g, closeQuietly, g.device)

@@ -14,6 +14,7 @@ var (
 	// A channel rather than a mutex, because it serves waiters in order.
 	token   = make(chan struct{}, 1)
 	current atomic.Pointer[holder]
+	keepers atomic.Int32
 )
 
 // Take waits for the turn and returns the function that gives it back. Until
@@ -36,9 +37,20 @@ func Poll() {
 	}
 }
 
+// Keep stops [Yield] from giving the turn away until done is called, for work
+// that has changed what others would find, such as a model's weights.
+func Keep() (done func()) {
+	keepers.Add(1)
+	return func() { keepers.Add(-1) }
+}
+
 // Yield lets others have the turn while wait runs, and then takes it back.
 // Only the work that has the turn calls it, and wait must not use tensors.
 func Yield(wait func()) {
+	if keepers.Load() > 0 {
+		wait()
+		return
+	}
 	if h := current.Swap(nil); h != nil {
 		<-token
 		defer func() {

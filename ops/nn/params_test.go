@@ -195,3 +195,15 @@ func TestLoadStateByName(t *testing.T) {
 		expect.Close(t, "the table after a failed load", table.Weight, ones, 0)
 	}
 }
+
+func TestLoadMeetsAnExpandedBuffer(t *testing.T) {
+	build := func(value float64) []*ops.Tensor {
+		return []*ops.Tensor{ops.Full(value, 1).RequireGrad(), ops.Ones(1).Expand(3)}
+	}
+	model, state := build(1), nn.State(build(2))
+	state["1"] = ops.Zeros(3)
+	expect.Error(t, nn.LoadState(model, state), "1 differs, and is an expanded tensor")
+	expect.Near(t, "the parameter after a refusal", model[0].Item(), 1, 0)
+	expect.OK(t, nn.LoadState(model, nn.State(build(2))))
+	expect.Near(t, "the parameter", model[0].Item(), 2, 0)
+}

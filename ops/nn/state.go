@@ -93,7 +93,9 @@ func load(model any, state map[string]*ops.Tensor, strict bool) (*Mismatch, erro
 	}
 	ops.NoGrad(func() {
 		for target, source := range sources {
-			target.CopyFrom(source)
+			if !isExpanded(target) { // which match has found equal
+				target.CopyFrom(source)
+			}
 		}
 	})
 	return m, nil
@@ -123,6 +125,8 @@ func match(nodes []*fields.Node, state map[string]*ops.Tensor) (map[*ops.Tensor]
 			m.Misfits = append(m.Misfits, fmt.Sprintf("%s is %v, not %v", name, source.Shape(), target.Shape()))
 		case source.DType().IsFloat() != target.DType().IsFloat():
 			m.Misfits = append(m.Misfits, fmt.Sprintf("%s is %v, not %v", name, source.DType(), target.DType()))
+		case isExpanded(target) && !slices.Equal(source.To(target.DType()).Bytes(), target.Bytes()):
+			m.Misfits = append(m.Misfits, name+" differs, and is an expanded tensor in the model, which must Clone it")
 		case earlier != nil && !slices.Equal(earlier.Bytes(), source.Bytes()):
 			m.Misfits = append(m.Misfits, fmt.Sprintf("%s differs from %s, which the model ties it to", name, node.First.Path))
 		default:
@@ -136,6 +140,16 @@ func match(nodes []*fields.Node, state map[string]*ops.Tensor) (map[*ops.Tensor]
 	}
 	m.Extra = slices.Sorted(maps.Keys(unused))
 	return sources, m
+}
+
+// isExpanded reports whether elements of t share memory, so that it cannot be written.
+func isExpanded(t *ops.Tensor) bool {
+	for axis, stride := range t.Strides() {
+		if stride == 0 && t.Dim(axis) > 1 {
+			return true
+		}
+	}
+	return false
 }
 
 func looseName(name string) string {

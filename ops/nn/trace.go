@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"kiln/internal/layerhook"
+	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/ops/internal/fields"
 )
@@ -45,6 +46,7 @@ func (t *tracer) trace(op string, model any, f func()) {
 	if model != nil {
 		t.index(fields.Walk(op, model))
 	}
+	defer turn.Keep()() // or steps in the background would be traced too
 	defer t.listen()()
 	if t.op != nil {
 		defer ops.Watch(t.watch)()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"kiln/internal/turn"
 	"kiln/ops"
 )
 
@@ -14,12 +15,13 @@ type EMA struct {
 	Decay float64
 
 	params, averages []*ops.Tensor
+	uses             int `save:"-"` // the calls of Use under way
 }
 
 // NewEMA returns an average that starts at the present values of params.
 func NewEMA(params []*ops.Tensor, decay float64) *EMA {
 	requireRange("optim.NewEMA", "a decay", decay, 1)
-	return &EMA{decay, slices.Clone(params), clones(params)}
+	return &EMA{Decay: decay, params: slices.Clone(params), averages: clones(params)}
 }
 
 // Update moves the average towards the parameters. Call it after each step.
@@ -34,8 +36,11 @@ func (e *EMA) Apply() { ops.NoGrad(func() { ops.LerpAll(e.params, e.averages, 1)
 // Use runs f with the averages in place of the parameters, and then puts the
 // parameters back, even if f panics or is interrupted.
 func (e *EMA) Use(f func()) {
+	defer turn.Keep()()
 	saved := clones(e.params)
+	e.uses++
 	defer func() {
+		e.uses--
 		ops.NoGrad(func() {
 			// Not LerpAll, which does nothing after f has met a bad index.
 			for i, p := range e.params {
@@ -47,6 +52,9 @@ func (e *EMA) Use(f func()) {
 	e.Apply()
 	f()
 }
+
+// InUse reports whether a call of Use is under way, whose end would undo any training.
+func (e *EMA) InUse() bool { return e.uses > 0 }
 
 // String describes the average.
 func (e *EMA) String() string {

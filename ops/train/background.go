@@ -13,7 +13,7 @@ import (
 
 // Start takes n more steps in the background, at the present precision, and
 // returns at once. Cells run between its steps, and training pauses while one
-// does. An error ends the run, and is reported on stderr and by Wait.
+// computes. An error ends the run, and is reported on stderr and by Wait.
 //
 // A program that is not a kiln session must not use tensors until Wait returns.
 func (t *Trainer) Start(n int) {

@@ -1,8 +1,6 @@
 package train
 
 import (
-	"slices"
-
 	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
@@ -162,19 +160,6 @@ func (t *Trainer) backward() {
 	t.loss, t.next = nil, Update
 	if t.part+1 < len(t.batches) {
 		t.part, t.next = t.part+1, Forward
-	}
-}
-
-// requireGradient catches a Loss that calls a model made since the trainer was,
-// which would otherwise train nothing in silence.
-func (t *Trainer) requireGradient() {
-	t.connected = slices.ContainsFunc(t.config.Optimizer.Params(), func(p *ops.Tensor) bool {
-		grad := p.Grad()
-		ops.Discard(grad)
-		return grad != nil
-	})
-	if !t.connected {
-		panic(ops.Errorf("train", "the Loss depends on none of the optimizer's parameters; if the model was made again, make the trainer again too"))
 	}
 }
 

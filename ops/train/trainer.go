@@ -77,6 +77,9 @@ type Trainer struct {
 	steps  int
 	random stream
 
+	// The model's tensors when the trainer was made.
+	params, firstBuffers []*ops.Tensor
+
 	// The step under way.
 	next     Phase
 	start    place
@@ -132,11 +135,14 @@ func New(config Config) *Trainer {
 	}
 	config.Accumulate, config.ValidateEvery = cmp.Or(config.Accumulate, 1), cmp.Or(config.ValidateEvery, 100)
 	halves := ops.RandInt(0, 1<<24, 2).Ints()
-	t := &Trainer{buffers: bufferCopies(config.Model), random: stream{Seed: uint64(halves[0]<<24 | halves[1])}}
+	t := &Trainer{params: params, buffers: bufferCopies(config.Model), random: stream{Seed: uint64(halves[0]<<24 | halves[1])}}
 	t.SetLoss(config.Loss)
 	t.SetSchedule(config.Schedule)
 	config.Loss, config.Schedule = nil, nil
 	t.config = config
+	for _, b := range nn.Buffers(config.Model) {
+		t.firstBuffers = append(t.firstBuffers, b.Tensor)
+	}
 	if config.EMA != 0 {
 		t.ema = optim.NewEMA(params, config.EMA)
 	}
@@ -156,24 +162,6 @@ func (t *Trainer) SetLoss(loss func(inputs, labels *ops.Tensor) *ops.Tensor) {
 // SetSchedule replaces the Schedule of the Config. Nil means a constant rate.
 func (t *Trainer) SetSchedule(schedule optim.Schedule) {
 	t.schedule, t.scheduled = schedule, schedule != nil
-}
-
-// ready makes up for what a saved session has not kept, or says how to.
-func (t *Trainer) ready(op string) {
-	t.requireLoss(op)
-	if t.scheduled && t.schedule == nil {
-		panic(ops.Errorf(op, "the saved session could not keep the Schedule; give it again with SetSchedule, or nil for a constant rate"))
-	}
-	if t.next == Backward && t.loss == nil {
-		t.abandon()
-	}
-	t.connected = false
-}
-
-func (t *Trainer) requireLoss(op string) {
-	if t.lossFunc == nil {
-		panic(ops.Errorf(op, "the saved session could not keep the Loss; give it again with SetLoss"))
-	}
 }
 
 // Steps returns the number of updates made.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"kiln/internal/turn"
 	"kiln/ops"
@@ -191,6 +192,70 @@ func TestRewindIgnoresWhatALayerKeeps(t *testing.T) {
 			expect.Near(t, "the validation loss", trainer.Validate(), want, 0)
 		}
 	}
+}
+
+// tracker has a running mean that it replaces at each call, and keeps its input twice.
+type tracker struct {
+	*nn.Linear
+	mean, input *ops.Tensor
+	seen        map[string]*ops.Tensor
+}
+
+func trackerRun(t *testing.T) (*tracker, *train.Trainer) {
+	c, k := config(t), &tracker{Linear: nn.NewLinear(3, 1), mean: ops.Zeros(1), seen: map[string]*ops.Tensor{}}
+	c.Model, c.Loss, c.Optimizer = k, k.loss, nil
+	c.Validation, c.Accumulate = nil, 1
+	return k, train.New(c)
+}
+
+func (k *tracker) loss(x, _ *ops.Tensor) *ops.Tensor {
+	k.input, k.seen["input"], k.mean = x, x, k.mean.Add(x.Mean())
+	return k.Forward(x.Sub(k.mean)).Square().Mean()
+}
+
+func TestRestoringLeavesKeptInputsAlone(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "run.safetensors")
+	k, trainer := trackerRun(t)
+	trainer.Run(3)
+	expect.OK(t, trainer.Save(path))
+	snapshot, want, mine := trainer.Snapshot(), trainer.Run(2).Loss, ops.Ones(4, 3)
+	k.loss(mine, nil)
+	trainer.Rewind(snapshot)
+	expect.Near(t, "the caller's input", mine.Mean().Item(), 1, 0)
+	expect.Near(t, "the loss after Rewind", trainer.Run(2).Loss, want, 0)
+
+	_, fresh := trackerRun(t)
+	expect.OK(t, fresh.Load(path))
+	expect.Near(t, "the loss after Load", fresh.Run(2).Loss, want, 0)
+	expect.Equal(t, "the history after Load", fresh.History().Current().Losses, fmt.Sprint(trainer.History().Branches[0].Losses))
+}
+
+func TestALayerPutInLater(t *testing.T) {
+	c := config(t)
+	trainer, head := train.New(c), nn.NewLinear(8, 1)
+	c.Model.(nn.Sequential)[4] = head
+	expect.Panic(t, "4.weight is newer than the trainer", func() { trainer.Run(1) })
+	c.Optimizer.(*optim.AdamW).AddGroup(nn.Params(head))
+	snapshot, want := trainer.Snapshot(), trainer.Run(3).Loss
+	trainer.Rewind(snapshot)
+	expect.Near(t, "the loss after Rewind", trainer.Run(3).Loss, want, 0)
+}
+
+func TestNoStepRunsWhileTheModelIsBorrowed(t *testing.T) {
+	trainer := train.New(config(t))
+	defer turn.Take(nil)()
+	trainer.EMA().Use(func() { expect.Panic(t, "inside EMA.Use", func() { trainer.Run(1) }) })
+	trainer.Start(1 << 30)
+	nap := func() { turn.Yield(func() { time.Sleep(10 * time.Millisecond) }) }
+	trainer.EMA().Use(nap)
+	nn.Profile(nil, nap)
+	ops.Capture(func() *ops.Tensor { nap(); return nil }).Run()
+	expect.Equal(t, "the steps meanwhile", trainer.Steps(), "0")
+	for trainer.Steps() == 0 {
+		nap()
+	}
+	trainer.Stop()
+	trainer.Wait()
 }
 
 func TestStopAll(t *testing.T) {

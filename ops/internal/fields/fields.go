@@ -25,6 +25,18 @@ type Node struct {
 	// First is set if an earlier node is the same tensor or layer.
 	First    *Node
 	Children []*Node
+
+	// slot is the field or element that holds the node, or with a key the map that does.
+	slot, key reflect.Value
+}
+
+// Replace puts t in the place of a tensor, unless that place is in a copy of a value.
+func (n *Node) Replace(t *ops.Tensor) {
+	if n.key.IsValid() {
+		n.slot.SetMapIndex(n.key, reflect.ValueOf(t))
+	} else if n.slot.CanSet() {
+		n.slot.Set(reflect.ValueOf(t))
+	}
 }
 
 // Walk returns the tree of model, with fields in their declared order and map
@@ -188,16 +200,17 @@ func aliases(first *Node, path string) (nodes []*Node) {
 
 func (w *walker) descend(parent *Node, v reflect.Value) {
 	taken := map[string]bool{}
-	add := func(name string, value reflect.Value) {
+	add := func(name string, value reflect.Value) *Node {
 		child := w.visit(value, Join(parent.Path, name))
 		if child == nil {
-			return
+			return nil
 		}
 		if taken[name] {
 			panic(ops.Errorf(w.op, "two fields are both named %q; rename one, or tag it `nn:\"other_name\"`", child.Path))
 		}
-		taken[name] = true
+		taken[name], child.slot = true, value
 		parent.Children = append(parent.Children, child)
+		return child
 	}
 	switch v.Kind() {
 	case reflect.Struct:
@@ -219,7 +232,9 @@ func (w *walker) descend(parent *Node, v reflect.Value) {
 			if mayMatter(key.Type()) {
 				add("key"+strconv.Itoa(i), key)
 			}
-			add(keyName(key, i), v.MapIndex(key))
+			if child := add(keyName(key, i), v.MapIndex(key)); child != nil {
+				child.slot, child.key = v, key
+			}
 		}
 	case reflect.Pointer, reflect.Interface:
 		add("", v)
