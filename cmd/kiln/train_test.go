@@ -101,6 +101,11 @@ func TestTrainTakesAStateDict(t *testing.T) {
 	if bias := trained.ConvOut.Bias.Item(); bias != 7 {
 		t.Errorf("the bias is %v, want 7", bias)
 	}
+
+	gpt := models.NewGPT2(models.GPT2Config{Context: 8, Vocab: 3, PaddedVocab: 4, Layers: 1, Width: 16})
+	mustTrain(t, tensorio.WriteSafetensors("torch.safetensors", nn.State(gpt), nil))
+	mustTrain(t, os.WriteFile("text.txt", []byte(strings.Repeat("abc", 200)), 0o666))
+	trainLog(t, tinyGPT2Flags+"--model_weights torch.safetensors --data_file text.txt --tokenizer chars --steps 1")
 }
 
 func TestTrainTakesTheFilesOfUNetCu(t *testing.T) {

@@ -88,6 +88,9 @@ func (g *GPT2) chooseModel(text string) (err error) {
 		if g.Shape.Alphabet = g.tokenizer.Alphabet(); g.Shape.Alphabet != "" {
 			g.Shape.Context = cmp.Or(g.Shape.Context, g.Length)
 		}
+		if table := g.stateDict["wte"]; table != nil && table.Rank() == 2 {
+			g.Shape.PaddedVocab = max(table.Dim(0), g.Shape.Vocab)
+		}
 		g.net = models.NewGPT2(g.Shape)
 	} else if err := agree(g.source(), g.Shape, g.net.Config); err != nil {
 		return err

@@ -57,14 +57,8 @@ func Run(ctx context.Context, job Job, stdout io.Writer) (err error) {
 	if err := r.setModes(); err != nil {
 		return err
 	}
-	r.stateDict = r.Resume == "" && isStateDict(r.Weights)
-	if r.plan, err = job.prepare(); err != nil {
+	if err := r.prepare(job); err != nil {
 		return err
-	}
-	if r.stateDict {
-		if err := nn.Load(r.Weights, r.config.Model); err != nil {
-			return fmt.Errorf("%w; a state dict does not hold its model's shape, so give that by flags", err)
-		}
 	}
 	if err := r.build(job); err != nil {
 		return err
@@ -92,6 +86,20 @@ func asError(failure any) error {
 		return err
 	}
 	panic(failure)
+}
+
+func (r *runner) prepare(job Job) (err error) {
+	if r.Resume == "" {
+		r.stateDict = readStateDict(r.Weights)
+	}
+	if r.plan, err = job.prepare(); err != nil || r.stateDict == nil {
+		return err
+	}
+	if err := nn.LoadState(r.config.Model, r.stateDict); err != nil {
+		return fmt.Errorf("%s: %w; a state dict does not hold its model's shape, so give that by flags", r.Weights, err)
+	}
+	r.stateDict = nil
+	return nil
 }
 
 func (r *runner) build(job Job) (err error) {

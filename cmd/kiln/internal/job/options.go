@@ -43,23 +43,27 @@ type Options struct {
 	Clip        float64 `json:"clip"`
 	EMA         float64 `json:"ema"`
 
-	stateDict bool // Weights is PyTorch's, and so says nothing of the model's shape
+	// stateDict is what Weights holds if that is PyTorch's, which does not say the model's shape.
+	stateDict map[string]*ops.Tensor
 }
 
 func (o *Options) common() *Options { return o }
 
 // source is the file that the model comes from, or "" for a model made from the flags.
 func (o *Options) source() string {
-	if o.stateDict {
+	if o.stateDict != nil {
 		return ""
 	}
 	return cmp.Or(o.Resume, o.Weights)
 }
 
-// isStateDict reports whether path holds named tensors that are neither kiln's nor Hugging Face's.
-func isStateDict(path string) bool {
+// readStateDict returns the tensors at path, or nil if it is any other file, kiln's or Hugging Face's included.
+func readStateDict(path string) map[string]*ops.Tensor {
 	tensors, metadata, err := tensorio.ReadSafetensors(path)
-	return err == nil && metadata["kiln.model"] == "" && tensors["wte.weight"] == nil && tensors["transformer.wte.weight"] == nil
+	if err != nil || metadata["kiln.model"] != "" || tensors["wte.weight"] != nil || tensors["transformer.wte.weight"] != nil {
+		return nil
+	}
+	return tensors
 }
 
 // resumeFlags go on from the checkpoint at path, writing where this run does.
