@@ -187,8 +187,8 @@ func (s *Sampler) predict(x *ops.Tensor, at level) *ops.Tensor {
 	if !s.fractional {
 		t = tmp.Keep(t).To(ops.Int64) // as in training, so that a model may look them up
 	}
-	// The model gets handles of its own, which it may keep.
-	output := tmp.Keep(forward(s.model, x.Detach(), t).To(ops.Float32))
+	// The model gets tensors of its own, which it may keep or change.
+	output := tmp.Keep(forward(s.model, x.Clone(), t).To(ops.Float32))
 	x0 := output
 	switch s.schedule.prediction {
 	case Noise:

@@ -175,3 +175,16 @@ func TestMisuse(t *testing.T) {
 		expect.Panic(t, want, f)
 	}
 }
+
+func TestAModelMayChangeItsInput(t *testing.T) {
+	noise := ops.Randn(2, 3)
+	plain := ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return x.Scale(0.9) })
+	inPlace := ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return x.ScaleInPlace(0.9) })
+	for _, method := range Methods() {
+		sample := func(model Model) *ops.Tensor {
+			ops.Seed(1)
+			return NewSampler(method, model, Linear(100), noise, 3, NoClip()).Run()
+		}
+		expect.Close(t, method, sample(inPlace), sample(plain), 0)
+	}
+}

@@ -2,8 +2,8 @@
 //
 // A [Trainer] goes by phase ([Trainer.Advance]), by step ([Trainer.Step]), for
 // many steps ([Trainer.Run]) or in the background ([Trainer.Start]), and all give
-// the same losses. It has a random stream of its own, so nothing done between
-// steps changes its course. A step that is interrupted or fails is taken back
+// the same losses. It has a random stream of its own, so sampling between
+// steps does not change its course. A step that is interrupted or fails is taken back
 // whole. [Trainer.Snapshot] and [Trainer.Rewind] branch a run, and [Trainer.Save]
 // and [Trainer.Load] carry it over a restart.
 //
