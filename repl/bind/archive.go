@@ -11,7 +11,7 @@ import (
 )
 
 // The archives hold PATH.types (export data; PATH.GOOS_GOARCH.types where a
-// platform differs), and PATH.docs and PATH.source (JSON). What std.zip holds
+// platform differs), and PATH.docs (JSON). What std.zip holds
 // comes from Go's distribution, under data/LICENSE.go.txt.
 var (
 	//go:embed data/std.zip
@@ -40,13 +40,13 @@ func read(names ...string) []byte {
 	return nil
 }
 
-// decode returns the JSON object in an entry, or nil if there is no such entry.
-func decode[T any](name string) map[string]T {
+// decodeDocs returns the JSON object in an entry, or nil if there is no such entry.
+func decodeDocs(name string) map[string]Doc {
 	data := read(name)
 	if data == nil {
 		return nil
 	}
-	object := map[string]T{}
+	object := map[string]Doc{}
 	return must(object, json.Unmarshal(data, &object))
 }
 

@@ -2,9 +2,8 @@
 // library, and kiln's own packages.
 //
 // For each import path a [Library] has the values that the interpreter calls,
-// the types that cells are checked against, the doc comments, and the source of
-// generic packages, which cannot be compiled ahead. None of it needs Go to be
-// installed, and nothing is decoded until it is asked for.
+// the types that cells are checked against, and the doc comments. None of it
+// needs Go to be installed, and nothing is decoded until it is asked for.
 //
 // After a change to the API or the doc comments of a kiln package, run
 //
@@ -106,9 +105,6 @@ func (l *Library) Symbols(path string) map[string]reflect.Value {
 	return symbols
 }
 
-// Source returns the files of slices, maps or cmp by name, and nil for any other package.
-func (l *Library) Source(path string) map[string]string { return decode[string](path + ".source") }
-
 // A Doc documents a package or one of its members.
 type Doc struct {
 	Decl string // the declaration, without a body or unexported fields
@@ -118,4 +114,4 @@ type Doc struct {
 // Docs decodes a package's documentation, or returns nil if it is not bound.
 // Keys are "" for the package, "Name", and "Type.Name" for fields and methods.
 // The predeclared names are under the path "builtin".
-func (l *Library) Docs(path string) map[string]Doc { return decode[Doc](path + ".docs") }
+func (l *Library) Docs(path string) map[string]Doc { return decodeDocs(path + ".docs") }

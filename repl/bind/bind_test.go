@@ -53,15 +53,12 @@ func TestConstantsAreThisPlatforms(t *testing.T) {
 	}
 }
 
-func TestDocsAndSource(t *testing.T) {
+func TestDocs(t *testing.T) {
 	l := New()
 	if d := l.Docs("strings")["Builder.Len"]; d.Decl != "func (b *Builder) Len() int" || !strings.HasPrefix(d.Text, "Len returns") {
 		t.Errorf("help for strings.Builder.Len: %q", d)
 	}
-	if !strings.Contains(l.Source("slices")["sort.go"], "func SortFunc[") {
-		t.Error("slices.SortFunc has no source")
-	}
-	if _, err := l.Import("plugin"); err == nil || l.Symbols("plugin") != nil || l.Docs("plugin") != nil || l.Source("fmt") != nil {
+	if _, err := l.Import("plugin"); err == nil || l.Symbols("plugin") != nil || l.Docs("plugin") != nil {
 		t.Error("found what is not bound")
 	}
 }

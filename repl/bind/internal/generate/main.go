@@ -5,7 +5,6 @@ package main
 import (
 	"archive/zip"
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"go/ast"
@@ -15,7 +14,6 @@ import (
 	"log"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/google/renameio/v2"
@@ -95,26 +93,16 @@ func load(on platform, paths []string) ([]*packages.Package, error) {
 func describe(p *packages.Package, entries map[string][]byte) (err error) {
 	fset := token.NewFileSet()
 	var files []*ast.File
-	source := map[string]string{}
 	mode := parser.ParseComments
 	if p.PkgPath == cuPackage {
 		mode = 0
 	}
 	for _, name := range p.GoFiles {
-		text, err := os.ReadFile(name)
+		f, err := parser.ParseFile(fset, name, nil, mode)
 		if err != nil {
 			return err
 		}
-		f, err := parser.ParseFile(fset, name, text, mode)
-		if err != nil {
-			return err
-		}
-		files, source[filepath.Base(name)] = append(files, f), string(text)
-	}
-	if slices.Contains(genericPackages, p.PkgPath) {
-		if entries[p.PkgPath+".source"], err = json.Marshal(source); err != nil {
-			return err
-		}
+		files = append(files, f)
 	}
 	if entries[p.PkgPath+".types"], err = exportData(p.Types); err != nil {
 		return err

@@ -33,9 +33,6 @@ var otherPackages = strings.Fields(`
 	regexp/syntax runtime/debug runtime/metrics runtime/pprof syscall testing testing/fstest
 	text/scanner text/template unicode/utf16`)
 
-// Packages that hold only generic code, which is interpreted from source.
-var genericPackages = []string{"cmp", "maps", "slices"}
-
 // cuPackage needs cgo, and is bound only under the build tag cu.
 const cuPackage = "gorgonia.org/cu"
 

@@ -28,8 +28,6 @@ type Library interface {
 	// Symbols returns a compiled package's functions, its variables
 	// (addressable) and its types (as nil pointers to them), or nil.
 	Symbols(path string) map[string]reflect.Value
-	// Source returns the files, by name, of a package of generic code, or nil.
-	Source(path string) map[string]string
 	// Implicit returns the package that name stands for with no import.
 	Implicit(name string) (path string, ok bool)
 }
@@ -41,7 +39,7 @@ type Loader struct {
 
 	moduleDir func() string
 	loaded    map[string]*sourcePackage
-	generic   map[string][]*types.Package // what stands for a compiled package's generic code
+	generic   map[string]*types.Package // what stands for a compiled package's generic code
 }
 
 // A sourcePackage is a package that was imported from source.
@@ -54,7 +52,7 @@ type sourcePackage struct {
 
 // New returns a loader with an empty program. moduleDir may be nil.
 func New(library Library, moduleDir func() string, stderr io.Writer) *Loader {
-	l := &Loader{Library: library, moduleDir: moduleDir, loaded: map[string]*sourcePackage{}, generic: map[string][]*types.Package{}}
+	l := &Loader{Library: library, moduleDir: moduleDir, loaded: map[string]*sourcePackage{}, generic: map[string]*types.Package{}}
 	l.Program = lower.NewProgram(syntax.NewFiles(), l, stderr)
 	return l
 }
@@ -212,24 +210,24 @@ func (l *Loader) Initializers(pkg *types.Package) (steps []func()) {
 // or method of a compiled package, or nil.
 func (l *Loader) Generic(fn *types.Func) *types.Func {
 	path := fn.Pkg().Path()
-	if _, ok := l.generic[path]; !ok {
+	pkg, tried := l.generic[path]
+	if !tried {
 		l.generic[path] = nil
-		for _, files := range []map[string]string{shim.Source(path), l.Source(path)} {
-			if p := (&sourcePackage{files: files}); len(files) > 0 && l.add(p, path, syntax.Standard) == nil {
-				l.generic[path] = append(l.generic[path], p.types)
-			}
+		if p := (&sourcePackage{files: shim.Source(path)}); len(p.files) > 0 && l.add(p, path, syntax.Standard) == nil {
+			pkg, l.generic[path] = p.types, p.types
 		}
 	}
-	for _, pkg := range l.generic[path] {
-		obj := pkg.Scope().Lookup(fn.Name())
-		if named := lower.Receiver(fn); named != nil {
-			if obj = pkg.Scope().Lookup(named.Obj().Name()); obj != nil {
-				obj, _, _ = types.LookupFieldOrMethod(obj.Type(), true, pkg, fn.Name())
-			}
+	if pkg == nil {
+		return nil
+	}
+	obj := pkg.Scope().Lookup(fn.Name())
+	if named := lower.Receiver(fn); named != nil {
+		if obj = pkg.Scope().Lookup(named.Obj().Name()); obj != nil {
+			obj, _, _ = types.LookupFieldOrMethod(obj.Type(), true, pkg, fn.Name())
 		}
-		if standIn, ok := obj.(*types.Func); ok {
-			return standIn.Origin()
-		}
+	}
+	if standIn, ok := obj.(*types.Func); ok {
+		return standIn.Origin()
 	}
 	return nil
 }
