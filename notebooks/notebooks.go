@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
+	"kiln/internal/atomicfile"
 )
 
 // First is the notebook that a new user should open.
@@ -31,6 +31,6 @@ func WriteMissing(dir string) error {
 		if err != nil {
 			return err
 		}
-		return renameio.WriteFile(path, data, 0o644)
+		return atomicfile.SaveBytes(path, data)
 	})
 }

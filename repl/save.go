@@ -4,13 +4,12 @@ import (
 	"context"
 	"fmt"
 	"go/types"
+	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2"
-
+	"kiln/internal/atomicfile"
 	"kiln/ops/train"
 	"kiln/repl/internal/cell"
 	"kiln/repl/internal/engine"
@@ -36,7 +35,7 @@ func (r run) save(part cell.Part) ([]any, error) {
 	variables := t.variables(e)
 	err = r.try(func() error {
 		t.noteParts(variables, known)
-		return t.write(variables, known)
+		return atomicfile.Save(t.path, func(w io.Writer) error { return snapshot.Write(w, t.Program, variables, known) })
 	})
 	if err == nil {
 		t.summarise("Saved %s and %s to %s\n", variables)
@@ -87,21 +86,6 @@ func (t *transfer) noteParts(variables []snapshot.Variable, known *snapshot.Name
 	if len(names) > 0 {
 		t.lose(strings.Join(names, ", "), "the history that Backward needs; the values are kept")
 	}
-}
-
-func (t *transfer) write(variables []snapshot.Variable, known *snapshot.Names) error {
-	file, err := renameio.NewPendingFile(t.path, renameio.WithTempDir(filepath.Dir(t.path)), renameio.WithExistingPermissions())
-	if err == nil {
-		defer file.Cleanup() //nolint:errcheck // nothing more can be done about it
-		err = snapshot.Write(file, t.Program, variables, known)
-	}
-	if err == nil {
-		err = file.CloseAtomicallyReplace()
-	}
-	if err != nil {
-		return fmt.Errorf("%s was not written: %w", t.path, err)
-	}
-	return nil
 }
 
 func (r run) restore(part cell.Part) ([]any, error) {

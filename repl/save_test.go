@@ -182,17 +182,25 @@ func TestFailedSaveOrRestoreLosesNothing(t *testing.T) {
 	c.fails("%restore short.kiln", "short.kiln", "cut short")
 	c.fails("%restore none.kiln", "none.kiln", "no such file")
 	c.fails("%save notes.txt", "notes.txt exists")
-	c.fails("%save no/folder.kiln", "no/folder.kiln was not written")
+	c.fails("%save no/folder.kiln", "saving no/folder.kiln")
 	c.expect("x", "=> 5\n")
 
 	c.must("x := ops.Ones(3 << 20)")
-	withFullDisk(t, func() { c.fails("%save", "session.kiln was not written") })
+	withFullDisk(t, func() { c.fails("%save", "saving session.kiln") })
 	if now, _ := os.ReadFile(defaultSnapshot); string(now) != string(saved) {
 		t.Error("the earlier file changed")
 	}
 	if entries, _ := os.ReadDir("."); len(entries) != 3 {
 		t.Errorf("left behind: %v", entries)
 	}
+}
+
+func TestSaveFollowsALinkAndSparesAPipe(t *testing.T) {
+	c := start(t)
+	c.must("!mkfifo pipe; touch far.kiln; ln -s far.kiln near.kiln\nx := 1\n%save near.kiln\n%reset\n%restore far.kiln")
+	c.expect("x", "=> 1\n")
+	c.fails("%save pipe", "not a regular file")
+	c.must("!test -p pipe && test -L near.kiln")
 }
 
 // withFullDisk runs f while no file can grow past 8 MiB, which leaves room for the log of go test.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"kiln/internal/atomicfile"
 	"kiln/ops"
 	"kiln/ops/internal/array"
 	"kiln/ops/internal/binfile"
@@ -105,7 +106,7 @@ func checkBareTokens(f *binfile.File) (array.Element, error) {
 
 // WriteTokenFile saves token ids, from 0 to 65535, as llm.c reads them.
 func WriteTokenFile(path string, ids []int) error {
-	return binfile.Save(path, func(w io.Writer) error {
+	return atomicfile.Save(path, func(w io.Writer) error {
 		data := make([]byte, 0, 2*len(ids))
 		for i, id := range ids {
 			if id < 0 || id > math.MaxUint16 {

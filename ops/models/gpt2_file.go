@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"kiln/internal/atomicfile"
 	"kiln/ops"
 	"kiln/ops/internal/binfile"
 	"kiln/ops/internal/checkpoint"
@@ -66,7 +67,7 @@ func readLLMC(f *binfile.File) (*GPT2, error) {
 // WriteLLMC saves the model as a checkpoint of llm.c, in ops.Float32 or
 // ops.BFloat16, atomically. The format has no place for an Alphabet.
 func (g *GPT2) WriteLLMC(path string, dtype ops.DType) error {
-	return binfile.Save(path, func(w io.Writer) error {
+	return atomicfile.Save(path, func(w io.Writer) error {
 		version, ok := map[ops.DType]int{ops.Float32: llmcFloat32, ops.BFloat16: llmcBFloat16}[dtype]
 		if !ok {
 			return fmt.Errorf("llm.c's checkpoints hold float32 or bfloat16, not %v", dtype)

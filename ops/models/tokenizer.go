@@ -11,6 +11,7 @@ import (
 
 	"github.com/tiktoken-go/tokenizer/codec"
 
+	"kiln/internal/atomicfile"
 	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/ops/internal/binfile"
@@ -200,7 +201,7 @@ func readTokenizer(f *binfile.File) (*Tokenizer, error) {
 
 // Write saves the tokenizer for llm.c, atomically.
 func (t *Tokenizer) Write(path string) error {
-	return binfile.Save(path, func(w io.Writer) error {
+	return atomicfile.Save(path, func(w io.Writer) error {
 		if err := binfile.WriteHeader(w, binfile.Tokenizer, 2, t.Len(), t.endOfText); err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 
+	"kiln/internal/atomicfile"
 	"kiln/ops"
 	"kiln/ops/internal/binfile"
 	"kiln/ops/nn"
@@ -77,7 +78,7 @@ func (c UNetConfig) FitsUNetFile() bool {
 
 // Write saves the checkpoint for unet.cu, atomically.
 func (u *UNetFile) Write(path string) error {
-	return binfile.Save(path, func(w io.Writer) error {
+	return atomicfile.Save(path, func(w io.Writer) error {
 		c, params := u.Model.Config, nn.Params(u.Model)
 		if !c.FitsUNetFile() {
 			return fmt.Errorf("unet.cu's format holds only its own levels, blocks, attention and groups, and no classes, not %+v; use nn.Save", c)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/disintegration/imaging"
 
+	"kiln/internal/atomicfile"
 	"kiln/ops"
-	"kiln/ops/internal/binfile"
 	"kiln/ops/internal/imagefile"
 )
 
@@ -28,7 +28,7 @@ func ReadImage(path string) (*ops.Tensor, error) {
 // WriteImage saves an image (H, W) or (C, H, W), or a batch (N, C, H, W) as a grid. C is 1, 3, or 4 with
 // opacity last, and values are clipped to [-1, 1]. The path ends in .png, .jpg, .gif, .bmp or .tif.
 func WriteImage(path string, t *ops.Tensor) error {
-	return binfile.Save(path, func(w io.Writer) error {
+	return atomicfile.Save(path, func(w io.Writer) error {
 		format, err := imaging.FormatFromFilename(path)
 		if err != nil {
 			return errors.New("the name must end in .png, .jpg, .gif, .bmp or .tif")

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"kiln/internal/atomicfile"
 	"kiln/ops"
 	"kiln/ops/internal/array"
 	"kiln/ops/internal/binfile"
@@ -56,7 +57,7 @@ func decodeNPY(r io.Reader, size int64) (*ops.Tensor, error) {
 
 // WriteNPY saves a tensor for numpy.load. NumPy has no bfloat16, so that is saved as float32.
 func WriteNPY(path string, t *ops.Tensor) error {
-	return binfile.Save(path, func(w io.Writer) error { return encodeNPY(w, t) })
+	return atomicfile.Save(path, func(w io.Writer) error { return encodeNPY(w, t) })
 }
 
 var errNilTensor = errors.New("the tensor is nil")
@@ -150,7 +151,7 @@ func readMember(member *zip.File, archiveSize int64) (*ops.Tensor, error) {
 
 // WriteNPZ saves named tensors for numpy.load, uncompressed.
 func WriteNPZ(path string, tensors map[string]*ops.Tensor) error {
-	return binfile.Save(path, func(w io.Writer) error {
+	return atomicfile.Save(path, func(w io.Writer) error {
 		archive := zip.NewWriter(w)
 		for _, name := range slices.Sorted(maps.Keys(tensors)) {
 			member, err := archive.CreateHeader(&zip.FileHeader{Name: name + ".npy", Method: zip.Store})

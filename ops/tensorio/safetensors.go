@@ -3,6 +3,7 @@ package tensorio
 import (
 	"io"
 
+	"kiln/internal/atomicfile"
 	"kiln/ops"
 	"kiln/ops/internal/binfile"
 	"kiln/ops/internal/safetensors"
@@ -20,5 +21,5 @@ func ReadSafetensors(path string) (tensors map[string]*ops.Tensor, metadata map[
 
 // WriteSafetensors saves named tensors as a .safetensors file, which PyTorch opens. metadata may be nil.
 func WriteSafetensors(path string, tensors map[string]*ops.Tensor, metadata map[string]string) error {
-	return binfile.Save(path, func(w io.Writer) error { return safetensors.Write(w, tensors, metadata) })
+	return atomicfile.Save(path, func(w io.Writer) error { return safetensors.Write(w, tensors, metadata) })
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	"github.com/google/renameio/v2"
+
+	"kiln/internal/atomicfile"
 )
 
 // PrepareSave makes the folder of path and checks that Save could write there, so that a long run is not wasted.
@@ -59,13 +61,7 @@ func (nb *Notebook) Save(path string) error {
 	if err != nil {
 		return err
 	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(filepath.Dir(path))); err != nil {
-		return fmt.Errorf("save %s: %w", path, err)
-	}
-	return nil
+	return atomicfile.SaveBytes(path, data)
 }
 
 var validID = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)

@@ -7,8 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2"
-
+	"kiln/internal/atomicfile"
 	"kiln/ops"
 	"kiln/repl/internal/canvas"
 	"kiln/repl/internal/chart"
@@ -168,8 +167,5 @@ func save(path string, c *canvas.Canvas) error {
 	default:
 		return fmt.Errorf("saving %s: the name must end in .png or .svg", path)
 	}
-	if err := renameio.WriteFile(path, data, 0o666); err != nil {
-		return fmt.Errorf("saving %s: %w", path, err)
-	}
-	return nil
+	return atomicfile.SaveBytes(path, data)
 }

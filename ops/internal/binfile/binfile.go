@@ -1,4 +1,4 @@
-// Package binfile reads files whose headers cannot be trusted, and saves files atomically.
+// Package binfile reads files whose headers cannot be trusted.
 //
 // Every error names the file and the cause, and a size is checked against what is left of the
 // file before anything is allocated for it.

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"kiln/internal/atomicfile"
 	"kiln/ops"
 	"kiln/ops/internal/binfile"
 	"kiln/ops/internal/fields"
@@ -43,7 +44,7 @@ func Write(path string, model any, tensors map[string]*ops.Tensor, metadata map[
 		}
 	}
 	maps.Copy(all, metadata)
-	return binfile.Save(path, func(w io.Writer) error { return safetensors.Write(w, tensors, all) })
+	return atomicfile.Save(path, func(w io.Writer) error { return safetensors.Write(w, tensors, all) })
 }
 
 // Open is Read of the file at path.

@@ -1,4 +1,5 @@
-package binfile
+// Package atomicfile is how kiln writes its users' files: whole, or not at all.
+package atomicfile
 
 import (
 	"bufio"
@@ -14,6 +15,7 @@ import (
 
 // Save writes a file beside path and renames it into place, so that after any failure the earlier
 // file is whole. It keeps that file's permissions, and writes through a symbolic link.
+// It refuses a folder, a device or a pipe, which the rename would destroy.
 func Save(path string, write func(w io.Writer) error) error {
 	err := save(path, write)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
@@ -23,6 +25,14 @@ func Save(path string, write func(w io.Writer) error) error {
 		return fmt.Errorf("saving %s: %w", path, err)
 	}
 	return nil
+}
+
+// SaveBytes is [Save] for data that is at hand.
+func SaveBytes(path string, data []byte) error {
+	return Save(path, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
 }
 
 func save(path string, write func(w io.Writer) error) error {
