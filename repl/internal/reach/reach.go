@@ -93,7 +93,7 @@ func IsNumber(t reflect.Type) bool { return reflect.Bool <= t.Kind() && t.Kind()
 var systemPackages = []string{
 	"context", "crypto/tls", "database/sql", "errors", "log", "log/slog", "net", "net/http",
 	"os", "os/exec", "reflect", "runtime", "sync", "time", "unique", "weak",
-	"kiln/kernels/cuda", "kiln/repl/internal/screen",
+	"kiln/kernels/cuda", "kiln/ops/internal/pool", "kiln/repl/internal/screen",
 }
 
 // IsSystem reports whether t is a struct whose insides mean nothing outside

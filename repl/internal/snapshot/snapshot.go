@@ -3,7 +3,9 @@
 //
 // The file is a zip archive. session.json holds a [manifest], and storage/N the
 // bytes behind tensors. Struct fields are kept by name, so a file outlives a
-// change of layout. A field tagged `save:"-"` is left out, and comes back zero.
+// change of layout, but not of a name: see TestSchemaOnlyGrows.
+//
+// A field tagged `save:"-"` is left out, and comes back zero.
 // So is one tagged `unsaved:"advice"` if it holds what cannot be saved, and the
 // user is given the advice.
 package snapshot
