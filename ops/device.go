@@ -48,7 +48,7 @@ func chooseBackend(setting string) (kernels.Backend, string, error) {
 		case err == nil:
 			return gpu, "", nil
 		case errors.Is(err, cuda.ErrNoDevice):
-			return cpu.New(), "", nil
+			return cpu.New(), ", as no NVIDIA GPU was found", nil
 		}
 		return cpu.New(), fmt.Sprintf(", as the GPU cannot be used: %v (see kiln doctor)", err), nil
 	case "cuda":

@@ -19,9 +19,12 @@ import (
 
 // Banner says which device the session uses, once it is open.
 func (s *Session) Banner() (string, error) {
-	banner, err := ops.OpenDevice()
-	s.deviceOpen.Store(err == nil)
-	return banner, err
+	device, err := ops.OpenDevice()
+	if err != nil {
+		return "", err
+	}
+	s.deviceOpen.Store(true)
+	return "Tensors are on the " + device + ".", nil
 }
 
 // settle waits for the work that a cell queued, so that a fault in it is that cell's error.

@@ -29,9 +29,9 @@ func doctorCommand() *cobra.Command {
 			report(findProgram("JupyterLab", "jupyter-lab", jupyterAdvice))
 			report(findKernel())
 			report(findProgram("Go", "go", "Only %get needs it: see https://go.dev/dl."))
-			banner, err := ops.OpenDevice()
+			device, err := ops.OpenDevice()
 			if err == nil {
-				fmt.Println(banner)
+				fmt.Printf("Tensors will be on the %s.\n", device)
 			}
 			return err
 		},

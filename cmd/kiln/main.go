@@ -36,6 +36,7 @@ KILN_DEVICE=cpu, cuda or cuda:N picks the device.`,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 		RunE: func(*cobra.Command, []string) error {
 			if terminal.IsInteractive() {
+				fmt.Fprintln(os.Stderr, versionLine())
 				return terminal.Interact(workerArgs())
 			}
 			return terminal.RunPiped(workerArgs())

@@ -97,9 +97,9 @@ func (b *Backend) start() {
 // Name is "cuda:" and the GPU's number.
 func (b *Backend) Name() string { return fmt.Sprintf("cuda:%d", b.ordinal) }
 
-// Description names the GPU and its memory.
+// Description names the GPU, its memory, and the libraries that it must do without.
 func (b *Backend) Description() string {
-	return fmt.Sprintf("%s, %.0f GiB", b.gpu.Name, float64(b.gpu.Memory)/(1<<30))
+	return fmt.Sprintf("%s (%.0f GiB)%s", b.gpu.Name, float64(b.gpu.Memory)/(1<<30), fallbackNote(b.gpu.Version))
 }
 
 // Capacity is the GPU's memory in bytes.

@@ -87,6 +87,20 @@ var withoutLibrary = map[library.Kind]string{
 	library.NVRTC:    "%%cuda cells cannot be compiled.",
 }
 
+// fallbackNote names the libraries that kiln's own kernels will stand in for. It opens none of them.
+func fallbackNote(driverVersion int) string {
+	var missing []string
+	for _, kind := range []library.Kind{library.CuBLASLt, library.CuDNN} {
+		if !library.Installed(kind, driverVersion) {
+			missing = append(missing, string(kind))
+		}
+	}
+	if len(missing) == 0 {
+		return ""
+	}
+	return ", with kiln's own kernels in place of " + strings.Join(missing, " and ") + " (see kiln doctor)"
+}
+
 // findLibrary also starts the library, which fails if it was built for a newer driver.
 func findLibrary(kind library.Kind, driverVersion int) Finding {
 	lib, err := library.Open(kind, driverVersion)

@@ -3,6 +3,7 @@
 package library
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -47,7 +48,7 @@ func (l *Library) Symbol(name string) (uintptr, error) { return purego.Dlsym(l.h
 // Open loads a library that suits a driver, whose version is 1000·major +
 // 10·minor. That can take half a second.
 func Open(kind Kind, driverVersion int) (*Library, error) {
-	if kind != NVRTC && os.Getenv(Setting) == "none" {
+	if turnedOff(kind) {
 		return nil, ErrTurnedOff
 	}
 	if kind == CuDNN {
@@ -67,6 +68,21 @@ func Open(kind Kind, driverVersion int) (*Library, error) {
 		}
 	}
 	return nil, failure
+}
+
+func turnedOff(kind Kind) bool { return kind != NVRTC && os.Getenv(Setting) == "none" }
+
+// loaderCache lists the libraries in the system's folders.
+const loaderCache = "/etc/ld.so.cache"
+
+// Installed reports whether [Open] has a file to try. It loads nothing, and so is quick.
+func Installed(kind Kind, driverVersion int) bool {
+	names := fileNames(kind, driverVersion)
+	cache, _ := os.ReadFile(loaderCache)
+	return !turnedOff(kind) && slices.ContainsFunc(candidates(names), func(path string) bool {
+		return filepath.IsAbs(path) || bytes.Contains(cache, []byte(path+"\x00")) ||
+			len(within(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), names)) > 0
+	})
 }
 
 // openCompanions loads what the library at path will later ask for by name,
@@ -95,18 +111,20 @@ func fileNames(kind Kind, driverVersion int) []string {
 
 // candidates lists what to give the loader, best first.
 func candidates(names []string) []string {
-	within := func(folders []string) (paths []string) {
-		for _, folder := range folders {
-			for _, name := range names {
-				path, _ := filepath.Abs(filepath.Join(folder, name))
-				if _, err := os.Stat(path); err == nil {
-					paths = append(paths, path)
-				}
+	return slices.Concat(within(filepath.SplitList(os.Getenv(Setting)), names), names, within(installFolders(), names))
+}
+
+// within lists the files of those names in the folders.
+func within(folders, names []string) (paths []string) {
+	for _, folder := range folders {
+		for _, name := range names {
+			path, _ := filepath.Abs(filepath.Join(folder, name))
+			if _, err := os.Stat(path); err == nil {
+				paths = append(paths, path)
 			}
 		}
-		return paths
 	}
-	return slices.Concat(within(filepath.SplitList(os.Getenv(Setting))), names, within(installFolders()))
+	return paths
 }
 
 // installFolders lists where toolkits and Python environments keep libraries.

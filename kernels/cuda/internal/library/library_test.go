@@ -47,3 +47,17 @@ func TestLibrariesCanBeTurnedOff(t *testing.T) {
 		}
 	}
 }
+
+func TestInstalledLoadsNothing(t *testing.T) {
+	t.Setenv(Setting, "")
+	t.Setenv("LD_LIBRARY_PATH", filepath.Dir(touch(t, t.TempDir(), "libcudnn.so.9")))
+	if !Installed(CuDNN, 13000) {
+		t.Error("cuDNN is not seen on the loader's path")
+	}
+	if Installed(CuBLASLt, 11000) {
+		t.Error("there is a cuBLASLt for a driver that none suits")
+	}
+	if t.Setenv(Setting, "none"); Installed(CuDNN, 13000) {
+		t.Error("cuDNN is not turned off")
+	}
+}
