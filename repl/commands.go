@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -26,10 +27,8 @@ func (r run) command(folder string, environment []string, name string, args ...s
 	cmd.Dir = folder
 	cmd.Env = append(cmd.Environ(), environment...)
 	cmd.Stdout, cmd.Stderr = r.console.Pipes()
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	var err error
-	turn.Yield(func() { err = cmd.Run() })
+	turn.Yield(func() { err = r.runTethered(cmd) })
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -37,6 +36,42 @@ func (r run) command(folder string, environment []string, name string, args ...s
 		return &wire.Error{Name: "CommandError", Message: "the command failed: " + err.Error()}
 	}
 	return nil
+}
+
+// runTethered runs a command in a process group of its own, none of which outlives the session but by nohup.
+func (s *Session) runTethered(cmd *exec.Cmd) error {
+	group, untether, err := s.tether(0)
+	if err != nil {
+		return err
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
+	cmd.Cancel = func() error { return syscall.Kill(-group, syscall.SIGKILL) }
+	err = cmd.Run()
+	if untether(); syscall.Kill(-group, 0) == nil {
+		_, _, _ = s.tether(group) // It fails if the jobs in the background have just ended.
+	}
+	return err
+}
+
+// tether hangs up on a process group, or on a new one for 0, when the session ends. A session that
+// is killed can do nothing itself, so a shell in the group waits for the end of a pipe from it.
+func (s *Session) tether(group int) (pid int, untether func(), err error) {
+	watcher := exec.CommandContext(s.alive, "/bin/sh", "-c", "read _; kill -s HUP 0")
+	watcher.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
+	pipe, err := watcher.StdinPipe()
+	if err != nil {
+		return 0, nil, err
+	}
+	watcher.Cancel = pipe.Close
+	if err := watcher.Start(); err != nil {
+		return 0, nil, err
+	}
+	var ended sync.WaitGroup
+	ended.Go(func() { _ = watcher.Wait() })
+	return watcher.Process.Pid, func() {
+		_ = watcher.Process.Kill()
+		ended.Wait()
+	}, nil
 }
 
 func (r run) shell(line string) error { return r.command("", nil, "/bin/sh", "-c", line) }

@@ -2,6 +2,7 @@ package repl
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -47,7 +48,7 @@ func magics() []magic {
 		{"%reset", "", "Forgets every declaration and variable.", run.reset, nil},
 		{"%load", "[-e] FILE", "Runs a Go file in this session. With -e, offers it for editing instead.", run.load, files},
 		{"%get", "MODULE[@VERSION]...", "Downloads modules for cells to import. It needs Go.", run.get, nil},
-		{"%cd", "[FOLDER]", "Changes the working folder, or shows it.", run.cd, folders},
+		{"%cd", "[FOLDER]", "Changes the working folder, or shows it. %cd - goes back.", run.cd, folders},
 		{"%env", "[NAME[=VALUE]]", "Sets an environment variable, shows one, or lists them.", run.env, nil},
 	}
 }
@@ -61,11 +62,21 @@ func findMagic(name string) *magic {
 	return nil
 }
 
+// equivalents are what kiln has in place of IPython's magics.
+var equivalents = map[string]string{
+	"%pwd": "%cd", "%who": "%vars", "%whos": "%vars", "%run": "%load", "%store": "%save", "%pip": "%get", "%conda": "%get",
+	"%ls": "!ls", "%%bash": "!COMMAND", "%%sh": "!COMMAND", "%prun": "nn.Profile",
+}
+
 func unknownMagic(name string) error {
-	for _, other := range []string{"%" + name, name[1:]} {
-		if findMagic(other) != nil {
-			return usageErrorf("there is no magic %s: write %s", name, other)
+	other := equivalents[name]
+	for _, near := range []string{"%" + name, name[1:]} {
+		if findMagic(near) != nil {
+			other = near
 		}
+	}
+	if other != "" {
+		return usageErrorf("there is no magic %s: write %s", name, other)
 	}
 	return usageErrorf("there is no magic %s: %%help lists them", name)
 }
@@ -167,10 +178,15 @@ func readCode(name string) (string, error) {
 }
 
 func (r run) cd(part cell.Part) ([]any, error) {
-	if part.Text() != "" {
-		if err := os.Chdir(path(part.Text())); err != nil {
+	if target := path(part.Text()); target != "" {
+		if target == "-" {
+			target = cmp.Or(r.previousFolder, ".")
+		}
+		left, _ := os.Getwd() // It may have been removed.
+		if err := os.Chdir(target); err != nil {
 			return nil, err
 		}
+		r.previousFolder = left
 	}
 	folder, err := os.Getwd()
 	if err != nil {

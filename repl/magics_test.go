@@ -59,6 +59,8 @@ func TestFoldersAndEnvironment(t *testing.T) {
 		t.Error(err)
 	}
 	c.fails("%cd nowhere", "nowhere", "no such file")
+	c.must("%cd -\n!test -d 'a b'\n%cd -\n!test -f here")
+	c.fails("%pwd", "write %cd")
 	c.expect("%env KILN_A=x = y\n%env KILN_A\n!echo $KILN_A", "x = y\nx = y\n")
 	c.expect("%env KILN_A 'z z'\nos.Getenv(\"KILN_A\")", "=> z z\n")
 	mentions(t, c.must("%env"), "KILN_A=z z\n", "KILN_TOKEN=<hidden>\n")

@@ -33,6 +33,8 @@ type Session struct {
 	engine  atomic.Pointer[engine.Engine] // %reset replaces it
 	module  scratchModule
 
+	previousFolder string // for %cd -
+
 	deviceOpen atomic.Bool
 	deviceLost func() error // tests have no context to lose
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -163,13 +164,48 @@ func TestRunRefusesBeforeItStarts(t *testing.T) {
 }
 
 func TestRunSavesWhenItIsStopped(t *testing.T) {
-	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // Under nohup, kiln would inherit its being ignored.
+	defer signal.Reset(syscall.SIGHUP)
+	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
 		out := filepath.Join(t.TempDir(), "out.ipynb")
-		stop := fmt.Sprintf("defer fmt.Println(\"deferred\")\nparent, _ := os.FindProcess(os.Getppid())\nparent.Signal(syscall.Signal(%d))\nfor {}", signal)
-		invoke(t, "run", script(t, "import \"syscall\"\n"+stop), "-o", out).expect(1, "deferred")
+		stop := fmt.Sprintf("parent, _ := os.FindProcess(os.Getppid())\nparent.Signal(syscall.Signal(%d))\nfor {}", signal)
+		invoke(t, "run", script(t, "import \"syscall\"\n"+stop), "-o", out).expect(1, "interrupted")
 		if !strings.Contains(read(t, out), `"ename": "Interrupted"`) {
 			t.Errorf("%v: saved:\n%s", signal, read(t, out))
 		}
+	}
+}
+
+func TestRunIntoAPipe(t *testing.T) {
+	live := script(t, "h := display.New(1)\nfmt.Println(0)\nh.Update(2)", "still := display.New(3)")
+	invoke(t, "run", live).expect(0).prints("0\n2\n3\n")
+
+	out, many := filepath.Join(t.TempDir(), "out.ipynb"), script(t, "for i := range 100_000 { fmt.Println(i) }")
+	finish(t, command(t, "sh", "-c", `"$0" run "$1" -o "$2" | head -n 1`, kiln, many, out)).expect(0).prints("0\n")
+	if !strings.Contains(read(t, out), "99999") {
+		t.Error("the notebook ends where its reader left")
+	}
+	finish(t, command(t, "sh", "-c", `ulimit -f 1; "$0" run "$1" >"$2"`, kiln, many, out)).expect(1, "output was lost")
+}
+
+func TestScriptsAsPeopleSaveThem(t *testing.T) {
+	for _, end := range []string{"\n", "\r\n", "\r"} {
+		text := "\ufeff#!/usr/bin/env -S kiln run\n// %%\nimport \"flag\"\ns := `a\nb`\n// %%\nflag.Parse()\nlen(s) + flag.NArg()\n"
+		text = strings.ReplaceAll(text, "\n", end)
+		invoke(t, "run", write(t, filepath.Join(t.TempDir(), "script.go"), text)).expect(0).prints("3\n")
+		pipe(t, text).expect(0).prints("3\n")
+	}
+}
+
+// Each command holds the pipe open, so cat ends only when they have.
+func TestCommandsEndWithTheSession(t *testing.T) {
+	for cell, status := range map[string]int{
+		"!exec 3>pipe; sleep 600 &":              0,
+		"!exec 3>pipe; kill -9 $PPID; sleep 600": 1,
+	} {
+		cmd := command(t, "sh", "-c", `mkfifo pipe; "$0" run "$1" & cat pipe; wait $!`, kiln, script(t, cell))
+		cmd.Dir = t.TempDir()
+		finish(t, cmd).expect(status)
 	}
 }
 

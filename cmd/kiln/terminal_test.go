@@ -40,7 +40,8 @@ func TestTerminalInterruptKeepsVariables(t *testing.T) {
 }
 
 func TestJupyterConsole(t *testing.T) {
-	term := ptytest.Start(t, exec.Command("jupyter-console", "--kernel", "kiln"))
+	const patient = "--ZMQTerminalInteractiveShell.kernel_is_complete_timeout=60" // A busy machine can miss its 1 s.
+	term := ptytest.Start(t, exec.Command("jupyter-console", "--kernel", "kiln", patient))
 	term.Await("In [1]:")
 	term.Type("func double(n int) int {\r")
 	term.Await("...:")

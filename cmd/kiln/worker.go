@@ -17,6 +17,7 @@ func workerCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
+			os.Args = os.Args[:1] // A cell's flag.Parse must not find this command.
 			return worker.Serve(func(front wire.Front) (wire.Session, error) { return repl.New(front) })
 		},
 	}

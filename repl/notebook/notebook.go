@@ -20,6 +20,8 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"kiln/repl/internal/cell"
 )
 
 // maxFileBytes is the size of the largest file that Read takes.
@@ -133,12 +135,12 @@ func parseJSON(data []byte) (*Notebook, error) {
 		return nil, fmt.Errorf("this is a %s notebook, and kiln runs Go", spec.Language)
 	}
 	nb := &Notebook{metadata: file.Metadata}
-	for i, cell := range file.Cells {
-		if !slices.Contains([]string{Code, "markdown", "raw"}, cell.Kind) {
-			return nil, fmt.Errorf("cell %d has the unknown cell_type %q", i+1, cell.Kind)
+	for i, saved := range file.Cells {
+		if !slices.Contains([]string{Code, "markdown", "raw"}, saved.Kind) {
+			return nil, fmt.Errorf("cell %d has the unknown cell_type %q", i+1, saved.Kind)
 		}
 		nb.Cells = append(nb.Cells, &Cell{
-			Kind: cell.Kind, Source: unixLines(string(cell.Source)), id: cell.ID, metadata: cell.Metadata, attachments: cell.Attachments,
+			Kind: saved.Kind, Source: cell.Clean(string(saved.Source)), id: saved.ID, metadata: saved.Metadata, attachments: saved.Attachments,
 		})
 	}
 	return nb, nil
@@ -160,8 +162,6 @@ func explainJSON(data []byte, err error) error {
 	}
 	return fmt.Errorf("this is not a notebook: %w", err)
 }
-
-func unixLines(text string) string { return strings.ReplaceAll(text, "\r\n", "\n") }
 
 // Tagged reports whether the cell has a tag, such as nbclient's "raises-exception".
 func (c *Cell) Tagged(tag string) bool {

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"regexp"
 	"strings"
+
+	"kiln/repl/internal/cell"
 )
 
 var (
@@ -16,7 +18,7 @@ var (
 // and "// %% [markdown]" begins a cell of Markdown written as comments.
 func Split(script string) (cells []*Cell) {
 	var splitter Splitter
-	for line := range strings.Lines(script) {
+	for line := range strings.Lines(cell.Clean(script)) {
 		if cell := splitter.Add(line); cell != nil {
 			cells = append(cells, cell)
 		}
@@ -48,7 +50,7 @@ func (s *Splitter) Add(line string) *Cell {
 		return cell
 	}
 	if s.text.Len() == 0 {
-		if strings.TrimSpace(line) == "" {
+		if strings.TrimSpace(line) == "" || s.lines == 1 && strings.HasPrefix(line, "#!") {
 			return nil
 		}
 		s.first = s.lines

@@ -3,6 +3,7 @@
 package terminal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,11 +50,13 @@ func openConsole(command []string, recorder *notebook.Recorder, signals ...os.Si
 	return c, nil
 }
 
-func (c *console) close() {
+// close ends the session. If there was no other error, lost output becomes *err.
+func (c *console) close(err *error) {
 	c.session.Close()
 	c.screen.finish()
 	signal.Stop(c.signals)
 	close(c.signals)
+	*err = cmp.Or(*err, c.screen.lostOutput())
 }
 
 func (c *console) handleSignals() {

@@ -15,12 +15,12 @@ import (
 const greeting = "Go, with tensors. %help lists the commands, name? explains a name, and Ctrl-D leaves."
 
 // Interact runs the prompt, on a worker that command starts, until the user leaves.
-func Interact(command []string) error {
+func Interact(command []string) (err error) {
 	c, err := openConsole(command, nil, os.Interrupt)
 	if err != nil {
 		return err
 	}
-	defer c.close()
+	defer c.close(&err)
 	fmt.Fprintln(os.Stderr, greeting)
 	editor := newEditor(c)
 	c.input.typedAhead = editor.Keys.Pop

@@ -19,16 +19,21 @@ var errInterrupted = errors.New("interrupted")
 
 // RunNotebook runs the code cells of a notebook in a worker that command starts, and stops at the first that fails.
 // With record set, the cells keep their outputs. It honours nbclient's tags skip-execution and raises-exception.
-func RunNotebook(command []string, nb *notebook.Notebook, record bool) error {
+func RunNotebook(command []string, nb *notebook.Notebook, record bool) (err error) {
 	var recorder *notebook.Recorder
+	stops := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		stops = append(stops, syscall.SIGHUP)
+	}
 	if record {
 		recorder = new(notebook.Recorder)
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // The notebook is wanted even if nobody reads on.
 	}
-	c, err := openConsole(command, recorder, os.Interrupt, syscall.SIGTERM)
+	c, err := openConsole(command, recorder, stops...)
 	if err != nil {
 		return err
 	}
-	defer c.close()
+	defer c.close(&err)
 	for _, cell := range nb.Cells {
 		if cell.Kind != notebook.Code || strings.TrimSpace(cell.Source) == "" || cell.Tagged("skip-execution") {
 			continue
@@ -55,7 +60,7 @@ func RunPiped(command []string) (err error) {
 	if err != nil {
 		return err
 	}
-	defer c.close()
+	defer c.close(&err)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	script := &pipedScript{complete: c.session.IsComplete}
@@ -63,7 +68,9 @@ func RunPiped(command []string) (err error) {
 		line, readErr := c.input.line(ctx, false)
 		var cells []*notebook.Cell
 		if more = readErr == nil; more {
-			cells = script.add(line)
+			for line := range strings.SplitSeq(line, "\r") {
+				cells = append(cells, script.add(line)...)
+			}
 		} else if cells = append(cells, script.Take()); !errors.Is(readErr, io.EOF) && ctx.Err() == nil {
 			return fmt.Errorf("read standard input: %w", readErr)
 		}

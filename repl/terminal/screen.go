@@ -1,11 +1,13 @@
 package terminal
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/charmbracelet/x/ansi"
@@ -34,6 +36,7 @@ type screen struct {
 	updates  []wire.Display
 	redraw   *time.Timer
 	repeated time.Time
+	failure  error // of the first write to standard output that failed
 
 	wake func() // if set, the user is editing, and output is held until the editor takes it
 	held strings.Builder
@@ -70,7 +73,7 @@ func (s *screen) show(output wire.Output) {
 	case wire.Result:
 		s.draw(s.render(wire.Display{Data: output.Data, Metadata: output.Metadata}))
 	case wire.Display:
-		if output.Update {
+		if output.Update || output.ID != "" && !s.live { // What cannot be redrawn is drawn once, at the cell's end.
 			s.update(output)
 		} else {
 			s.draw(s.render(output))
@@ -82,13 +85,29 @@ func (s *screen) show(output wire.Output) {
 	}
 }
 
+func (s *screen) write(text string) {
+	if _, err := os.Stdout.WriteString(text); s.failure == nil {
+		s.failure = err
+	}
+}
+
+// lostOutput returns why some output could not be written, as on a full disk. A reader that has left is no loss.
+func (s *screen) lostOutput() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failure == nil || errors.Is(s.failure, syscall.EPIPE) {
+		return nil
+	}
+	return fmt.Errorf("some output was lost: %w", s.failure)
+}
+
 func (s *screen) print(stream wire.Stream) {
 	if stream.Text == "" {
 		return
 	}
 	s.clearIfDue()
 	if !stream.Stderr {
-		os.Stdout.WriteString(stream.Text)
+		s.write(stream.Text)
 	} else if os.Stderr.WriteString(stream.Text); !s.live || !s.liveErrors {
 		return
 	}
@@ -145,7 +164,7 @@ func (s *screen) render(display wire.Display) block {
 func (s *screen) draw(b block) {
 	s.clearIfDue()
 	s.endLine()
-	os.Stdout.WriteString(b.text)
+	s.write(b.text)
 	if s.live {
 		s.blocks = append(s.blocks, b)
 		s.forgetScrolled()
@@ -175,14 +194,18 @@ func (s *screen) rewind(first int) string {
 
 func (s *screen) clearIfDue() {
 	if s.clearing && s.live {
-		os.Stdout.WriteString(s.rewind(0))
+		s.write(s.rewind(0))
 		s.blocks, s.updates, s.openLine = nil, nil, false
 	}
 	s.clearing = false
 }
 
 func (s *screen) update(display wire.Display) {
-	s.updates = append(slices.DeleteFunc(s.updates, func(d wire.Display) bool { return d.ID == display.ID }), display)
+	if i := slices.IndexFunc(s.updates, func(d wire.Display) bool { return d.ID == display.ID }); i >= 0 {
+		s.updates[i] = display
+	} else {
+		s.updates = append(s.updates, display)
+	}
 	if s.live && s.redraw == nil {
 		s.redraw = time.AfterFunc(redrawDelay, func() {
 			s.mu.Lock()
@@ -215,7 +238,7 @@ func (s *screen) replace(i int, b block) {
 	for _, b := range s.blocks[i:] {
 		frame += b.text
 	}
-	os.Stdout.WriteString(frame)
+	s.write(frame)
 	s.forgetScrolled()
 }
 
@@ -223,7 +246,10 @@ func (s *screen) replace(i int, b block) {
 func (s *screen) begin() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.blocks, s.updates, s.clearing, s.repeated = nil, nil, false, time.Now()
+	if s.live {
+		s.updates = nil
+	}
+	s.blocks, s.clearing, s.repeated = nil, false, time.Now()
 }
 
 // finish shows the last state of each display.

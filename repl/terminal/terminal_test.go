@@ -228,12 +228,12 @@ func TestHighlight(t *testing.T) {
 
 func TestPipedInput(t *testing.T) {
 	cmd := exec.Command(os.Args[0], "front")
-	cmd.Stdin = strings.NewReader("\ufeffresult a\r\nask\r\nanswer\r\nfail oops\n// %%\ndisplay d 0\nupdate d 1\nupdate d 2\npicture\nwarn w")
+	cmd.Stdin = strings.NewReader("\ufeffresult a\rask\r\nanswer\r\nfail oops\n// %%\ndisplay d 0\nupdate d 1\nupdate d 2\npicture\nwarn w")
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	_ = cmd.Run()
 	got := fmt.Sprintf("%s|%s|%d", &stdout, &stderr, cmd.ProcessState.ExitCode())
-	if want := "a\ngot 6 bytes, end false\n0\na red square\n2\n|fake device\nPanic: oops\nw\n|1"; got != want {
+	if want := "a\ngot 6 bytes, end false\na red square\n2\n|fake device\nPanic: oops\nw\n|1"; got != want {
 		t.Errorf("got  %q\nwant %q", got, want)
 	}
 }

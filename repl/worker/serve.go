@@ -35,7 +35,7 @@ func Serve(open func(wire.Front) (wire.Session, error)) error {
 		return errors.New("a worker is started by kiln itself, not by hand")
 	}
 	os.Unsetenv(mediumVariable)
-	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Not Ignore, which commands would inherit.
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGHUP) // Not Ignore, which commands would inherit.
 
 	conn, linkErr := unixConn(os.NewFile(linkDescriptor, "link"))
 	syscall.CloseOnExec(crashDescriptor)

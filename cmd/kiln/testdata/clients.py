@@ -10,6 +10,7 @@ import tempfile
 import time
 import unittest
 from pathlib import Path
+from unittest import mock
 
 import jupyter_kernel_test
 import nbformat
@@ -39,6 +40,13 @@ class Conformance(jupyter_kernel_test.KernelTests):
     code_inspect_sample = "strings.Repeat"
     code_clear_output = "display.Clear()"
     test_pager = None  # The protocol deprecates the pager, and name? displays its help.
+
+    def execute_helper(self, *args, **options):
+        """The original waits only 0.1 s for each output, which a busy machine can miss."""
+        channel = self.kc.iopub_channel
+        receive = channel.get_msg
+        with mock.patch.object(channel, "get_msg", lambda timeout: receive(timeout=TIMEOUT)):
+            return super().execute_helper(*args, **options)
 
 
 class Welcome(jupyter_kernel_test.IopubWelcomeTests):

@@ -202,7 +202,7 @@ func (c client) expectNumbers(count int) {
 
 func TestStalledClientIsEvictedAndStarvesNobody(t *testing.T) {
 	limits := testLimits
-	limits.Stall = time.Second
+	limits.Stall = 4 * time.Second // which even on a busy machine the healthy client does not reach
 	s := serve(t, listen(t), zmq4.XPub, limits, subscribe)
 	subscriber(t, s, "")
 	healthy := subscriber(t, s, "")

@@ -66,8 +66,10 @@ func (p Part) HoldsCode() bool {
 
 // Clean removes what editors add to text: a byte-order mark and carriage returns.
 func Clean(text string) string {
-	return strings.ReplaceAll(strings.TrimPrefix(text, "\uFEFF"), "\r\n", "\n")
+	return lineEnds.Replace(strings.TrimPrefix(text, "\uFEFF"))
 }
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 var (
 	magicName = regexp.MustCompile(`^%%?\w*`)

@@ -110,8 +110,10 @@ func (c *Console) drain() {
 			break
 		}
 	}
+	// Standard output may have been written just after poll looked at it, and before standard error was.
+	stderrReady := c.ready[1].Revents&unix.POLLIN != 0
 	for i, p := range c.ready {
-		if p.Revents&unix.POLLIN == 0 {
+		if p.Revents&unix.POLLIN == 0 && !stderrReady {
 			continue
 		}
 		if n, _ := unix.Read(int(p.Fd), c.buffer); n > 0 {
