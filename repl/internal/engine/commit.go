@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"go/ast"
 	"go/types"
 
@@ -32,7 +33,10 @@ func (e *Engine) commit(cell *check.Cell) {
 			added = append(added, &function{Declaration: d})
 		}
 		e.bind(d)
-		methods = methods || d.Owner() != nil
+		if d.Owner() != nil {
+			methods = true
+			e.warnIfOverlooked(d)
+		}
 	}
 	for _, f := range added { // only now, since nothing in their own cell outdates them
 		e.addFunction(f)
@@ -42,6 +46,12 @@ func (e *Engine) commit(cell *check.Cell) {
 	}
 	for _, d := range cell.Variables {
 		e.program.Allocate(d.Object.(*types.Var))
+	}
+}
+
+func (e *Engine) warnIfOverlooked(method *check.Declaration) {
+	if path := e.program.MayOverlook(method.Owner(), method.Object.Name()); path != "" {
+		fmt.Fprintf(e.program.Stderr, "warning: %s will not call %s if it has already met the type: declare the method in the type's own cell\n", path, method.Name())
 	}
 }
 
@@ -103,6 +113,21 @@ func (e *Engine) bind(d *check.Declaration) {
 		if f := e.functions[key]; f.outdated || f.OutdatedBy(d.Object) {
 			f.outdated = true
 			e.define(f)
+		}
+	}
+}
+
+// abandon has the functions that use a variable which the cell never reached checked again without it.
+func (e *Engine) abandon(cell *check.Cell) {
+	e.program.Lock()
+	defer e.program.Unlock()
+	for _, d := range cell.Variables {
+		if check.Equivalent(d.Object, objectOf(e.names[d.Name()])) {
+			continue
+		}
+		for key := range e.users[d.Name()] {
+			e.functions[key].outdated = true
+			e.define(e.functions[key])
 		}
 	}
 }

@@ -95,10 +95,11 @@ func New(config Config) *Engine {
 // ctx interrupts it. A non-nil error is an [*Error].
 func (e *Engine) Run(ctx context.Context, cell, source string) ([]any, error) {
 	shown := make(chan []any, 1)
-	steps, err := e.compile(ctx, cell, source, func(values []any) { shown <- values })
+	checked, steps, err := e.compile(ctx, cell, source, func(values []any) { shown <- values })
 	if err != nil {
 		return nil, err
 	}
+	defer e.abandon(checked)
 	failure := e.Call(ctx, func() {
 		for _, step := range steps {
 			step()
@@ -107,22 +108,26 @@ func (e *Engine) Run(ctx context.Context, cell, source string) ([]any, error) {
 	if failure != nil || len(shown) == 0 {
 		return nil, failure
 	}
-	return <-shown, nil
+	values := <-shown
+	if checked.List {
+		values = values[0].([]any)
+	}
+	return values, nil
 }
 
 // compile checks a cell and, if it is sound, declares what it does and returns the steps that run it.
-func (e *Engine) compile(ctx context.Context, name, source string, show func([]any)) (steps []func(), err *Error) {
+func (e *Engine) compile(ctx context.Context, name, source string, show func([]any)) (cell *check.Cell, steps []func(), err *Error) {
 	e.program.Lock()
 	defer e.program.Unlock()
 	defer lower.Catch(&err)
 	e.declared = nil
 	parsed, err := e.program.Files.ParseCell(name, source)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	env := e.env(e.names)
 	env.Import = func(path string) (*types.Package, error) { return e.loader.Load(ctx, path) }
-	cell, err := env.Check(parsed)
+	cell, err = env.Check(parsed)
 	switch {
 	case ctx.Err() != nil:
 		err = fault.Interrupted()
@@ -131,16 +136,17 @@ func (e *Engine) compile(ctx context.Context, name, source string, show func([]a
 	}
 	if err != nil {
 		cell.Undo()
-		return nil, err
+		return nil, nil, err
 	}
 	e.commit(cell)
-	return e.steps(cell, show), nil
+	return cell, e.steps(cell, show), nil
 }
 
 func (e *Engine) env(names map[string]*check.Declaration) check.Env {
 	return check.Env{
 		Files: e.program.Files, Package: e.pkg, Context: e.program.Context, Import: e.loader.Known,
-		Lookup: func(name string) *check.Declaration { return names[name] },
+		MayOverlook: e.program.MayOverlook,
+		Lookup:      func(name string) *check.Declaration { return names[name] },
 		Implicit: func(name string) (pkg *types.Package) {
 			if path, ok := e.loader.Implicit(name); ok {
 				pkg, _ = e.loader.Import(path)

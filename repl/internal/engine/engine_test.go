@@ -243,3 +243,23 @@ ops.MemoryInUse()`
 		s.expect(fmt.Sprintf(train, 2), want)
 	}
 }
+
+func TestACellMayEndInAListOfExpressions(t *testing.T) {
+	s := newSession(t)
+	s.expect("x := 2\nx, fmt.Sprint(x, x),\n\tnil, []int{1, 2} // four", "2 2 2 <nil> [1 2]")
+	s.expect("y := 0; x, y = y, x; x, y;", "0 2")
+	s.expect("for i, j := 0, 1; i < j; i, j = j, i {}", "")
+	for _, broken := range []string{"x, y++", "x, y += 1", "x; x, y,", "x,, y", "x, y\nx", ","} {
+		s.check(broken, map[string]string{"error": "syntax error"})
+	}
+	s.expect("x, y", "0 2")
+}
+
+func TestAnEncodingMethodThatComesLateIsWarnedOf(t *testing.T) {
+	s := newSession(t)
+	s.eval("type A int; type B int; json.Marshal(A(0))")
+	s.eval("func (A) MarshalText() ([]byte, error) { return nil, nil }; func (B) MarshalText() ([]byte, error) { return nil, nil }")
+	if got := s.stderr.String(); !strings.Contains(got, "encoding/json will not call A.MarshalText") || strings.Contains(got, "B.") {
+		t.Errorf("stderr has %q", got)
+	}
+}

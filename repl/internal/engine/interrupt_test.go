@@ -61,6 +61,7 @@ func TestInterruptRunsDefersAndKeepsState(t *testing.T) {
 		"select":    "select {}",
 		"waitgroup": "var wg sync.WaitGroup; wg.Add(1); wg.Wait()",
 		"mutex":     "var mu sync.Mutex; mu.Lock(); mu.Lock()",
+		"locker":    "var l sync.Locker = new(sync.RWMutex); l.Lock(); l.Lock()",
 		"cond":      "c := sync.NewCond(new(sync.Mutex)); c.L.Lock(); defer c.L.Unlock(); c.Wait()",
 		"built-in":  "train()",
 	} {
@@ -174,4 +175,20 @@ func TestWaitingCellYieldsItsTurn(t *testing.T) {
 	s.eval("for !stepped.Load() { time.Sleep(time.Millisecond) }")
 	go background(func() { s.variable("done").Send(reflect.ValueOf(true)) })
 	s.expect("<-done", "true")
+}
+
+func TestPulledIteratorAfterAnInterrupt(t *testing.T) {
+	s := newSession(t)
+	s.eval(`gate := make(chan int, 9)
+numbers := func(yield func(int) bool) { for n := range gate { if !yield(n) { return } } }
+next, stop := iter.Pull(numbers)
+gate <- 1
+next()`)
+	s.interrupt("ready(); next()")
+	s.expect("gate <- 2; next()", "2 true")
+	s.expect("gate <- 3; next()", "3 true")
+	s.expect("stop(); next()", "0 false")
+
+	s.interrupt("next, stop := iter.Pull(numbers); gate <- 4; next(); ready(); select {}")
+	s.check("next()", map[string]string{"error": "the iterator was stopped"})
 }

@@ -10,7 +10,6 @@ import (
 	"slices"
 
 	"kiln/repl/internal/engine/check"
-	"kiln/repl/internal/engine/syntax"
 )
 
 // A Scope is an unchanging view of a session's declarations.
@@ -127,13 +126,7 @@ func (s *Scope) Analyze(source string) *Analysis {
 	env.Partial = true
 	cell, _ := env.Check(parsed)
 	cell.Undo()
-	return &Analysis{File: analyzedFile(parsed), Package: e.pkg, Info: cell.Info, scope: s, cell: cell}
-}
-
-func analyzedFile(cell *syntax.Cell) *ast.File {
-	file := cell.File(append(slices.Clone(cell.Decls), cell.Func(cell.Stmts))...)
-	file.Imports = cell.Imports
-	return file
+	return &Analysis{File: parsed.Whole(), Package: e.pkg, Info: cell.Info, scope: s, cell: cell}
 }
 
 // Pos returns the position of a byte offset in the cell.

@@ -37,6 +37,8 @@ type Env struct {
 	// Implicit returns the package that a name stands for with no import, or nil.
 	Implicit func(name string) *types.Package
 	Import   func(path string) (*types.Package, error)
+	// MayOverlook is [lower.Program.MayOverlook].
+	MayOverlook func(t *types.TypeName, method string) string
 	// Partial goes on after a failed import.
 	Partial bool
 }
@@ -72,7 +74,8 @@ func NewInfo() *types.Info {
 type checker struct {
 	Env
 	*Cell
-	errs []types.Error
+	errs   []types.Error
+	hidden map[string]*types.PkgName // the packages that the cell's variables hide
 }
 
 func (env Env) newChecker(cell *syntax.Cell) *checker {
@@ -126,13 +129,14 @@ func (c *checker) guard(check func()) {
 }
 
 func (c *checker) check() {
-	c.resolve(c.File(append(slices.Clone(c.Decls), c.Func(c.Stmts))...))
+	c.resolve(c.Whole())
 	for _, spec := range c.Imports {
 		c.importSpec(spec)
 	}
 	if len(c.errs) > 0 && !c.Partial {
 		return
 	}
+	c.uncoverPackages()
 	p := c.sort()
 
 	headers := slices.Clone(p.constant)
@@ -141,6 +145,7 @@ func (c *checker) check() {
 		stubs[i] = stub(fn, extendsEarlierType(fn, p.constant))
 		headers = append(headers, stubs[i])
 	}
+	shieldEarlierTypes(p.constant)
 	c.pass(headers...)
 	objects := make([]*types.Func, len(p.funcs))
 	for i, fn := range p.funcs {
@@ -251,7 +256,7 @@ func (c *checker) statements(stmts []ast.Stmt) {
 			c.errorf(max(v.Pos(), other.Pos()), "%s redeclared in this cell", name)
 		}
 		c.visible[name] = v
-		c.Variables = append(c.Variables, &Declaration{Object: v, Node: c.Script, cell: c.Cell.Cell})
+		c.Variables = append(c.Variables, &Declaration{Object: v, Node: c.Script, cell: c.Cell.Cell, hides: c.hidden[name]})
 	}
 }
 
@@ -287,6 +292,23 @@ func representable(tv types.TypeAndValue) bool {
 		return !math.IsInf(x, 0)
 	}
 	return true
+}
+
+// shieldEarlierTypes puts the B of "type A B" in parentheses unless decls declare
+// it. Looking for cycles, go/types would otherwise expect to have B's declaration.
+func shieldEarlierTypes(decls []ast.Decl) {
+	for _, decl := range decls {
+		for _, spec := range decl.(*ast.GenDecl).Specs {
+			spec, ok := spec.(*ast.TypeSpec)
+			if !ok {
+				continue
+			}
+			name, ok := spec.Type.(*ast.Ident)
+			if ok && !slices.ContainsFunc(declaredNames(decls), func(own *ast.Ident) bool { return own.Name == name.Name }) {
+				spec.Type = &ast.ParenExpr{Lparen: name.Pos(), X: name, Rparen: name.End() - 1}
+			}
+		}
+	}
 }
 
 // blank returns a copy of fn that declares nothing.

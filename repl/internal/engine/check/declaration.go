@@ -25,8 +25,9 @@ type Declaration struct {
 	// Body is a function's. Its name is blank.
 	Body lower.Body
 
-	cell *syntax.Cell
-	uses map[string]types.Object // by Key
+	cell  *syntax.Cell
+	uses  map[string]types.Object // by Key
+	hides *types.PkgName          // what a variable's name meant before, if that was a package
 }
 
 func (c *checker) record(lists ...[]ast.Decl) {
@@ -35,6 +36,7 @@ func (c *checker) record(lists ...[]ast.Decl) {
 		for _, name := range declaredNames([]ast.Decl{decl}) {
 			d := &Declaration{Object: c.Info.Defs[name], Node: decl, cell: c.Cell.Cell, uses: uses}
 			if decl.(*ast.GenDecl).Tok == token.VAR {
+				d.hides = c.hidden[name.Name]
 				c.Variables = append(c.Variables, d)
 			} else {
 				c.Declarations = append(c.Declarations, d)
@@ -108,7 +110,7 @@ func (env Env) Recheck(d *Declaration) *fault.Error {
 		for name, old := range d.uses {
 			if now := env.Lookup(name); now != nil && (newest || !outlasts(old, now.Object)) {
 				c.visible[name] = now.Object
-			} else if !strings.HasPrefix(name, ".") {
+			} else if _, unset := old.(*types.Var); !unset && !strings.HasPrefix(name, ".") {
 				c.visible[name] = old
 			}
 		}
@@ -124,7 +126,11 @@ func (env Env) Recheck(d *Declaration) *fault.Error {
 		}
 		first = err
 	}
-	first.Message, first.More = d.Name()+" uses something that has since been declared differently: "+first.Message, nil
+	cause := " uses something that has since been declared differently: "
+	if strings.HasPrefix(first.Message, "undefined: ") {
+		cause = " uses a variable whose cell ended before giving it a value: "
+	}
+	first.Message, first.More = d.Name()+cause+first.Message, nil
 	return first
 }
 

@@ -2,6 +2,7 @@ package check
 
 import (
 	"cmp"
+	"fmt"
 	"go/types"
 	"regexp"
 	"slices"
@@ -29,7 +30,33 @@ func (c *checker) isShown(e types.Error) bool {
 	return strings.HasPrefix(e.Msg, types.ExprString(c.Shown.X)+" ")
 }
 
-var mismatch = regexp.MustCompile(`type ([^ ()]+)\) as ([^ ]+) value`)
+var (
+	mismatch  = regexp.MustCompile(`type ([^ ()]+)\) as ([^ ]+) value|mismatched types ([^ ]+) and ([^ ]+)\)`)
+	noMember  = regexp.MustCompile(`^(.+)\.(\w+) undefined \(type \*?(.+) has no field or method`)
+	operators = regexp.MustCompile(`(operator . not defined|mismatched types|cannot index|cannot slice) .*\*ops\.Tensor\b`)
+)
+
+const redefined = " was redefined: run again the cells that use its earlier definition"
+
+// hint explains an error that comes of the notebook's rules or of habits from Python, or returns "".
+func (c *checker) hint(message string) string {
+	if m := mismatch.FindStringSubmatch(message); m != nil && m[1]+m[3] == m[2]+m[4] {
+		return strings.TrimLeft(m[1]+m[3], "*[]") + redefined
+	}
+	if m := noMember.FindStringSubmatch(message); m != nil {
+		operand, member, typeName := m[1], m[2], m[3]
+		if pkg := c.Implicit(operand); pkg != nil && pkg.Scope().Lookup(member) != nil {
+			return fmt.Sprintf("%s hides the package of that name: import %q to have it back", operand, pkg.Path())
+		}
+		if newest := c.Lookup(typeName); newest != nil && c.has(newest.Object.Type(), member) {
+			return typeName + redefined
+		}
+	}
+	if operators.MatchString(message) {
+		return "Go has no operators for tensors: use methods such as Add, Scale, Select and Slice"
+	}
+	return ""
+}
 
 // failure returns the first errors, in the order of the source, or nil.
 func (c *checker) failure() *fault.Error {
@@ -40,8 +67,8 @@ func (c *checker) failure() *fault.Error {
 	slices.SortStableFunc(c.errs, func(a, b types.Error) int { return cmp.Compare(a.Pos, b.Pos) })
 	var errs []*fault.Error
 	for _, e := range c.errs[:min(len(c.errs), most)] {
-		if names := mismatch.FindStringSubmatch(e.Msg); names != nil && names[1] == names[2] {
-			e.Msg += "\n\t" + strings.TrimLeft(names[1], "*[]") + " was redefined: run again the cells that use its earlier definition"
+		if hint := c.hint(e.Msg); hint != "" {
+			e.Msg += "\n\t" + hint
 		}
 		errs = append(errs, c.Files.Error(fault.Compile, e.Pos, e.Msg))
 	}

@@ -23,6 +23,7 @@ type listing struct {
 	ImportPath, Name, Dir                        string
 	GoFiles, IgnoredGoFiles, EmbedFiles, Imports []string
 	ImportMap                                    map[string]string
+	Standard                                     bool
 	Error                                        *struct{ Err string }
 }
 
@@ -48,7 +49,7 @@ func (l *Loader) list(ctx context.Context, path string) (map[string]*listing, er
 
 func listIn(ctx context.Context, dir, path string) (map[string]*listing, error) {
 	cmd := exec.CommandContext(ctx, "go", "list", "-e", "-deps", "-buildvcs=false", "-tags=purego,noasm",
-		"-json=ImportPath,Name,Dir,GoFiles,IgnoredGoFiles,EmbedFiles,Imports,ImportMap,Error", "--", path)
+		"-json=ImportPath,Name,Dir,GoFiles,IgnoredGoFiles,EmbedFiles,Imports,ImportMap,Standard,Error", "--", path)
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED=0")
 	out, err := cmd.Output()
 	if errors.Is(err, exec.ErrNotFound) {

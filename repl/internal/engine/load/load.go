@@ -96,6 +96,9 @@ func (l *Loader) fromSource(path string, listed map[string]*listing, done map[st
 	p := &sourcePackage{files: files, imports: map[string]*types.Package{}}
 	for written, actual := range entry.imports() {
 		if p.imports[written], err = l.fromSource(actual, listed, done); err != nil {
+			if entry.Standard {
+				return nil, errors.New("it is not built into kiln, and it needs parts of Go's runtime that cannot be interpreted")
+			}
 			return nil, fmt.Errorf("%s imports %s: %w", path, actual, err)
 		}
 	}

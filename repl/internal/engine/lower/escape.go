@@ -39,7 +39,7 @@ func (f *function) findBoxed(node, owner ast.Node) {
 			}
 		case *ast.SelectorExpr:
 			if s := f.info.Selections[n]; s != nil && s.Kind() == types.MethodVal && !isPointer(f.typeOf(n.X)) {
-				if recv := s.Obj().(*types.Func).Signature().Recv(); recv != nil && isPointer(recv.Type()) {
+				if onPointer(s.Obj().(*types.Func).Signature()) {
 					f.boxRoot(n.X)
 				}
 			}

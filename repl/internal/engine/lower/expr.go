@@ -202,7 +202,7 @@ func (f *function) selector(e *ast.SelectorExpr) value {
 	}
 	switch selection.Kind() {
 	case types.MethodExpr:
-		return f.funcConstant(f.methodFunc(f.typeOf(e.X), selection.Obj().(*types.Func), new([]wrapper))).as(f.typeOf(e))
+		return f.funcConstant(f.methodFunc(f.typeOf(e.X), selection.Obj().(*types.Func))).as(f.typeOf(e))
 	case types.MethodVal:
 		target := f.callee(e)
 		sig := types.NewSignatureType(nil, nil, nil, target.sig.Params(), target.sig.Results(), target.sig.Variadic())

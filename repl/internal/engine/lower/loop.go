@@ -132,7 +132,7 @@ func (f *function) rangeCounting(s *ast.RangeStmt, t target, x value) {
 // A rangeBody is the body of a loop over a function, lowered as the yield function.
 // It leaves the loop by setting the state to the number of an exit and returning false.
 type rangeBody struct {
-	state *types.Var // 0 while the loop goes on
+	state *types.Var // vm.LoopReady or its kin, until an exit is taken
 	exits []*label
 	stop  *label
 }
@@ -141,7 +141,7 @@ func (f *function) rangeFunc(s *ast.RangeStmt, t target) {
 	iterator := f.copyOf(f.whole(s.X))
 	sig := iterator.typ.Underlying().(*types.Signature)
 	yield := sig.Params().At(0).Type().Underlying().(*types.Signature)
-	state := f.hidden(f.int(0), true)
+	state := f.hidden(f.int(vm.LoopReady), true)
 
 	body := f.child(f.name)
 	body.flow, body.breaks, body.pos = f.flow, slices.Clone(f.breaks), s.Pos()
@@ -149,11 +149,14 @@ func (f *function) rangeFunc(s *ast.RangeStmt, t target) {
 	t.again = body.newLabel()
 	params, more := body.parameters(yield), body.result(boolType)
 	body.statement(func() {
-		body.when(body.test(body.load(body.variable(state)), token.NEQ, body.int(0)), func() { body.host(vm.FailRange, nil) })
+		now := body.load(body.variable(state))
+		body.when(body.test(now, token.NEQ, body.int(vm.LoopReady)), func() { body.host(vm.FailRange, nil, now) })
+		body.store(body.variable(state), body.int(vm.LoopRunning))
 		body.bindRange(s, params...)
 	})
 	body.within(t, s.Body.List)
 	body.here(t.again)
+	body.store(body.variable(state), body.int(vm.LoopReady))
 	body.emit("%s = %s", more, body.bool(true))
 	body.here(body.rangeBody.stop)
 
@@ -161,7 +164,8 @@ func (f *function) rangeFunc(s *ast.RangeStmt, t target) {
 	f.pos = s.X.Pos()
 	f.call(callee{fn: iterator, sig: sig}, []value{yielder})
 	exit := f.load(f.variable(state))
-	f.store(f.variable(state), f.int(-1))
+	f.when(f.test(exit, token.EQL, f.int(vm.LoopRunning)), func() { f.host(vm.FailSwallowedPanic, nil) })
+	f.store(f.variable(state), f.int(vm.LoopOver))
 	for i, to := range body.rangeBody.exits {
 		f.when(f.test(exit, token.EQL, f.int(i+1)), func() { f.jump(to) })
 	}

@@ -16,9 +16,8 @@ import (
 // A described is a type whose method tables are ours to fill.
 type described struct {
 	*rtype.Declared
-	typ      types.Type
-	methods  []*types.Func // in the tables
-	wrappers []wrapper     // all that the tables have held, which itabs may still
+	typ     types.Type
+	methods []*types.Func // in the tables
 }
 
 // methodsOf returns the methods of t and *t.
@@ -40,16 +39,13 @@ func (p *Program) setMethods(d *described) {
 		return
 	}
 	d.methods = methods
-	for _, w := range d.wrappers {
-		p.defineWrapper(w) // its method may no longer be a promoted one
-	}
 	ofValue := types.NewMethodSet(d.typ)
 	table := make([]rtype.Method, len(methods))
 	for i, m := range methods {
 		table[i] = p.describeMethod(m)
-		table[i].OnPointer = p.methodFunc(types.NewPointer(d.typ), m, &d.wrappers)
+		table[i].OnPointer = p.methodFunc(types.NewPointer(d.typ), m)
 		if ofValue.Lookup(m.Pkg(), m.Name()) != nil {
-			table[i].OnValue = p.methodFunc(d.typ, m, &d.wrappers)
+			table[i].OnValue = p.methodFunc(d.typ, m)
 		}
 	}
 	if err := d.SetMethods(table); err != nil {
@@ -64,32 +60,19 @@ func (p *Program) UpdateMethods() {
 	}
 }
 
-// A wrapper calls a method that is promoted, compiled or declared on the value that its receiver points to.
-type wrapper struct {
-	fn     *vm.Func
-	recv   types.Type
-	method *types.Func
-}
-
-// methodFunc returns the func value of the method expression recv.m. If that is a new wrapper it is added to made.
-func (p *Program) methodFunc(recv types.Type, m *types.Func, made *[]wrapper) unsafe.Pointer {
+// methodFunc returns the func value of the method expression recv.m.
+func (p *Program) methodFunc(recv types.Type, m *types.Func) unsafe.Pointer {
 	m, _ = lookupMethod(recv, m)
 	if !types.IsInterface(recv) && types.Identical(m.Signature().Recv().Type(), recv) && !p.Compiled(m) {
 		return p.funcValue(m, nil, token.NoPos)
 	}
-	w := wrapper{vm.NewFunc(p.funcShape(withReceiver(recv, m.Signature()))), recv, m}
-	p.defineWrapper(w)
-	*made = append(*made, w)
-	return w.fn.Value()
-}
-
-func (p *Program) defineWrapper(w wrapper) {
-	m, sig := w.method, withReceiver(w.recv, w.method.Signature())
-	w.fn.Define(p.lazily(func() *vm.Code {
+	sig := withReceiver(recv, m.Signature())
+	fn := vm.NewFunc(p.funcShape(sig))
+	fn.Define(p.lazily(func() *vm.Code {
 		f := p.newFunction(nil, "."+m.Name())
 		params := f.parameters(sig)
 		target := f.method(place{value: params[0]}, m)
-		if !types.Identical(target.sig, m.Signature()) {
+		if !types.Identical(target.sig, m.Signature()) || onPointer(target.sig) != onPointer(m.Signature()) {
 			p.refuse(token.NoPos, replaced, m.Name())
 		}
 		for i, result := range f.call(target, params[1:]) {
@@ -97,6 +80,12 @@ func (p *Program) defineWrapper(w wrapper) {
 		}
 		return f.wrapperCode()
 	}))
+	return fn.Value()
+}
+
+// onPointer reports whether a method has a pointer receiver.
+func onPointer(method *types.Signature) bool {
+	return method.Recv() != nil && isPointer(method.Recv().Type())
 }
 
 // lookupMethod returns t's method with m's name, and the embedded fields on the way to it.
@@ -136,6 +125,7 @@ func (p *Program) funcValue(fn *types.Func, args []types.Type, pos token.Pos) un
 	if !symbol.IsValid() {
 		p.refuse(pos, "%s", unavailable(fn))
 	}
+	p.called[fn.Pkg().Path()] = true
 	p.learn(flatten(fn.Signature()), symbol.Type())
 	return rtype.FuncPointer(symbol)
 }
@@ -229,7 +219,10 @@ func (f *function) method(x place, m *types.Func) callee {
 		x = f.field(x, index)
 	}
 	if types.IsInterface(x.typ) {
-		return f.interfaceMethod(f.load(x), m)
+		if vm.Replacements[m.FullName()] == nil {
+			return f.interfaceMethod(f.load(x), m)
+		}
+		x = place{value: f.convert(f.load(x), m.Signature().Recv().Type())}
 	}
 	fn := f.funcConstant(f.funcValue(m, nil, f.pos))
 	return callee{fn, []value{f.receiver(x, m.Signature().Recv().Type())}, m.Signature(), m}

@@ -350,7 +350,11 @@ func (f *function) index(e *ast.IndexExpr, pin bool) place {
 	i = f.inRegister(i)
 	check := func() {
 		f.pos = e.Lbrack
-		fail := func() { f.host(vm.FailIndex, nil, i, length) }
+		var failure any = vm.FailIndex
+		if isBasic(f.typeOf(e.Index), types.IsUnsigned) {
+			failure = vm.FailUnsignedIndex
+		}
+		fail := func() { f.host(failure, nil, i, length) }
 		f.when(f.test(i, token.GEQ, length), fail)
 		if f.info.Types[e.Index].Value == nil {
 			f.when(f.test(i, token.LSS, f.int(0)), fail)

@@ -65,6 +65,7 @@ type Program struct {
 	interpreted map[*types.Package]bool
 	decls       map[member]*decl
 	globals     map[member][]global
+	called      map[string]bool // the compiled packages that lowered code calls, by path
 
 	reflected typeutil.Map // to reflect.Type
 	described []*described
@@ -89,6 +90,7 @@ func NewProgram(files *syntax.Files, linker Linker, stderr io.Writer) *Program {
 	return &Program{
 		Files: files, Context: types.NewContext(), Linker: linker, Stderr: stderr,
 		interpreted: map[*types.Package]bool{}, decls: map[member]*decl{}, globals: map[member][]global{},
+		called: map[string]bool{},
 	}
 }
 
@@ -193,7 +195,7 @@ func SameSignature(a, b *types.Func) bool {
 	if x.Recv() == nil || y.Recv() == nil {
 		return x.Recv() == y.Recv() && types.Identical(x, y)
 	}
-	if memberOf(a).owner != memberOf(b).owner || isPointer(x.Recv().Type()) != isPointer(y.Recv().Type()) {
+	if memberOf(a).owner != memberOf(b).owner || onPointer(x) != onPointer(y) {
 		return false
 	}
 	if x.RecvTypeParams().Len() != y.RecvTypeParams().Len() {

@@ -101,8 +101,8 @@ func (p *Program) describe(t types.Type) reflect.Type {
 		return p.describeInterface(t)
 	case *types.Struct:
 		made := rtype.StructOf(structFields(t, p.reflect))
-		if methods := methodsOf(t); len(methods) > 0 && p.reflected.At(t) == nil {
-			return p.declareType(t, made.String(), "", made, len(methods)).Type()
+		if (len(methodsOf(t)) > 0 || grows(t, map[types.Type]bool{})) && p.reflected.At(t) == nil {
+			return p.declareType(t, made.String(), "", made).Type()
 		}
 		return made
 	}
@@ -157,17 +157,34 @@ func (p *Program) describeNamed(t *types.Named) reflect.Type {
 			return linked
 		}
 	}
-	room := len(methodsOf(t))
-	grows := obj.Pkg().Path() == "main" && obj.Parent() == obj.Pkg().Scope() && !types.IsInterface(t)
-	if grows {
-		room += rtype.SpareMethods
+	declared := p.declareType(t, name, obj.Pkg().Path(), p.layout(t.Underlying()))
+	if fields, ok := t.Underlying().(*types.Struct); ok { // which needs no method tables of its own
+		declared.Define(rtype.StructOf(structFields(fields, p.reflect)))
+	} else {
+		declared.Define(p.reflect(t.Underlying()))
 	}
-	declared := p.declareType(t, name, obj.Pkg().Path(), p.layout(t.Underlying()), room)
-	if grows {
-		declared.ExpectMethods()
-	}
-	declared.Define(p.reflect(t.Underlying()))
 	return declared.Type()
+}
+
+// grows reports whether a later cell can give t a method, its own or a promoted one.
+func grows(t types.Type, seen map[types.Type]bool) bool {
+	if seen[t] || types.IsInterface(t) {
+		return false
+	}
+	seen[t] = true
+	if named, ok := types.Unalias(t).(*types.Named); ok {
+		if obj := named.Obj(); obj.Pkg().Path() == "main" && obj.Parent() == obj.Pkg().Scope() {
+			return true
+		}
+	}
+	if fields, ok := t.Underlying().(*types.Struct); ok {
+		for field := range fields.Fields() {
+			if field.Embedded() && grows(pointee(field.Type()), seen) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // linked returns the compiler's descriptor of t, or nil if this program has none.
@@ -202,8 +219,15 @@ func (p *Program) learn(t types.Type, actual reflect.Type) {
 	}
 }
 
-func (p *Program) declareType(t types.Type, name, pkgPath string, layout reflect.Type, room int) *rtype.Declared {
+func (p *Program) declareType(t types.Type, name, pkgPath string, layout reflect.Type) *rtype.Declared {
+	room, growing := len(methodsOf(t)), grows(t, map[types.Type]bool{})
+	if growing {
+		room += rtype.SpareMethods
+	}
 	d := &described{typ: t, Declared: rtype.Declare(name, pkgPath, layout, room)}
+	if growing {
+		d.ExpectMethods()
+	}
 	p.reflected.Set(t, d.Type())
 	if room > 0 {
 		p.described, p.pending = append(p.described, d), append(p.pending, d)

@@ -14,14 +14,15 @@ import (
 type Declared struct {
 	value, pointer *header
 	room           int // for methods
-	reserved       []*itab
+	stubs          map[stubKey]int
+	reserved       []reservation
 }
 
 // Declare starts a type, so that its definition can refer to it. The type is
 // laid out as layout, of the same kind, and has room for that many methods.
 // name is as %T prints it; with no pkgPath the type is an unnamed one.
 func Declare(name, pkgPath string, layout reflect.Type, room int) *Declared {
-	d := &Declared{room: room}
+	d := &Declared{room: room, stubs: map[stubKey]int{}}
 	d.value = newDescriptor(name, pkgPath, layout, room)
 	d.pointer = newDescriptor("*"+name, pkgPath, reflect.TypeFor[*byte](), room)
 	(*pointerTail)(d.pointer.tail()).elem = d.value

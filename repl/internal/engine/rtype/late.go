@@ -9,10 +9,10 @@ import (
 	"unsafe"
 )
 
-// The runtime remembers for ever that a type does not implement an interface,
-// but a later cell may add the missing method. So for the interfaces that
-// compiled code asks about of its own accord, a type's entries are made in
-// advance and filled in later. For any other, cells get an itab of ours.
+// The runtime remembers for ever whether a type implements an interface, but a
+// later cell may add a method or change one. So for the interfaces that compiled
+// code asks about of its own accord, a type's entries are made in advance and
+// kept up to date. For any other, cells get an answer of ours.
 
 // SpareMethods is the room that a type needs for [Declared.ExpectMethods].
 const SpareMethods = 128
@@ -44,18 +44,41 @@ func (d *Declared) ExpectMethods() {
 			t.setMethods(standIns()[i:i+1], 1)
 			tab := getitab(headerOf(iface), t, false)
 			tab.methods[0] = 0
-			d.reserved = append(d.reserved, tab)
+			d.reserved = append(d.reserved, reservation{tab, iface})
 		}
 		t.setMethods(nil, 0)
 	}
 }
 
-func (d *Declared) fillReserved() {
-	for _, tab := range d.reserved {
-		if tab.methods[0] == 0 && tab.typ.reflected().Implements(tab.iface.reflected()) {
-			tab.methods = freshItab(tab.iface, tab.typ).methods
+// A reservation is an entry in the runtime's table of itabs.
+type reservation struct {
+	tab   *itab
+	iface reflect.Type
+}
+
+// nobodyAsks hides an itab from the runtime's searches, while the values that have it go on working.
+type nobodyAsks interface{ nobodyAsks() }
+
+func (d *Declared) updateReserved() {
+	for _, r := range d.reserved {
+		switch {
+		case r.tab.typ.reflected().Implements(r.iface):
+			if r.tab.iface = headerOf(r.iface); r.tab.methods[0] == 0 {
+				r.tab.methods = freshItab(r.tab.iface, r.tab.typ).methods
+			}
+		case r.tab.methods[0] != 0:
+			r.tab.iface = headerOf(reflect.TypeFor[nobodyAsks]())
 		}
 	}
+}
+
+// shrunk is the set of the types that have lost a method.
+var shrunk sync.Map
+
+// lapsed reports whether t, which once implemented iface, no longer does.
+func lapsed(iface reflect.Type, t *header) bool {
+	_, ok := shrunk.Load(t)
+	return ok && !t.reflected().Implements(iface)
 }
 
 // freshItab asks the runtime about a copy of t, of which it remembers nothing.

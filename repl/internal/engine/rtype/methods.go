@@ -5,7 +5,7 @@ import (
 	"errors"
 	"reflect"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -27,24 +27,28 @@ func sorted(methods []Method) []Method {
 	})
 }
 
-// SetMethods replaces the method sets of the type and its pointer type.
+// SetMethods replaces the method sets of the type and its pointer type. An
+// interface value that was made earlier calls the new method of the same name and type.
 func (d *Declared) SetMethods(methods []Method) error {
 	if len(methods) > d.room {
 		return errors.New("too many methods were added to " + d.Type().String() + ": declare them in the type's own cell")
 	}
 	var ofValue, ofPointer []method
 	var exported [2]uint16
+	live, full := 0, false
+	point := func(m Method, r receiver, fn unsafe.Pointer) int32 {
+		offset, ok := d.pointStub(stubKey{m.Name, m.PkgPath, m.Type, r}, fn)
+		live, full = live+1, full || !ok
+		return offset
+	}
 	for _, m := range sorted(methods) {
-		onPointer, err1 := codeOffset(m.OnPointer)
-		onValue, err2 := codeOffset(m.OnValue)
-		if err := cmp.Or(err1, err2); err != nil {
-			return err
-		}
+		onPointer := point(m, pointerReceiver, m.OnPointer)
 		entry := method{nameOffset(m.Name, m.PkgPath), typeOffset(m.Type), onPointer, onPointer}
 		ofPointer = append(ofPointer, entry)
 		if m.OnValue != nil {
-			if entry.direct = onValue; d.value.flags&flagDirect != 0 {
-				entry.viaInterface = onValue
+			entry.direct = point(m, valueReceiver, m.OnValue)
+			if entry.viaInterface = entry.direct; d.value.flags&flagDirect == 0 {
+				entry.viaInterface = point(m, boxedReceiver, m.OnPointer)
 			}
 			ofValue = append(ofValue, entry)
 		}
@@ -52,9 +56,16 @@ func (d *Declared) SetMethods(methods []Method) error {
 			exported = [2]uint16{uint16(len(ofValue)), uint16(len(ofPointer))}
 		}
 	}
+	if full {
+		return errors.New("this session has declared too many methods: restart it")
+	}
 	d.value.setMethods(ofValue, exported[0])
 	d.pointer.setMethods(ofPointer, exported[1])
-	d.fillReserved()
+	if live < len(d.stubs) {
+		shrunk.Store(d.value, true)
+		shrunk.Store(d.pointer, true)
+	}
+	d.updateReserved()
 	return nil
 }
 
@@ -73,25 +84,39 @@ func (h *header) methods(n int) []method {
 const stubCount = 1 << 15
 
 var (
-	targets [stubCount + 1]unsafe.Pointer // from 1
-
-	stubsMu sync.Mutex
-	stubOf  = map[unsafe.Pointer]int32{}
+	targets   [stubCount + 1]unsafe.Pointer // from 1
+	stubsUsed atomic.Int64
 )
 
 // stub returns the address of stub i, counted from 1.
 func stub(i int) unsafe.Pointer
 
-// codeOffset returns the entry for a method table that calls the func value fn.
-func codeOffset(fn unsafe.Pointer) (int32, error) {
-	stubsMu.Lock()
-	defer stubsMu.Unlock()
-	if _, ok := stubOf[fn]; !ok && fn != nil {
-		i := len(stubOf) + 1
-		if i > stubCount {
-			return 0, errors.New("this session has declared too many methods: restart it")
+// A receiver is the way in which a method is given its first argument.
+type receiver int
+
+const (
+	pointerReceiver receiver = iota
+	valueReceiver
+	boxedReceiver // a pointer to an interface's own copy, which no method may change
+)
+
+// A stubKey names one of a type's stubs, which it keeps for ever because itabs have its address.
+type stubKey struct {
+	name, pkgPath string
+	typ           reflect.Type
+	receiver      receiver
+}
+
+// pointStub makes a stub call the func value fn, and returns its entry for a
+// method table. It reports false if there is no stub left.
+func (d *Declared) pointStub(key stubKey, fn unsafe.Pointer) (int32, bool) {
+	i, ok := d.stubs[key]
+	if !ok {
+		if i = int(stubsUsed.Add(1)); i > stubCount {
+			return 0, false
 		}
-		targets[i], stubOf[fn] = fn, offsetOf(stub(i))
+		d.stubs[key] = i
 	}
-	return stubOf[fn], nil
+	atomic.StorePointer(&targets[i], fn)
+	return offsetOf(stub(i)), true
 }

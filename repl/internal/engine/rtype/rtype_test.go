@@ -71,7 +71,7 @@ func TestMethodsAddedToATypeInUse(t *testing.T) {
 }
 
 func TestEveryStubReachesItsTarget(t *testing.T) {
-	for i := len(stubOf) + 1; i <= stubCount; i++ {
+	for i := int(stubsUsed.Load()) + 1; i <= stubCount; i++ {
 		targets[i] = funcPointer(func(n int) int { return n + i })
 		code := stub(i)
 		closure := &code

@@ -53,6 +53,8 @@ func tag(iface reflect.Type, t *header) unsafe.Pointer {
 	tab := getitab(headerOf(iface), t, true)
 	if tab == nil {
 		tab = lateItab(headerOf(iface), t)
+	} else if lapsed(iface, t) {
+		return nil
 	}
 	return unsafe.Pointer(tab)
 }
@@ -79,7 +81,7 @@ func FailAssertion(from, to reflect.Type, old unsafe.Pointer) {
 	held := dynamicType(from, old)
 	iface := headerOf(from)
 	if to.Kind() == reflect.Interface {
-		if iface = nil; held != nil {
+		if iface = nil; held != nil && !lapsed(to, held) {
 			getitab(headerOf(to), held, false)
 		}
 	}

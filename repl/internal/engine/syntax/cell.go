@@ -31,6 +31,8 @@ type Cell struct {
 	Imports []*ast.ImportSpec
 	Decls   []ast.Decl // constants, types, variables, functions and methods
 	Stmts   []ast.Stmt
+	// List says that the cell ends in "a, b", which is parsed as "[]any{a, b}".
+	List bool
 
 	text string
 	file *token.File
@@ -49,6 +51,13 @@ func (c *Cell) File(decls ...ast.Decl) *ast.File {
 		Package: start, Name: &ast.Ident{NamePos: start, Name: "main"}, Decls: decls,
 		FileStart: start, FileEnd: c.file.Pos(c.file.Size()),
 	}
+}
+
+// Whole returns a file with all of the cell. The statements are the body of its last function.
+func (c *Cell) Whole() *ast.File {
+	file := c.File(append(slices.Clone(c.Decls), c.Func(c.Stmts))...)
+	file.Imports = c.Imports
+	return file
 }
 
 // Func returns a blank function that spans the cell and holds stmts.
@@ -89,6 +98,11 @@ func (f *Files) ParseCell(name, text string) (*Cell, *fault.Error) {
 			c.Stmts = slices.DeleteFunc(decls[0].(*ast.FuncDecl).Body.List, isEmpty)
 		}
 	}
+	if len(parts.commas) > 0 && len(errs) == 0 {
+		if c.List = c.joinList(parts.commas); !c.List {
+			errs.Add(token.Position{Offset: len(opening) + parts.commas[0]}, "unexpected comma")
+		}
+	}
 	if len(errs) == 0 {
 		return c, nil
 	}
@@ -98,6 +112,27 @@ func (f *Files) ParseCell(name, text string) (*Cell, *fault.Error) {
 		message = strings.NewReplacer("found '}'", "found the end of the cell", "found 'EOF'", "found the end of the cell").Replace(message)
 	}
 	return c, f.Error(fault.Compile, c.file.Pos(first.Pos.Offset), "syntax error: "+message)
+}
+
+// joinList makes one of the last statements, which stand around those commas.
+// It reports false unless they are all expressions.
+func (c *Cell) joinList(commas []int) bool {
+	first := len(c.Stmts) - len(commas) - 1
+	if first < 0 {
+		return false
+	}
+	start := c.Stmts[first].Pos()
+	element := &ast.InterfaceType{Interface: start, Methods: &ast.FieldList{Opening: start, Closing: start}}
+	list := &ast.CompositeLit{Type: &ast.ArrayType{Lbrack: start, Elt: element}, Lbrace: start}
+	for i, stmt := range c.Stmts[first:] {
+		e, ok := stmt.(*ast.ExprStmt)
+		if !ok || i > 0 && e.Pos() < c.Pos(commas[i-1]) {
+			return false
+		}
+		list.Elts, list.Rbrace = append(list.Elts, e.X), e.End()
+	}
+	c.Stmts = append(c.Stmts[:first], &ast.ExprStmt{X: list})
+	return true
 }
 
 // rebased returns a set whose next file will start at base.

@@ -3,6 +3,7 @@ package syntax
 import (
 	"go/scanner"
 	"go/token"
+	"slices"
 	"strings"
 )
 
@@ -24,8 +25,9 @@ type part struct {
 type parts struct {
 	text       string
 	list       []part
-	stray      int  // the offset of a bracket that closes nothing, or -1
-	unfinished bool // inside brackets, a raw string, a comment or an expression
+	commas     []int // the offsets of those in the last part, if that may be a list of expressions
+	stray      int   // the offset of a bracket that closes nothing, or -1
+	unfinished bool  // inside brackets, a raw string, a comment or an expression
 }
 
 // split cuts a cell at the semicolons that are outside all brackets.
@@ -37,6 +39,14 @@ func split(text string) parts {
 		p.unfinished = p.unfinished || message == "raw string literal not terminated" || message == "comment not terminated"
 	}, scanner.ScanComments)
 	var outer []token.Token // the current part's tokens that are outside brackets
+	var commas []int
+	finish := func(end int) {
+		kind := classify(outer)
+		if p.commas = nil; kind == statements && mayBeList(outer) {
+			p.commas = commas
+		}
+		p.list, outer, commas = append(p.list, part{kind, end}), outer[:0], nil
+	}
 	for depth, commentEnd := 0, 0; ; {
 		pos, tok, literal := s.Scan()
 		offset := file.Offset(pos)
@@ -44,7 +54,7 @@ func split(text string) parts {
 		case tok == token.EOF:
 			p.unfinished = p.unfinished || len(outer) > 0
 			if len(outer) > 0 {
-				p.list = append(p.list, part{classify(outer), len(text)})
+				finish(len(text))
 			}
 			return p
 		case tok == token.COMMENT:
@@ -52,10 +62,11 @@ func split(text string) parts {
 				commentEnd = offset + strings.Index(text[offset:], "*/") + len("*/")
 			}
 		case tok == token.SEMICOLON && depth == 0: // perhaps implied by a line break in a comment
-			end := min(max(offset+1, commentEnd), len(text))
-			p.list, outer = append(p.list, part{classify(outer), end}), outer[:0]
+			finish(min(max(offset+1, commentEnd), len(text)))
 		case depth == 0:
-			outer = append(outer, tok)
+			if outer = append(outer, tok); tok == token.COMMA {
+				commas = append(commas, offset)
+			}
 		}
 		switch tok {
 		case token.LPAREN, token.LBRACK, token.LBRACE:
@@ -84,10 +95,20 @@ func classify(outer []token.Token) partKind {
 	return statements
 }
 
-// only returns, for each of the kinds that the cell has, its text with the other parts blanked.
+func mayBeList(outer []token.Token) bool {
+	return !slices.ContainsFunc(outer, func(tok token.Token) bool {
+		return tok == token.ASSIGN || tok == token.DEFINE || tok == token.RETURN
+	})
+}
+
+// only returns, for each of the kinds that the cell has, its text with the other parts
+// blanked. The expressions of a last list become statements.
 func (p parts) only(kinds ...partKind) (texts []string) {
 	for _, kind := range kinds {
 		text, start, found := []byte(p.text), 0, false
+		for _, comma := range p.commas {
+			text[comma] = ';'
+		}
 		for _, part := range p.list {
 			found = found || part.kind == kind
 			for i := start; i < part.end && part.kind != kind; i++ {

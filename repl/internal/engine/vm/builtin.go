@@ -28,18 +28,34 @@ func (h Header) standIn() []struct{} { return make([]struct{}, h.Len, h.Cap) }
 // FailIndex panics because index is not within length.
 func FailIndex(index, length int) { _ = make([]struct{}, length)[index] }
 
+// FailUnsignedIndex is FailIndex for an index that was converted from an unsigned type.
+func FailUnsignedIndex(index uint, length int) { _ = make([]struct{}, length)[index] }
+
 // FailShift panics because count is negative.
 func FailShift(count int) { _ = 1 << count }
 
-// FailRange panics because an iterator went on after its loop had ended.
-func FailRange() {
-	twice := func(yield func() bool) {
-		yield()
-		yield()
+// The states of a loop over a function. A positive one says that its body has left it.
+const (
+	LoopReady   = 0
+	LoopOver    = -1
+	LoopRunning = -2 // or its body has panicked
+)
+
+// FailRange panics because an iterator called the body of a loop that was in that state.
+func FailRange(state int) {
+	after := "function for loop body returned false"
+	switch state {
+	case LoopOver:
+		after = "whole loop exit"
+	case LoopRunning:
+		after = "loop body panic"
 	}
-	for range twice {
-		break
-	}
+	panic(runtimeError("range function continued iteration after " + after))
+}
+
+// FailSwallowedPanic panics because an iterator recovered from a panic of its loop's body.
+func FailSwallowedPanic() {
+	panic(runtimeError("range function recovered a loop body panic and did not resume panicking"))
 }
 
 // Slice holds the operations on slices whose elements have one shape.

@@ -2,8 +2,11 @@ package vm
 
 import (
 	"context"
+	"errors"
+	"flag"
 	"fmt"
 	"log"
+	"os"
 	"runtime"
 	"strings"
 	"sync"
@@ -25,20 +28,28 @@ var Replacements = map[string]any{
 	"(*log.Logger).Fatalf":  func(l *log.Logger, format string, v ...any) { fatal(l, fmt.Sprintf(format, v...)) },
 	"(*log.Logger).Fatalln": func(l *log.Logger, v ...any) { fatal(l, fmt.Sprintln(v...)) },
 
+	"flag.Parse":            func() { _ = parseFlags(flag.CommandLine, os.Args[1:]) },
+	"(*flag.FlagSet).Parse": parseFlags,
+
 	"time.Sleep":        sleep,
 	"time.AfterFunc":    func(d time.Duration, f func()) *time.Timer { return time.AfterFunc(d, adopted(f)) },
 	"context.AfterFunc": func(ctx context.Context, f func()) func() bool { return context.AfterFunc(ctx, adopted(f)) },
 
-	"(*sync.WaitGroup).Go":   goInGroup,
-	"(*sync.WaitGroup).Wait": func(wg *sync.WaitGroup) { block(wg.Wait, func() {}) },
+	"(*sync.WaitGroup).Go": goInGroup,
+	"(*sync.WaitGroup).Wait": func(wg *sync.WaitGroup) {
+		block(wg.Wait, func() {})
+		Poll() // the goroutines may have been cut short
+	},
 
 	"(*sync.Cond).Wait": waitFor,
 
-	"(*sync.Mutex).Lock":      func(m *sync.Mutex) { lock(m.TryLock, m.Lock, m.Unlock) },
-	"(*sync.RWMutex).Lock":    func(m *sync.RWMutex) { lock(m.TryLock, m.Lock, m.Unlock) },
+	"(sync.Locker).Lock":      lockAny,
+	"(sync.Locker).Unlock":    unlockAny,
+	"(*sync.Mutex).Lock":      func(m *sync.Mutex) { lockAny(m) },
+	"(*sync.RWMutex).Lock":    func(m *sync.RWMutex) { lockAny(m) },
 	"(*sync.RWMutex).RLock":   func(m *sync.RWMutex) { lock(m.TryRLock, m.RLock, m.RUnlock) },
-	"(*sync.Mutex).Unlock":    func(m *sync.Mutex) { unlock(m.TryLock, m.Unlock, m.Unlock) },
-	"(*sync.RWMutex).Unlock":  func(m *sync.RWMutex) { unlock(m.TryRLock, m.RUnlock, m.Unlock) },
+	"(*sync.Mutex).Unlock":    func(m *sync.Mutex) { unlockAny(m) },
+	"(*sync.RWMutex).Unlock":  func(m *sync.RWMutex) { unlockAny(m) },
 	"(*sync.RWMutex).RUnlock": func(m *sync.RWMutex) { unlock(m.TryLock, m.Unlock, m.RUnlock) },
 
 	"runtime.Caller": caller,
@@ -49,6 +60,21 @@ func exit(status int) { leave(fmt.Sprintf("exit status %d", status), status) }
 func fatal(l *log.Logger, message string) {
 	_ = l.Output(0, message)
 	leave("exit status 1: "+strings.TrimSuffix(message, "\n"), 1)
+}
+
+func parseFlags(set *flag.FlagSet, args []string) error {
+	if set.ErrorHandling() != flag.ExitOnError {
+		return set.Parse(args)
+	}
+	set.Init(set.Name(), flag.ContinueOnError)
+	err := set.Parse(args)
+	set.Init(set.Name(), flag.ExitOnError)
+	if errors.Is(err, flag.ErrHelp) {
+		exit(0)
+	} else if err != nil {
+		exit(2)
+	}
+	return nil
 }
 
 // leave ends the cell. As in Go, the calling goroutine's deferred calls do not run.
@@ -129,6 +155,28 @@ func waitFor(c *sync.Cond) {
 		}()
 	}
 	c.Wait()
+}
+
+func lockAny(l sync.Locker) {
+	switch m := l.(type) {
+	case *sync.Mutex:
+		lock(m.TryLock, m.Lock, m.Unlock)
+	case *sync.RWMutex:
+		lock(m.TryLock, m.Lock, m.Unlock)
+	default:
+		l.Lock()
+	}
+}
+
+func unlockAny(l sync.Locker) {
+	switch m := l.(type) {
+	case *sync.Mutex:
+		unlock(m.TryLock, m.Unlock, m.Unlock)
+	case *sync.RWMutex:
+		unlock(m.TryRLock, m.RUnlock, m.Unlock)
+	default:
+		l.Unlock()
+	}
 }
 
 func lock(try func() bool, wait, undo func()) {

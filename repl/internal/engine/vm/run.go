@@ -125,6 +125,7 @@ func (r *run) await(done <-chan *fault.Error, heading []byte) *fault.Error {
 	for start, looks := time.Now(), 0; looks < 2; {
 		select {
 		case err := <-done:
+			r.settle()
 			return err
 		case <-ticker.C:
 		}
@@ -134,6 +135,18 @@ func (r *run) await(done <-chan *fault.Error, heading []byte) *fault.Error {
 	}
 	r.abandoned.Store(true)
 	return &fault.Error{Kind: fault.Interrupt, Message: "interrupted in a call that cannot be cut short; deferred calls will run when it returns"}
+}
+
+// settle gives the other goroutines of a stopped run a moment to run their deferred calls.
+func (r *run) settle() {
+	for start := time.Now(); time.Since(start) < 2*patience; time.Sleep(time.Millisecond) {
+		r.mu.Lock()
+		live := r.live
+		r.mu.Unlock()
+		if live == 0 {
+			return
+		}
+	}
 }
 
 // goroutineHeading returns how the calling goroutine's entry in a stack dump begins.

@@ -3,46 +3,79 @@ package iter
 
 import "iter"
 
+// A puller runs an iterator in a goroutine. An interrupt may stop that
+// goroutine, or a caller that is waiting for it.
+type puller[V any] struct {
+	seq           iter.Seq[V]
+	resume        chan bool
+	paused        chan struct{}
+	started, done bool
+	asked         bool // for a value that no caller has yet received
+	value         V
+	failure       any
+}
+
+const stopped = "iter.Pull: the iterator was stopped, as by an interrupt: call iter.Pull again"
+
+func (p *puller[V]) run() {
+	returned := false
+	defer func() {
+		if p.failure = recover(); p.failure == nil && !returned {
+			p.failure = stopped
+		}
+		close(p.paused)
+	}()
+	more := <-p.resume
+	p.seq(func(v V) bool {
+		if more {
+			p.value = v
+			p.paused <- struct{}{}
+			more = <-p.resume
+		}
+		return more
+	})
+	returned = true
+}
+
+// advance lets the iterator go on, and reports whether it has yielded.
+func (p *puller[V]) advance(more bool) bool {
+	if p.done = p.done || !p.started && !more; p.done {
+		return false
+	}
+	if !p.started {
+		p.started = true
+		go p.run()
+	}
+	if !p.asked {
+		p.resume <- more
+		p.asked = true
+	}
+	_, yielded := <-p.paused
+	if p.asked, p.done = false, !yielded; p.done && p.failure != nil {
+		panic(p.failure)
+	}
+	return yielded
+}
+
 // Pull is [iter.Pull].
 func Pull[V any](seq iter.Seq[V]) (next func() (V, bool), stop func()) {
-	var (
-		resume, paused = make(chan bool), make(chan struct{})
-		started, done  bool
-		value, zero    V
-		failure        any
-	)
-	run := func() {
+	p := &puller[V]{seq: seq, resume: make(chan bool, 1), paused: make(chan struct{})}
+	next = func() (value V, ok bool) {
+		if ok = p.advance(true); ok {
+			value = p.value
+		}
+		return value, ok
+	}
+	return next, func() {
 		defer func() {
-			value, done, failure = zero, true, recover()
-			close(paused)
-		}()
-		more := <-resume
-		seq(func(v V) bool {
-			if more {
-				value = v
-				paused <- struct{}{}
-				more = <-resume
+			if r := recover(); r != nil && r != stopped {
+				panic(r)
 			}
-			return more
-		})
-	}
-	advance := func(more bool) {
-		if done = done || !started && !more; done {
-			return
-		}
-		if !started {
-			started = true
-			go run()
-		}
-		resume <- more
-		if <-paused; failure != nil {
-			panic(failure)
+		}()
+		if p.advance(false) { // it was asked for a value before
+			p.advance(false)
 		}
 	}
-	return func() (V, bool) {
-		advance(true)
-		return value, !done
-	}, func() { advance(false) }
 }
 
 // Pull2 is [iter.Pull2].
