@@ -31,8 +31,9 @@ var ErrNoDevice = driver.ErrNoDevice
 
 // Backend is one GPU.
 type Backend struct {
-	ordinal int
-	faults  faults
+	ordinal  int
+	faults   faults
+	shortage shortage
 
 	// compiler opens NVRTC on first use.
 	compiler func() (*nvrtc.Compiler, error)
@@ -60,6 +61,7 @@ type Backend struct {
 var _ interface {
 	kernels.Backend
 	kernels.Compiler
+	kernels.Sharer
 } = (*Backend)(nil)
 
 // Open starts the GPU with the given number.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"testing"
 
@@ -65,5 +66,54 @@ func TestALargeWorkspaceMakesWayForTensors(t *testing.T) {
 	b.leave()
 	if _, err := b.Alloc(math.MaxInt); err == nil || b.workspace.size > workspaceStep {
 		t.Errorf("got %v, with a workspace of %d bytes", err, b.workspace.size)
+	}
+}
+
+func TestAWorkspaceThatIsOutOfMemoryAsksForRelief(t *testing.T) {
+	b := openGPU(t)
+	scratch := func(bytes int) error {
+		defer b.enter().leave()
+		return attempt(func() { b.scratch(bytes) })
+	}
+	drop := func() (free int) {
+		defer b.enter().leave()
+		b.dropWorkspace()
+		return int(must(b.gpu.FreeMemory()))
+	}
+	share := drop() / 8 * 5
+	idle, report := must(b.Alloc(share)), errors.New("the holders")
+	b.OnShortage(func(int) error {
+		if idle != 0 {
+			b.Free(idle, share)
+			idle = 0
+		}
+		return report
+	})
+	defer b.OnShortage(nil)
+	defer drop()
+	if err := scratch(share); err != nil || idle != 0 {
+		t.Errorf("with idle memory to take, got %v", err)
+	}
+	if err := scratch(2 * int(b.Capacity())); !errors.Is(err, report) {
+		t.Errorf("with none, got %v", err)
+	}
+	if err := scratch(1); err != nil {
+		t.Errorf("afterwards, got %v", err)
+	}
+}
+
+func TestSizesPast32BitsAreRefused(t *testing.T) {
+	b := openGPU(t)
+	addr := allocate(t, b, 4)
+	row := func(width int) kernels.View {
+		return kernels.View{Addr: addr, Shape: []int{1, 1, 1, width}, Strides: []int{width, 1, width, 1}}
+	}
+	for want, work := range map[string]func(){
+		"more than a launch can have": func() { b.Random(row((1<<32+1)*4*flatThreads), kernels.Random{}) },
+		"to pool or resize":           func() { b.Resize(row(1), row(1<<32+1), true) },
+	} {
+		if err := attempt(work); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
 	}
 }

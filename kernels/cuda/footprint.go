@@ -30,14 +30,18 @@ func (b *Backend) declare(views []kernels.View, written bool) *Backend {
 	}
 	for _, v := range views {
 		if v.Present() {
-			reach := 1
-			for axis, size := range v.Shape {
-				reach += (size - 1) * v.Strides[axis]
-			}
-			b.footprint = append(b.footprint, region{v.Addr, v.Addr + kernels.Addr(reach*v.DType.Size()), written})
+			b.footprint = append(b.footprint, region{v.Addr, advance(v.Addr, v.DType, lastOffset(v)+1), written})
 		}
 	}
 	return b
+}
+
+// lastOffset returns the offset, in elements, of a view's last one.
+func lastOffset(v kernels.View) (offset int) {
+	for axis, size := range v.Shape {
+		offset += (size - 1) * v.Strides[axis]
+	}
+	return offset
 }
 
 // borrow adds the back end's own memory to a call's footprint, if that has one.

@@ -1,6 +1,10 @@
 package cuda
 
-import "kiln/kernels"
+import (
+	"fmt"
+
+	"kiln/kernels"
+)
 
 var (
 	poolKernels           = packed("imaging", "pool")
@@ -74,6 +78,9 @@ func poolingOf(in, out kernels.View, p kernels.Pool) imagingArgs {
 func imagingOf(in, out kernels.View, p kernels.Pool, fancy bool) imagingArgs {
 	args := imagingArgs{channels: in.Shape[1], fancy: flag(fancy), weight: 1}
 	for i := range args.axes {
+		if side := max(in.Shape[2+i], out.Shape[2+i]); side > longestAxis {
+			check(fmt.Errorf("a side of an image to pool or resize must be at most %d, got %d", longestAxis, side))
+		}
 		args.axes[i] = imageAxis{
 			in: int32(in.Shape[2+i]), out: int32(out.Shape[2+i]),
 			size: int32(p.Size[i]), stride: int32(p.Stride[i]), padding: int32(p.Padding[i]),

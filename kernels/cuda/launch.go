@@ -4,6 +4,7 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"math"
 	"unsafe"
 
 	"kiln/kernels"
@@ -60,6 +61,9 @@ func bytesOfSlice[T any](values []T) []byte {
 }
 
 func (b *Backend) launchBytes(k kernel, g grid, args []byte) {
+	if g.x > math.MaxInt32 || max(g.y, g.z) > maxGridYZ {
+		check(fmt.Errorf("kernel %s needs %d×%d×%d blocks, more than a launch can have", k.name, g.x, max(g.y, 1), max(g.z, 1)))
+	}
 	f := b.functions[k]
 	if f == nil {
 		f = b.load(k, len(args))

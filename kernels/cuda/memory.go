@@ -40,9 +40,18 @@ func noRoom(bytes int) error {
 
 // Free waits for earlier work and returns memory to the driver.
 func (b *Backend) Free(addr kernels.Addr, _ int) {
+	if b.shortage.takes(addr) {
+		return
+	}
 	defer b.enter().leave()
 	b.wait()
 	check(b.gpu.Free(uint64(addr)))
+}
+
+func (b *Backend) freeAll(addrs []kernels.Addr) {
+	for _, addr := range addrs {
+		check(b.gpu.Free(uint64(addr)))
+	}
 }
 
 // Sync waits for earlier work.

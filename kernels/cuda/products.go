@@ -50,11 +50,7 @@ const libraryLimit = 1 << 30
 // fitLibrary reports whether a library may be given the views.
 func fitLibrary(alignment int, views ...kernels.View) bool {
 	for _, v := range views {
-		reach := 0
-		for axis, size := range v.Shape {
-			reach += (size - 1) * v.Strides[axis]
-		}
-		if int(v.Addr)%alignment != 0 || reach >= libraryLimit {
+		if int(v.Addr)%alignment != 0 || lastOffset(v) >= libraryLimit {
 			return false
 		}
 	}

@@ -1,7 +1,9 @@
 package cuda
 
 import (
+	"errors"
 	"iter"
+	"math"
 	"os"
 	"slices"
 	"time"
@@ -136,11 +138,14 @@ func (b *Backend) decide(c contest) *libraryPlan {
 	if len(field) == 1 {
 		return nil
 	}
-	winner, outcome := b.race(c, field), choice{}
-	if winner != nil {
-		outcome = winner.choice
+	winner, fair := b.race(c, field)
+	if fair {
+		var outcome choice
+		if winner != nil {
+			outcome = winner.choice
+		}
+		v.choices.put(c.problem, outcome)
 	}
-	v.choices.put(c.problem, outcome)
 	return winner
 }
 
@@ -175,12 +180,13 @@ func numbered[R runner](v *vendor, version int, plans iter.Seq2[int, R]) iter.Se
 	}
 }
 
-// race returns the fastest of the field that works, where nil is our kernels.
-func (b *Backend) race(c contest, field []*libraryPlan) (winner *libraryPlan) {
+// race returns the fastest of the field that works, where nil is our kernels. It is
+// not fair if one was short of memory, which says nothing of a later process.
+func (b *Backend) race(c contest, field []*libraryPlan) (winner *libraryPlan, fair bool) {
 	b.flush()
 	holder, used := b.holder, b.workspace.used
 	defer func() { b.holder, b.workspace.used = holder, used }()
-	best := time.Duration(1<<63 - 1)
+	best, fair := time.Duration(math.MaxInt64), true
 	for _, plan := range field {
 		var took time.Duration
 		err := attempt(func() {
@@ -189,11 +195,16 @@ func (b *Backend) race(c contest, field []*libraryPlan) (winner *libraryPlan) {
 				c.run(plan)
 			})
 		})
-		if err == nil && took < best {
+		switch failure, failed := errors.AsType[*kernels.DeviceError](err); {
+		case !failed && took < best:
 			winner, best = plan, took
+		case failed && failure.Lost:
+			panic(failure)
+		case errors.Is(err, kernels.ErrOutOfMemory):
+			fair = false
 		}
 	}
-	return winner
+	return winner, fair
 }
 
 // clock returns the device time of a few runs of work. They are replayed from a

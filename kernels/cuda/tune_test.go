@@ -93,3 +93,23 @@ func TestChoicesOutliveAProcessAndADamagedLine(t *testing.T) {
 		t.Error("another GPU got this one's choice")
 	}
 }
+
+func TestARaceSaysWhyAnEntrantFailed(t *testing.T) {
+	b := openGPU(t)
+	fill := kernels.Map{Op: kernels.Fill, Dst: kernels.View{Addr: allocate(t, b, 4), Shape: []int{1}, Strides: []int{1}}}
+	race := func(failure *kernels.DeviceError) (winner *libraryPlan, fair bool, err error) {
+		defer b.enter().leave()
+		c := contest{own: func() { b.apply(fill) }, borrowed: func(*libraryPlan) { panic(failure) }}
+		err = attempt(func() { winner, fair = b.race(c, []*libraryPlan{nil, {}}) })
+		return winner, fair, err
+	}
+	if winner, fair, err := race(&kernels.DeviceError{Err: os.ErrInvalid}); winner != nil || !fair || err != nil {
+		t.Errorf("against a plan that does not work: %v, %v, %v", winner, fair, err)
+	}
+	if winner, fair, err := race(&kernels.DeviceError{Err: noRoom(1)}); winner != nil || fair || err != nil {
+		t.Errorf("against a plan that is short of memory: %v, %v, %v", winner, fair, err)
+	}
+	if _, _, err := race(&kernels.DeviceError{Err: os.ErrInvalid, Lost: true}); err == nil {
+		t.Error("a lost device was not reported")
+	}
+}

@@ -39,7 +39,7 @@ func (b *Backend) scratch(bytes int) kernels.Addr {
 	if start+bytes > w.size {
 		b.dropWorkspace()
 		size := roundUp(start+bytes, workspaceStep)
-		w.addr, w.size = must(b.alloc(size)), size
+		w.addr, w.size = must(b.allocWorkspace(size)), size
 	}
 	w.used, w.end = w.used+bytes, start+bytes
 	return b.borrow(w.addr+kernels.Addr(start), bytes)
@@ -57,9 +57,7 @@ func (b *Backend) dropWorkspace() {
 func (b *Backend) freeOutgrown() {
 	outgrown := b.workspace.outgrown
 	b.workspace.outgrown = nil
-	for _, addr := range outgrown {
-		check(b.gpu.Free(uint64(addr)))
-	}
+	b.freeAll(outgrown)
 }
 
 func (b *Backend) startCounters() {
