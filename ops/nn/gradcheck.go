@@ -154,12 +154,15 @@ func (c *GradCheck) OK() bool {
 func (c *GradCheck) String() string {
 	rows := [][]string{{"tensor", "worst at", "backward", "numeric", "error", ""}}
 	for _, t := range c.Tensors {
-		verdict := "ok"
+		verdict, excess := "ok", fmt.Sprintf("%.1e", t.Error)
+		if t.Error == 0 {
+			excess = "within rounding"
+		}
 		if !t.OK {
 			verdict = "WRONG"
 		}
 		rows = append(rows, []string{t.Name, fmt.Sprint(t.Index),
-			fmt.Sprintf("%.5g", t.Backward), fmt.Sprintf("%.5g", t.Numeric), fmt.Sprintf("%.1e", t.Error), verdict})
+			fmt.Sprintf("%.5g", t.Backward), fmt.Sprintf("%.5g", t.Numeric), excess, verdict})
 	}
 	return table.Format(2, rows)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"kiln/internal/layerhook"
@@ -80,6 +81,22 @@ func TestSummary(t *testing.T) {
 	expect.Equal(t, "listening after a panic", layerhook.Active(), "false")
 }
 
+// tied uses a table of its own on both sides of a layer.
+type tied struct {
+	table *ops.Tensor
+	body  *nn.Linear
+}
+
+func (m *tied) Forward(ids *ops.Tensor) *ops.Tensor {
+	return ops.Linear(m.body.Forward(ops.Embedding(m.table.Slice(0, 0, 6), ids)), m.table, nil)
+}
+
+func TestSummaryListsParametersOutsideLayers(t *testing.T) {
+	s := nn.Summary(&tied{ops.Randn(7, 3).RequireGrad(), nn.NewLinear(3, 3)}, ops.NewInts([]int{1, 5}, 2))
+	expect.Equal(t, "the rows", s.Layers, "[{tied tied 0 [2 7] 56 33 126} "+
+		"{table Embedding 1 [2 3] 24 21 6} {body Linear(3 → 3) 1 [2 3] 24 12 36} {table Linear 1 [2 7] 56 0 84}]")
+}
+
 func TestRecord(t *testing.T) {
 	expect.Precision(t, ops.FP32)
 	net, x, emb := newSmall(), ops.Randn(2, 4, 5, 5), ops.Randn(2, 3)
@@ -132,10 +149,12 @@ func TestProfile(t *testing.T) {
 	}
 	// Two calls, each one product forward and two backward.
 	head := find(inner.Layers, "head")
-	expect.Equal(t, "the head", []any{head.Calls, head.FLOPs, head.Forward > 0, head.Backward > 0}, fmt.Sprint([]any{4, 2 * 3 * 2 * 40 * 25, true, true}))
-	expect.Equal(t, "the calls of the fused op", find(inner.Ops, "GroupNormSiLU").Calls, "4")
-	expect.Equal(t, "the calls of a layer named by no model", find(outer.Layers, "ResBlock.conv2").Calls, "2")
+	expect.Equal(t, "the head", []any{head.Calls, head.FLOPs, head.Forward > 0, head.Backward > 0}, fmt.Sprint([]any{2, 2 * 3 * 2 * 40 * 25, true, true}))
+	expect.Equal(t, "the calls of the fused op", find(inner.Ops, "GroupNormSiLU").Calls, "2")
+	expect.Equal(t, "the calls of a layer named by no model", find(outer.Layers, "ResBlock.conv2").Calls, "1")
 	expect.Equal(t, "the calls seen from outside", outer.Total.Calls, fmt.Sprint(inner.Total.Calls))
+	loss := net.Forward(x, emb).Sum()
+	expect.Equal(t, "the calls of a backward pass alone", find(nn.Profile(net, loss.Backward).Ops, "GroupNormSiLU").Calls, "2")
 }
 
 func TestDetectNaN(t *testing.T) {
@@ -169,6 +188,9 @@ func TestCheckGradients(t *testing.T) {
 		if check.OK() != ok {
 			t.Errorf("with a slope of %v:\n%v", slope, check)
 		}
+	}
+	if text := nn.CheckGradients(w, func() *ops.Tensor { return w.Scale(3) }).String(); !strings.Contains(text, "within rounding") {
+		t.Errorf("a difference that is all rounding shows as:\n%s", text)
 	}
 	expect.Equal(t, "a detached gradient's verdict", nn.CheckGradients(w, func() *ops.Tensor { return w.Detach().Sin() }).OK(), "false")
 	expect.Panic(t, "call RequireGrad", func() { nn.CheckGradients(x, x.Sin) })

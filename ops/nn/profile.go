@@ -22,7 +22,8 @@ type Timings struct {
 
 // A Timing is the work of some ops.
 type Timing struct {
-	Name              string
+	Name string
+	// Calls counts ops: one and its backward pass are a single call.
 	Calls             int
 	Forward, Backward time.Duration
 	FLOPs, Bytes      int64
@@ -59,10 +60,15 @@ func Profile(model any, f func()) *Timings {
 	ops.Synchronize()
 	p := &Timings{Total: Timing{Name: "total"}, Wall: time.Since(start)}
 	byOp, byLayer := timingsByName{}, timingsByName{}
+	counted := map[uint64]bool{}
 	for _, e := range events {
-		elapsed := e.Elapsed()
+		elapsed, first := e.Elapsed(), e.ID == 0 || !counted[e.ID]
+		counted[e.ID] = true
 		for _, row := range []*Timing{byOp.row(e.Op), byLayer.row(e.layer), &p.Total} {
 			row.add(e.OpEvent, elapsed)
+			if first {
+				row.Calls++
+			}
 		}
 	}
 	p.Ops, p.Layers = byOp.sorted(), byLayer.sorted()
@@ -70,7 +76,6 @@ func Profile(model any, f func()) *Timings {
 }
 
 func (t *Timing) add(event ops.OpEvent, elapsed time.Duration) {
-	t.Calls++
 	t.FLOPs += event.FLOPs
 	t.Bytes += event.Bytes
 	if event.Backward {

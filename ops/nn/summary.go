@@ -1,8 +1,10 @@
 package nn
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"kiln/ops"
@@ -24,6 +26,8 @@ type ModelSummary struct {
 }
 
 // A LayerSummary is one call of a layer. Its counts include the layers inside it.
+// A parameter that lies beside layers, such as GPT-2's token table, has one for
+// each op that reads it, with the op as its Type, and is counted at the first.
 type LayerSummary struct {
 	Name, Type string
 	// Depth is 0 for the model, 1 for a layer that it calls, and so on.
@@ -40,29 +44,82 @@ type LayerSummary struct {
 func Summary(model any, inputs ...any) *ModelSummary {
 	const op = "nn.Summary"
 	forward := bindForward(op, model, inputs)
-	s, rows := &ModelSummary{}, map[*call]int{}
-	t := tracer{
-		enter: func(c *call) {
-			rows[c] = len(s.Layers)
-			s.Layers = append(s.Layers, LayerSummary{Name: c.name, Type: label(c.node.Value), Depth: c.depth, Params: countParams(c.node)})
-		},
-		op: func(c *call, event ops.OpEvent) {
-			for ; c != nil; c = c.parent {
-				s.Layers[rows[c]].FLOPs += event.FLOPs
-			}
-		},
-	}
+	s := summarizer{rows: map[*call]int{}, counted: map[*ops.Tensor]bool{}}
+	t := tracer{enter: s.enter, op: s.op}
 	t.exit = func(c *call, output *ops.Tensor) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		s.Layers[rows[c]].Shape, s.Layers[rows[c]].Bytes = output.Shape(), byteCount(output)
+		s.layers[s.rows[c]].setOutput(output)
 	}
 	defer ops.SetModes(ops.CurrentModes())
 	defer layer.Unfuse()()
 	t.trace(op, model, func() { layer.Infer(func() { layer.Call(model, forward) }) })
-	s.total(Params(model))
-	return s
+	summary := &ModelSummary{Layers: s.layers}
+	summary.total(Params(model))
+	return summary
 }
+
+// A summarizer makes a summary's rows as the model runs.
+type summarizer struct {
+	layers  []LayerSummary
+	rows    map[*call]int
+	counted map[*ops.Tensor]bool // the loose parameters that have had a row
+}
+
+func (s *summarizer) enter(c *call) {
+	s.rows[c] = len(s.layers)
+	s.layers = append(s.layers, LayerSummary{Name: c.name, Type: label(c.node.Value), Depth: c.depth, Params: countParams(c.node)})
+}
+
+func (s *summarizer) op(c *call, event ops.OpEvent) {
+	if c == nil {
+		return
+	}
+	for outer := c; outer != nil; outer = outer.parent {
+		s.layers[s.rows[outer]].FLOPs += event.FLOPs
+	}
+	row := LayerSummary{Type: event.Op, Depth: c.depth + 1, FLOPs: event.FLOPs}
+	for _, p := range looseParams(c.node) {
+		if slices.ContainsFunc(event.Inputs, func(x *ops.Tensor) bool { return sameMemory(x, p.Tensor) }) {
+			row.Name = cmp.Or(row.Name, p.Path)
+			if !s.counted[p.Tensor] {
+				row.Params += countParams(p)
+				s.counted[p.Tensor] = p.First == nil
+			}
+		}
+	}
+	if row.Name != "" && len(event.Outputs) > 0 {
+		row.setOutput(event.Outputs[0])
+		s.layers = append(s.layers, row)
+	}
+}
+
+// looseParams returns the parameters that a layer holds beside other layers, and not in them.
+func looseParams(parent *fields.Node) (loose []*fields.Node) {
+	hasLayers := false
+	for pending := slices.Clone(parent.Children); len(pending) > 0; pending = pending[1:] {
+		switch n := pending[0]; {
+		case n.Tensor != nil && n.Tensor.IsParameter():
+			loose = append(loose, n)
+		case n.IsLayer():
+			hasLayers = true
+		default:
+			pending = append(pending, n.Children...)
+		}
+	}
+	if !hasLayers {
+		return nil
+	}
+	return loose
+}
+
+func sameMemory(a, b *ops.Tensor) bool {
+	first, _ := a.Storage()
+	second, _ := b.Storage()
+	return first == second
+}
+
+func (l *LayerSummary) setOutput(y *ops.Tensor) { l.Shape, l.Bytes = y.Shape(), byteCount(y) }
 
 func (s *ModelSummary) total(params []*ops.Tensor) {
 	for _, p := range params {

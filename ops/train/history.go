@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,9 +24,11 @@ type Branch struct {
 	Start         int
 	Losses, Rates []float64
 	Validation    []Point
+	// Stops are the losses of steps that met a Condition, and so were not taken.
+	Stops []Point
 }
 
-// A Point is a validation loss after some steps.
+// A Point is a loss at a step.
 type Point struct {
 	Step int
 	Loss float64
@@ -37,7 +40,8 @@ func (t *Trainer) History() History {
 	h := History{slices.Clone(t.record.branches)}
 	for i := range h.Branches {
 		b := &h.Branches[i]
-		b.Losses, b.Rates, b.Validation = slices.Clone(b.Losses), slices.Clone(b.Rates), slices.Clone(b.Validation)
+		b.Losses, b.Rates = slices.Clone(b.Losses), slices.Clone(b.Rates)
+		b.Validation, b.Stops = slices.Clone(b.Validation), slices.Clone(b.Stops)
 		if b.Name = fmt.Sprintf("run %d", i+1); len(b.Rates) > 0 {
 			b.Name += fmt.Sprintf(", rate %.3g", slices.Max(b.Rates))
 		}
@@ -63,6 +67,9 @@ func (h History) String() string {
 		}
 		if n := len(b.Validation); n > 0 {
 			lines[i] += fmt.Sprintf(", validation %.4g", b.Validation[n-1].Loss)
+		}
+		if n := len(b.Stops); n > 0 {
+			lines[i] += fmt.Sprintf(", stopped at step %d with a loss of %.4g", b.Stops[n-1].Step, b.Stops[n-1].Loss)
 		}
 	}
 	return strings.Join(lines, "\n")
@@ -95,6 +102,14 @@ func (r *record) add(loss *ops.Tensor, rate float64) {
 
 func (r *record) validated(step int, loss float64) {
 	r.current().Validation = append(r.current().Validation, Point{step, loss})
+}
+
+// stopped notes a step that was not taken, once however often it is tried.
+func (r *record) stopped(p Point) {
+	b := r.current()
+	if !slices.ContainsFunc(b.Stops, func(q Point) bool { return q.Step == p.Step && cmp.Compare(q.Loss, p.Loss) == 0 }) {
+		b.Stops = append(b.Stops, p)
+	}
 }
 
 // settle reads the pending losses.

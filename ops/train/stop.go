@@ -78,6 +78,7 @@ func (t *Trainer) check() string {
 func (t *Trainer) rejection() Report {
 	report := t.report(Backward)
 	report.Stopped = t.rejected
+	t.record.stopped(Point{report.Step, report.Loss})
 	return report
 }
 

@@ -164,6 +164,9 @@ func TestAConditionStopsBeforeTheUpdate(t *testing.T) {
 			expect.Equal(t, "the stop", []any{report.Step, report.Stopped, report.Labels.At(5, 0)}, fmt.Sprint([]any{13, condition.Reason, poison}))
 			expect.Near(t, "the validation loss after it", trainer.Validate(), before, 0)
 		}
+		if stops := trainer.History().Current().Stops; len(stops) != 1 || stops[0].Step != 13 || stops[0].Loss < poison {
+			t.Errorf("the history's stops are %v", stops)
+		}
 		trainer.Skip()
 		expect.Equal(t, "the run after Skip", []any{trainer.Run(2).Stopped, trainer.Steps()}, "[ 14]")
 	}

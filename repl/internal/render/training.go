@@ -30,7 +30,7 @@ func trainingForm(value any) Form {
 // Losses draws each branch of a history. The axis is logarithmic where the losses span a wide range.
 func Losses(h train.History) chart.Figure {
 	panel := chart.Panel{X: chart.Axis{Label: "step"}, Y: chart.Axis{Label: "loss"}}
-	var lowest, highest []float64
+	var stops []train.Point
 	var notes []string
 	longest := 0
 	for _, b := range h.Branches {
@@ -41,29 +41,44 @@ func Losses(h train.History) chart.Figure {
 			continue
 		}
 		line := chart.Series{Name: b.Name, Y: b.Losses, X: make([]float64, len(b.Losses)), Color: i, Smooth: longest / 15}
-		lo, hi := b.Losses[0], b.Losses[0]
-		for step, loss := range b.Losses {
-			if line.X[step] = float64(b.Start + step + 1); loss < lo {
-				lo = loss
-			} else if loss > hi {
-				hi = loss
+		for step := range line.X {
+			line.X[step] = float64(b.Start + step + 1)
+		}
+		panel.Series = append(panel.Series, line)
+		if len(b.Validation) > 0 {
+			checks := chart.Series{Name: "validation", Mark: chart.DottedLine, Color: 1}
+			if len(h.Branches) > 1 { // a second line for each would bury the branches
+				checks, notes = chart.Series{Mark: chart.Points, Color: i}, []string{"dots are validation losses"}
+			}
+			panel.Series = append(panel.Series, through(checks, b.Validation))
+		}
+		stops = append(stops, b.Stops...)
+	}
+	if len(stops) > 0 {
+		panel.Series = append(panel.Series, through(chart.Series{Name: "stopped", Mark: chart.Points, Color: max(len(h.Branches), 2)}, stops))
+	}
+	panel.Y.Log = spansWidely(panel.Series)
+	return chart.Figure{Panels: []chart.Panel{panel}, Height: 260, Notes: notes}
+}
+
+func through(s chart.Series, points []train.Point) chart.Series {
+	for _, p := range points {
+		s.X, s.Y = append(s.X, float64(p.Step)), append(s.Y, p.Loss)
+	}
+	return s
+}
+
+// spansWidely reports whether the finite values are all positive, and the highest over 8 times the lowest.
+func spansWidely(series []chart.Series) bool {
+	lowest, highest := math.Inf(1), math.Inf(-1)
+	for _, s := range series {
+		for _, y := range s.Y {
+			if !math.IsNaN(y) && !math.IsInf(y, 0) {
+				lowest, highest = min(lowest, y), max(highest, y)
 			}
 		}
-		lowest, highest, panel.Series = append(lowest, lo), append(highest, hi), append(panel.Series, line)
-		if len(b.Validation) == 0 {
-			continue
-		}
-		checks := chart.Series{Name: "validation", Mark: chart.DottedLine, Color: 1}
-		if len(h.Branches) > 1 { // a second line for each would bury the branches
-			checks, notes = chart.Series{Mark: chart.Points, Color: i}, []string{"dots are validation losses"}
-		}
-		for _, p := range b.Validation {
-			checks.X, checks.Y = append(checks.X, float64(p.Step)), append(checks.Y, p.Loss)
-		}
-		panel.Series = append(panel.Series, checks)
 	}
-	panel.Y.Log = len(lowest) > 0 && slices.Min(lowest) > 0 && slices.Max(highest) > 8*slices.Min(lowest)
-	return chart.Figure{Panels: []chart.Panel{panel}, Height: 260, Notes: notes}
+	return lowest > 0 && highest > 8*lowest
 }
 
 // fewLayers is the most layers that a report lists unfolded, and without charts.
