@@ -66,9 +66,6 @@ func NewLoader(set *Set, batchSize int, options ...Option) *Loader {
 // Set returns the set that the loader draws from.
 func (l *Loader) Set() *Set { return l.set }
 
-// BatchSize returns the number of examples in a batch.
-func (l *Loader) BatchSize() int { return l.size }
-
 // Len returns the number of batches in an epoch.
 func (l *Loader) Len() int { return max(l.set.count/l.size, 1) }
 

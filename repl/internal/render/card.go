@@ -22,7 +22,7 @@ type card struct {
 func (c card) Draw(target Target) Output {
 	out := Output{Data: wire.Plain(c.text)}
 	switch {
-	case target.Rich():
+	case target.rich():
 		markup := c.markup
 		if c.picture != nil {
 			markup += `<div style="margin-top:6px">` + imageTag(c.picture, MaxBytes-len(c.text)-len(markup)-len(c.below)-400) + "</div>"

@@ -31,7 +31,7 @@ func Movie(t diffusion.Trajectory) Form {
 }
 
 func (m movie) Draw(target Target) Output {
-	if !target.Rich() {
+	if !target.rich() {
 		return m.still.Draw(target)
 	}
 	for stride := 1; ; stride++ {

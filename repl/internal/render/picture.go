@@ -24,7 +24,7 @@ func drawCanvas(out Output, c *canvas.Canvas, target Target) Output {
 	}
 	var svg []byte
 	var background color.Color = terminalBackground
-	if target.Rich() {
+	if target.rich() {
 		svg, background = c.SVG(), color.Transparent
 		if target.Draft && out.Size()+len(svg) <= MaxBytes {
 			out.Data[SVGType], out.Draft = svg, true

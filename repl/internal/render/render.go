@@ -33,8 +33,8 @@ type Target struct {
 	Draft  bool // it will soon be replaced, so it needs no fallback for other viewers
 }
 
-// Rich reports whether the target shows HTML and SVG.
-func (t Target) Rich() bool { return t.Medium >= wire.Document }
+// rich reports whether the target shows HTML and SVG.
+func (t Target) rich() bool { return t.Medium >= wire.Document }
 
 // An Output is a drawn form.
 type Output struct {
@@ -127,7 +127,7 @@ type Markup struct{ Type, Source, Text string }
 // Draw implements [Form].
 func (m Markup) Draw(target Target) Output {
 	data := wire.Plain(m.Text)
-	if target.Rich() {
+	if target.rich() {
 		data[m.Type] = []byte(m.Source)
 	}
 	return Output{Data: data}
