@@ -30,6 +30,7 @@ import (
 	"io"
 	"reflect"
 	"regexp"
+	"runtime"
 	"slices"
 	"sync"
 	"unsafe"
@@ -67,6 +68,9 @@ type Program struct {
 	globals     map[member][]global
 	called      map[string]bool // the compiled packages that lowered code calls, by path
 
+	retiredDecls   retired[decl]
+	retiredGlobals retired[byte]
+
 	reflected typeutil.Map // to reflect.Type
 	described []*described
 	pending   []*described // those without method tables yet
@@ -90,7 +94,7 @@ func NewProgram(files *syntax.Files, linker Linker, stderr io.Writer) *Program {
 	return &Program{
 		Files: files, Context: types.NewContext(), Linker: linker, Stderr: stderr,
 		interpreted: map[*types.Package]bool{}, decls: map[member]*decl{}, globals: map[member][]global{},
-		called: map[string]bool{},
+		called: map[string]bool{}, retiredDecls: retired[decl]{}, retiredGlobals: retired[byte]{},
 	}
 }
 
@@ -124,12 +128,18 @@ func Receiver(fn *types.Func) *types.Named {
 
 // Allocate makes room for a package-level variable. Variables with the same name and type are one.
 func (p *Program) Allocate(v *types.Var) {
-	if m := memberOf(v); p.address(v) == nil {
+	if p.address(v) != nil {
+		return
+	}
+	address := unsafe.Pointer(p.retiredGlobals.revive(v, func(old types.Object) bool { return types.Identical(old.Type(), v.Type()) }))
+	if address == nil {
 		if size := p.shape(v.Type()).Size(); !vm.Fits(int(size)) {
 			p.refuse(v.Pos(), "out of memory: %s needs %d bytes", v.Name(), size)
 		}
-		p.globals[m] = append(p.globals[m], global{v.Type(), reflect.New(p.shape(v.Type())).UnsafePointer()})
+		address = reflect.New(p.shape(v.Type())).UnsafePointer()
 	}
+	m := memberOf(v)
+	p.globals[m] = append(p.globals[m], global{v.Type(), address})
 }
 
 func (p *Program) address(v *types.Var) unsafe.Pointer {
@@ -148,6 +158,7 @@ func (p *Program) Value(v *types.Var) reflect.Value {
 
 // Forget lets go of a variable, which lives on only in code that has its address.
 func (p *Program) Forget(v *types.Var) {
+	p.retiredGlobals.add(v, (*byte)(p.address(v)))
 	m := memberOf(v)
 	p.globals[m] = slices.DeleteFunc(p.globals[m], func(known global) bool { return types.Identical(known.typ, v.Type()) })
 }
@@ -179,11 +190,14 @@ type instance struct {
 // If it replaces a function with the same signature, earlier callers get the new body.
 func (p *Program) Declare(fn *types.Func, body func() (Body, *fault.Error)) {
 	d := p.decls[memberOf(fn)]
-	if d == nil || !SameSignature(d.obj, fn) {
-		d = &decl{}
-		p.decls[memberOf(fn)] = d
+	if d != nil && !SameSignature(d.obj, fn) {
+		p.retiredDecls.add(d.obj, d)
+		d = p.retiredDecls.revive(fn, func(old types.Object) bool { return SameSignature(old.(*types.Func), fn) })
 	}
-	d.obj, d.body = fn, body
+	if d == nil {
+		d = &decl{}
+	}
+	p.decls[memberOf(fn)], d.obj, d.body = d, fn, body
 	for _, in := range d.instances {
 		p.defineInstance(d, in)
 	}
@@ -236,13 +250,17 @@ func overgrown(t types.Type) bool {
 }
 
 func (p *Program) defineInstance(d *decl, in instance) {
-	in.fn.Define(p.lazily(func() *vm.Code {
+	load := p.lazily(func() *vm.Code {
 		body, err := d.body()
 		if err != nil {
 			panic(err)
 		}
 		return p.lowerDecl(d.obj, body, in.args)
-	}))
+	})
+	in.fn.Define(func() (*vm.Code, *fault.Error) {
+		runtime.KeepAlive(d) // once retired, by its callers alone
+		return load()
+	})
 }
 
 // lazily returns a loader that calls lower once, under the lock. Lowering
