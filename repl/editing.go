@@ -75,15 +75,16 @@ func (s *Session) IsComplete(code string) wire.Completeness {
 		last = parts[len(parts)-1]
 	}
 	source := code[last.Body:]
-	incomplete := wire.Completeness{Status: wire.Incomplete, Indent: strings.Repeat("\t", len(cell.Unclosed(source)))}
+	unclosed := cell.Unclosed(source)
+	incomplete := wire.Completeness{Status: wire.Incomplete, Indent: strings.Repeat("\t", len(unclosed))}
 	switch {
 	case last.Kind == cell.Shell && strings.HasSuffix(code, `\`):
 		return wire.Completeness{Status: wire.Incomplete}
 	case strings.HasPrefix(last.Name, "%%") && (incomplete.Indent != "" || !endsInBlankLine(code)):
 		return incomplete
 	case !last.HoldsCode():
-	case !engine.IsComplete(source):
-		return incomplete
+	case !engine.IsComplete(source) && (strings.Contains(unclosed, "}") || !cell.Malformed(source)):
+		return incomplete // A faulty block too, lest the rest of its body run by itself.
 	case cell.Malformed(source):
 		return wire.Completeness{Status: wire.Invalid}
 	}

@@ -133,12 +133,22 @@ func TestAssistanceSurvivesEveryPrefix(t *testing.T) {
 	}
 }
 
+func TestCompletionStopsAtAbsurdNesting(t *testing.T) {
+	c := start(t)
+	for depth, offered := range map[int]bool{100: true, 50_000: false} {
+		code := strings.Repeat("(", depth) + "strings.ToUp"
+		if got := c.Complete(code, len(code)).Matches; len(got) > 0 != offered {
+			t.Errorf("%d deep: %v", depth, got)
+		}
+	}
+}
+
 func TestIsComplete(t *testing.T) {
 	c := start(t)
 	for status, codes := range map[wire.Status][]string{
 		wire.Complete:   {"", "x := 1", "// c", "!echo (", "%cd it's", "x?", "%time f()", "%%time\nf()\n", "if a {\n}"},
-		wire.Incomplete: {"func f() {", "x := 1 +", "s := `a", "/* c", "f(1,", "!echo \\", "%time for {", "%%time", "%%time\nf()", "%%time\nfor {\n"},
-		wire.Invalid:    {"f(]", "}", "x := 7q#", `s := "a`},
+		wire.Incomplete: {"func f() {", "x := 1 +", "s := `a", "/* c", "f(1,", "f(`a", "for {\nf(\"a)", "!echo \\", "%time for {", "%%time", "%%time\nf()", "%%time\nfor {\n"},
+		wire.Invalid:    {"f(]", "}", "x := 7q#", `s := "a`, `f("a)`, "f('a"},
 	} {
 		for _, code := range codes {
 			if got := c.IsComplete(code).Status; got != status {

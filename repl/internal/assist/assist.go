@@ -45,6 +45,9 @@ func (a Assistant) analyze(code string, start, end int) site {
 	return s
 }
 
+// maxDepth is how deep in a cell names are completed and explained. The cost grows with its square.
+const maxDepth = 500
+
 // enclosing returns the nodes that hold [start, end), innermost first. It looks
 // inside every node, since a cell's declarations lie among its statements.
 func enclosing(file *ast.File, start, end token.Pos) (path []ast.Node) {
@@ -54,7 +57,7 @@ func enclosing(file *ast.File, start, end token.Pos) (path []ast.Node) {
 			path = append(slices.Clone(stack), n)
 			slices.Reverse(path)
 		}
-		return true
+		return len(stack) < maxDepth
 	})
 	return path
 }

@@ -13,11 +13,14 @@ import (
 // character or literal that Go does not have, or a bracket that closes nothing.
 func Malformed(code string) bool {
 	var s scanner.Scanner
-	s.Init(token.NewFileSet().AddFile("", 1, len(code)), []byte(code), nil, 0)
+	faulty := false
+	s.Init(token.NewFileSet().AddFile("", 1, len(code)), []byte(code), func(_ token.Position, message string) {
+		faulty = faulty || message != "raw string literal not terminated" && message != "comment not terminated"
+	}, 0)
 	for open := []byte{0}; ; {
 		switch _, kind, _ := s.Scan(); kind {
 		case token.EOF:
-			return s.ErrorCount > 0
+			return faulty
 		case token.LPAREN, token.LBRACK, token.LBRACE:
 			open = append(open, closers[kind])
 		case token.RPAREN, token.RBRACK, token.RBRACE:

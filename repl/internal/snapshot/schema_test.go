@@ -3,6 +3,7 @@ package snapshot
 import (
 	"flag"
 	"maps"
+	"math/rand"
 	"os"
 	"reflect"
 	"slices"
@@ -16,6 +17,9 @@ import (
 var update = flag.Bool("update", false, "add new types and fields to "+schemaFile)
 
 const schemaFile = "testdata/schema.txt"
+
+// standard lists the packages of Go whose values sessions often hold. A new Go may change their fields.
+var standard = []string{"bytes", "container/list", "image", "math/big", "math/rand", "math/rand/v2", "regexp", "strings"}
 
 // A saved session names the types of kiln's packages and their fields, unexported ones too, and every later
 // kiln must open it. schemaFile lists all that a file can name, and no released line may ever leave it.
@@ -64,10 +68,11 @@ func savedSchema() map[string]bool {
 			s.own = append(s.own, t)
 		}
 	}
+	s.add(reflect.TypeOf(rand.NewSource(1)))
 	library := bind.New()
 	for _, p := range library.Packages() {
 		for _, member := range library.Symbols(p.Path) {
-			if strings.HasPrefix(p.Path, "kiln/") {
+			if strings.HasPrefix(p.Path, "kiln/") || slices.Contains(standard, p.Path) {
 				s.add(member.Type())
 			}
 		}
