@@ -136,7 +136,10 @@ func TestExitInAGoroutineEndsTheCell(t *testing.T) {
 }
 
 func TestGoroutinePanicsAreReported(t *testing.T) {
-	for _, start := range []string{"go fail()", "new(sync.WaitGroup).Go(fail)", "time.AfterFunc(0, fail)"} {
+	for _, start := range []string{
+		"go fail()", "new(sync.WaitGroup).Go(fail)", "time.AfterFunc(0, fail)",
+		"import \"testing\"\ntesting.Benchmark(func(*testing.B) { fail() })",
+	} {
 		s := newSession(t)
 		s.eval("func fail() {\n\tpanic(`loader`)\n}\n" + start)
 		for begun := time.Now(); s.stderr.String() == "" && time.Since(begun) < 20*time.Second; {

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"kiln/repl/internal/engine/fault"
@@ -34,6 +35,8 @@ var Replacements = map[string]any{
 	"time.Sleep":        sleep,
 	"time.AfterFunc":    func(d time.Duration, f func()) *time.Timer { return time.AfterFunc(d, adopted(f)) },
 	"context.AfterFunc": func(ctx context.Context, f func()) func() bool { return context.AfterFunc(ctx, adopted(f)) },
+
+	"testing.Benchmark": benchmark,
 
 	"(*sync.WaitGroup).Go": goInGroup,
 	"(*sync.WaitGroup).Wait": func(wg *sync.WaitGroup) {
@@ -135,6 +138,26 @@ func goInGroup(wg *sync.WaitGroup, f func()) {
 	Go(func() {
 		defer wg.Done()
 		f()
+	})
+}
+
+// benchmark is testing.Benchmark, whose goroutines are the cell's.
+func benchmark(f func(*testing.B)) testing.BenchmarkResult {
+	defer Poll()
+	var b *testing.B
+	round := adopted(func() {
+		finished := false
+		defer func() {
+			if !finished {
+				b.Fail()
+			}
+		}()
+		f(b)
+		finished = true
+	})
+	return testing.Benchmark(func(next *testing.B) {
+		b = next
+		round()
 	})
 }
 
