@@ -14,7 +14,7 @@ type pass struct {
 	*call
 	// pending holds each gradient until every op that adds to it has run.
 	pending map[*variable]*Tensor
-	// wanted says which finished gradients go to found.
+	// wanted says which finished gradients go to found. It is called with v locked.
 	wanted func(v *variable) bool
 	found  []foundGrad
 	flow   flow // of the node that is running
@@ -182,12 +182,12 @@ func (p *pass) finish(v *variable) *Tensor {
 	if g == nil {
 		return nil
 	}
-	if p.wanted(v) {
+	v.mu.Lock()
+	hooks, wanted := v.hooks, p.wanted(v)
+	v.mu.Unlock()
+	if wanted {
 		p.found = append(p.found, foundGrad{v, p.plain(g)})
 	}
-	v.mu.Lock()
-	hooks := v.hooks
-	v.mu.Unlock()
 	for _, hook := range hooks {
 		hook(p.export(g, v))
 	}

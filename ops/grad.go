@@ -116,11 +116,7 @@ func (v *variable) storable(c *call, g *Tensor) *Tensor {
 	return c.copyAs(g, v.dtype, layout)
 }
 
-func (v *variable) keepsGrad() bool {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return v.node == nil || v.retained
-}
+func (v *variable) keepsGrad() bool { return v.node == nil || v.retained }
 
 func (v *variable) addGrad(c *call, g *Tensor) {
 	v.mu.Lock()

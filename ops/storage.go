@@ -38,7 +38,9 @@ func (c *call) newStorage(bytes int, shape []int) *storage {
 
 // wrote notes a write in place. keptShadow says that it went to a fresh shadow too.
 func (s *storage) wrote(keptShadow bool) {
-	s.version.Add(1)
+	if s.version.Add(1); !s.learned.Load() {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.shadow != nil {

@@ -3,6 +3,7 @@ package ops
 import (
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"kiln/kernels"
 )
@@ -126,14 +127,22 @@ func (u *update) claim(t *Tensor) kernels.Addr {
 
 // refuseTwins refuses a tensor that the launch would write twice.
 func (u *update) refuseTwins(c *call) {
-	slices.Sort(u.claimed)
-	for i := 1; i < len(u.claimed); i++ {
-		if addr := u.claimed[i]; addr == u.claimed[i-1] {
+	if last := lastDistinct.Load(); last != nil && slices.Equal(*last, u.claimed) {
+		return
+	}
+	claimed := u.claimed
+	sorted := slices.Sorted(slices.Values(claimed))
+	for i := 1; i < len(sorted); i++ {
+		if addr := sorted[i]; addr == sorted[i-1] {
 			twin := slices.IndexFunc(c.inputs, func(t *Tensor) bool { return t.view().Addr == addr })
 			c.failf("a tensor of shape %v is listed twice", c.inputs[twin].shape)
 		}
 	}
+	lastDistinct.Store(&claimed)
 }
+
+// lastDistinct spares an optimizer from checking the same list at every step.
+var lastDistinct atomic.Pointer[[]kernels.Addr]
 
 // newUpdate has room for n slots.
 func newUpdate(n int) *update {

@@ -50,7 +50,7 @@ func (t *Tensor) Reshape(shape ...int) *Tensor {
 func (c *call) reshape(t *Tensor, shape []int) *Tensor {
 	old := t.shape
 	if g, ok := t.reshaped(shape); ok {
-		return c.viewResult(t, g, func(f *flow) *Tensor { return f.grad().Reshape(old...) })
+		return c.viewResult(t, g, func(f *flow) *Tensor { return f.reshaped(f.grad(), old...) })
 	}
 	c.grad(t, func(g *Tensor) *Tensor { return g.Reshape(old...) })
 	return c.result(c.at(c.contiguous(t, t.dtype), rowMajor(shape)))
@@ -99,12 +99,13 @@ func (t *Tensor) Permute(axes ...int) *Tensor {
 }
 
 func (c *call) permute(t *Tensor, axes []int) *Tensor {
-	order, inverse := make([]int, len(axes)), make([]int, len(axes))
+	both := make([]int, 2*len(axes))
+	order, inverse := both[:len(axes)], both[len(axes):]
 	for i, axis := range axes {
 		order[i] = c.axis(axis, t.rank())
 		inverse[order[i]] = i
 	}
-	return c.viewResult(t, t.permuted(order), func(f *flow) *Tensor { return f.grad().Permute(inverse...) })
+	return c.viewResult(t, t.permuted(order), func(f *flow) *Tensor { return f.at(f.grad(), f.grad().permuted(inverse)) })
 }
 
 // Transpose returns a view with two axes swapped.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -14,6 +15,10 @@ import (
 )
 
 func main() {
+	// This counts as live heap, but is never touched and so takes no memory. With the small
+	// heap that tensors leave, Go would otherwise collect every third training step.
+	defer runtime.KeepAlive(make([]byte, 16<<20))
+
 	if err := rootCommand().Execute(); err != nil {
 		if !errors.Is(err, terminal.ErrCellFailed) {
 			fmt.Fprintln(os.Stderr, "kiln:", err)

@@ -26,6 +26,7 @@ type Monitor struct {
 	trainer            *train.Trainer
 	remove             func()
 	bar, curve, images *screen.Slot
+	curveAt            time.Time // of the latest redraw
 
 	sample      func() *ops.Tensor
 	every       int           // steps between samples; 0 to go by their cost
@@ -102,8 +103,9 @@ func (m *Monitor) observe(p train.Progress) {
 		bar.Detail = "loss " + chart.Number(p.Loss)
 	}
 	m.bar.Update(bar)
-	if p.Done || m.curve.Rested() { // the history waits for the device
+	if p.Done || m.curveIsDue() {
 		m.curve.Update(m.losses())
+		m.curveAt = time.Now()
 	}
 	if m.sampleIsDue(p) {
 		m.drawSamples(p.Step)
@@ -114,6 +116,12 @@ func (m *Monitor) observe(p train.Progress) {
 			slot.Settle()
 		}
 	}
+}
+
+// curveIsDue allows for the history's waiting for a GPU, which then idles until the next step is queued.
+func (m *Monitor) curveIsDue() bool {
+	const betweenWaits = 750 * time.Millisecond
+	return m.curve.Rested() && (ops.Device() == "cpu" || time.Since(m.curveAt) >= betweenWaits)
 }
 
 func (m *Monitor) sampleIsDue(p train.Progress) bool {
