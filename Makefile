@@ -5,17 +5,21 @@ CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(
 
 export CGO_ENABLED := 0
 
-.PHONY: build test lint bench dist
+.PHONY: build build-cu test lint bench dist
 
 build:
 	go build -o bin/kiln ./cmd/kiln
+
+# The build that binds the driver through gorgonia.org/cu. Needs a C compiler and conda.
+build-cu: $(TOOLS)/cuda/ready
+	CUDA_HOME=$(TOOLS)/cuda kernels/cuda/with-cu.sh build -o bin/kiln-cu ./cmd/kiln
 
 test: $(TOOLS)/py/ready
 	PATH="$(TOOLS)/py/bin:$$PATH" go test -timeout 20m ./...
 
 lint: $(TOOLS)/py/ready $(TOOLS)/bin/golangci-lint
-	$(TOOLS)/bin/golangci-lint run
-	go vet ./...
+	$(TOOLS)/bin/golangci-lint run --build-tags screenshots
+	go vet -tags screenshots ./...
 	$(TOOLS)/py/bin/ruff check .
 	$(TOOLS)/py/bin/mypy
 
@@ -34,6 +38,11 @@ else
 	python3 -m venv $(TOOLS)/py
 	$(TOOLS)/py/bin/pip install -q $(PYTHON_PACKAGES)
 endif
+	touch $@
+
+$(TOOLS)/cuda/ready:
+	rm -rf $(TOOLS)/cuda
+	$(or $(CONDA),conda) create -q -y -p $(TOOLS)/cuda -c conda-forge 'cuda-version=12.*' cuda-cudart-dev cuda-driver-dev cuda-nvrtc
 	touch $@
 
 $(TOOLS)/bin/golangci-lint:
