@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -22,6 +24,9 @@ func main() {
 	if err := rootCommand().Execute(); err != nil {
 		if !errors.Is(err, terminal.ErrCellFailed) {
 			fmt.Fprintln(os.Stderr, "kiln:", err)
+		}
+		if len(os.Args) > 1 && slices.Contains([]string{".go", ".ipynb"}, filepath.Ext(os.Args[1])) {
+			fmt.Fprintf(os.Stderr, "Try `kiln run %s`.\n", os.Args[1])
 		}
 		os.Exit(1)
 	}

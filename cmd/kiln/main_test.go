@@ -249,6 +249,7 @@ func TestInstall(t *testing.T) {
 func TestVersionAndMisuse(t *testing.T) {
 	invoke(t, "version").expect(0, "kiln ", "go1.")
 	invoke(t, "rnu").expect(1, "Did you mean", "run")
+	invoke(t, "a.go").expect(1, "kiln run a.go")
 	invoke(t, "worker").expect(1, "not by hand")
 	invoke(t, "kernel", "-f", write(t, filepath.Join(t.TempDir(), "c.json"), `{"curve_secretkey": "k"}`)).expect(1, "CurveZMQ")
 }
