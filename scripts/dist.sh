@@ -14,8 +14,7 @@ for platform in $platforms; do
 	mkdir -p "dist/$name"
 	CGO_ENABLED=0 GOOS=$os GOARCH=$arch \
 		go build -trimpath -ldflags "-s -w -X main.release=$version" -o "dist/$name/kiln" ./cmd/kiln
-	cp -R LICENSE* README.md docs "dist/$name"
-	[ ! -e NOTICE ] || cp NOTICE "dist/$name"
+	cp -R LICENSE NOTICE repl/bind/data/LICENSE.go.txt README.md docs "dist/$name"
 	tar -C dist -czf "dist/$name.tar.gz" "$name"
 	rm -r "dist/$name"
 done

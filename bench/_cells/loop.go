@@ -1,5 +1,5 @@
 // %% What a user pays for the interpreter: the cases of kiln bench that run from a cell.
-// round makes so many calls.
+// medianMS is the time of one call, where round makes as many as it is told.
 func medianMS(calls int, round func(calls int)) float64 {
 	var rounds []float64
 	for range 5 {
