@@ -41,6 +41,8 @@ func TestDistributions(t *testing.T) {
 	}{
 		"Rand":                 {ops.Rand(n), 0.5, math.Sqrt(1.0 / 12)},
 		"Randn":                {ops.Randn(n), 0, 1},
+		"RandLike":             {ops.RandLike(ops.Arange(n)), 0.5, math.Sqrt(1.0 / 12)},
+		"RandnLike":            {ops.RandnLike(ops.Arange(n)), 0, 1},
 		"RandInt":              {ops.RandInt(-2, 4, n), 0.5, math.Sqrt(35.0 / 12)},
 		"Dropout":              {ops.Dropout(ops.Ones(n), 0.2), 1, 0.5},
 		"Multinomial":          {ops.Multinomial(weights, n, true), 1.5, math.Sqrt(0.75)},
