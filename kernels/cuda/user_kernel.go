@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 	"math"
 
@@ -84,6 +85,9 @@ func (k *userKernel) geometry(grid, block [3]int, sharedBytes int) (driver.Geome
 	}
 	if sharedBytes < 0 || sharedBytes > k.b.gpu.SharedBytes {
 		return g, fmt.Errorf("a block has at most %d bytes of shared memory, got %d", k.b.gpu.SharedBytes, sharedBytes)
+	}
+	if sharedBytes == 0 && k.signature.NeedsShared {
+		return g, errors.New("the kernel has an extern __shared__ array; give its size with WithShared")
 	}
 	return g, nil
 }

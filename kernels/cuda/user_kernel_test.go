@@ -6,8 +6,24 @@ import (
 	"testing"
 
 	"kiln/kernels"
+	"kiln/kernels/cuda/internal/driver"
 	"kiln/kernels/cuda/internal/library"
+	"kiln/kernels/cuda/internal/nvrtc"
 )
+
+func TestALaunchMustSizeSharedMemory(t *testing.T) {
+	b, one := &Backend{gpu: &driver.Context{}}, [3]int{1, 1, 1}
+	b.gpu.SharedBytes = 1024
+	k := &userKernel{b: b, signature: nvrtc.Kernel{NeedsShared: true}, maxThreads: 1}
+	if g, err := k.geometry(one, one, 1024); err != nil || g.SharedBytes != 1024 {
+		t.Errorf("got %+v, %v", g, err)
+	}
+	for bytes, want := range map[int]string{0: "WithShared", -4: "at most 1024", 1025: "at most 1024"} {
+		if err := k.Launch(one, one, bytes, nil); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%d bytes gave %v, want %q", bytes, err, want)
+		}
+	}
+}
 
 func TestUserKernelRunsAloneAndInGraphs(t *testing.T) {
 	b := openGPU(t)

@@ -123,6 +123,7 @@ func (c *Compiler) Compile(name, source string, capability int) (*Program, error
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
+		kernel.NeedsShared = needsShared(built.ptx, symbol)
 		program.Kernels = append(program.Kernels, kernel)
 	}
 	slices.SortFunc(program.Kernels, func(a, b Kernel) int { return cmp.Compare(a.Name, b.Name) })

@@ -3,6 +3,7 @@ package nvrtc
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 
@@ -48,6 +49,27 @@ template __global__ void generic<double>(const double*, double);
 	}
 }
 
+func TestWhichKernelsNeedSharedMemory(t *testing.T) {
+	program, err := open(t).Compile("cell", `
+extern __shared__ float shared[];
+__device__ float swap(float* room, float x) { room[threadIdx.x] = x; __syncthreads(); return room[threadIdx.x ^ 1]; }
+extern "C" __global__ void dynamic(float* x) { x[threadIdx.x] = swap(shared, x[threadIdx.x]); }
+extern "C" __global__ void dyn(float* x) { __shared__ float fixed[32]; x[threadIdx.x] = swap(fixed, x[threadIdx.x]); }
+__global__ void local(float* x) { extern __shared__ float own[]; own[3] = x[0]; __syncthreads(); x[1] = own[5]; }
+__global__ void none() {}
+`, 80)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := map[string]bool{}
+	for _, k := range program.Kernels {
+		got[k.Name] = k.NeedsShared
+	}
+	if want := map[string]bool{"dynamic": true, "dyn": false, "local": true, "none": false}; !maps.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 func TestErrorsPointAtTheSource(t *testing.T) {
 	c := open(t)
 	for source, want := range map[string]string{
@@ -65,8 +87,8 @@ func TestErrorsPointAtTheSource(t *testing.T) {
 
 func TestDescribe(t *testing.T) {
 	for _, c := range []struct{ symbol, signature, want string }{
-		{"_Z5scalePKfPfi", "", "{scale _Z5scalePKfPfi [const float * float * int]}"},
-		{"fill", "_Z14kiln_signatureIFvPxdEEvv", "{fill fill [long long * double]}"},
+		{"_Z5scalePKfPfi", "", "{scale _Z5scalePKfPfi [const float * float * int] false}"},
+		{"fill", "_Z14kiln_signatureIFvPxdEEvv", "{fill fill [long long * double] false}"},
 	} {
 		if got, err := describe(c.symbol, c.signature); err != nil || fmt.Sprint(got) != c.want {
 			t.Errorf("got %v, %v, want %s", got, err, c.want)

@@ -3,6 +3,7 @@ package nvrtc
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/ianlancetaylor/demangle"
@@ -14,6 +15,8 @@ type Kernel struct {
 	Name, Symbol string
 	// Params are C types with typedefs resolved, such as "const float *".
 	Params []string
+	// NeedsShared is set if it uses an extern __shared__ array, whose size a launch gives.
+	NeedsShared bool
 }
 
 var entry = regexp.MustCompile(`(?m)^[.\w ]*\.entry\s+([\w$]+)`)
@@ -24,6 +27,17 @@ func entrySymbols(ptx string) []string {
 		symbols = append(symbols, match[1])
 	}
 	return symbols
+}
+
+var externShared = regexp.MustCompile(`(?m)^\.extern \.shared .* ([\w$]+)\[\];`)
+
+// needsShared reports whether a kernel has an extern __shared__ array as an operand.
+func needsShared(ptx, symbol string) bool {
+	_, body, _ := strings.Cut(ptx, ".entry "+symbol+"(")
+	body, _, _ = strings.Cut(body, "\n}\n")
+	return slices.ContainsFunc(externShared.FindAllStringSubmatch(ptx, -1), func(array []string) bool {
+		return regexp.MustCompile(`[ \[]` + regexp.QuoteMeta(array[1]) + `[;+\]]`).MatchString(body)
+	})
 }
 
 func isMangled(symbol string) bool { return strings.HasPrefix(symbol, "_Z") }
