@@ -5,13 +5,11 @@ package imagefile
 import (
 	"bufio"
 	"errors"
-	"fmt"
 	"image"
 	"image/draw"
 	"io"
 	"strings"
 
-	"github.com/bep/imagemeta"
 	"github.com/disintegration/imaging" // also registers the decoders of PNG, JPEG, GIF, BMP and TIFF
 	"github.com/jsummers/gobmp"
 
@@ -66,6 +64,10 @@ func read(f *binfile.File, size int) (_ Pixels, err error) {
 	if err != nil {
 		return Pixels{}, damaged(f, format, err)
 	}
+	tags := readTags(f, format)
+	if format == "tiff" && tags.negativeFax() {
+		img = imaging.Invert(img)
+	}
 	if img.Bounds() != canvas {
 		whole := image.NewNRGBA(canvas) // an animation's first frame may cover only a part
 		draw.Draw(whole, img.Bounds(), img, img.Bounds().Min, draw.Src)
@@ -77,7 +79,7 @@ func read(f *binfile.File, size int) (_ Pixels, err error) {
 		draw.Draw(square, square.Rect, img, image.Pt((config.Width-side)/2, (config.Height-side)/2), draw.Src)
 		img = imaging.Resize(square, size, size, imaging.CatmullRom)
 	}
-	return planes(img, orientation(f, format)), nil
+	return planes(img, tags.orientation()), nil
 }
 
 func decode(f *binfile.File, format string, canvas image.Rectangle) (image.Image, error) {
@@ -118,29 +120,6 @@ func damaged(f *binfile.File, format string, err error) error {
 		return f.Errorf("is a truncated %s image", strings.ToUpper(format))
 	}
 	return f.Errorf("is a %s image that is truncated, damaged or of an unusual sort: %w", strings.ToUpper(format), err)
-}
-
-var exifFormats = map[string]imagemeta.ImageFormat{
-	"jpeg": imagemeta.JPEG, "png": imagemeta.PNG, "webp": imagemeta.WebP, "tiff": imagemeta.TIFF,
-}
-
-// orientation returns the EXIF orientation, from 1 to 8. Like a viewer, it ignores damaged metadata.
-func orientation(f *binfile.File, format string) int {
-	found := 1
-	if _, ok := exifFormats[format]; !ok {
-		return found
-	}
-	_, _ = imagemeta.Decode(imagemeta.Options{
-		R: fromStart(f), ImageFormat: exifFormats[format], Sources: imagemeta.EXIF,
-		ShouldHandleTag: func(tag imagemeta.TagInfo) bool { return tag.Tag == "Orientation" && tag.Namespace == "IFD0" },
-		HandleTag: func(tag imagemeta.TagInfo) error {
-			if text := fmt.Sprint(tag.Value); len(text) == 1 && text >= "1" && text <= "8" {
-				found = int(text[0] - '0')
-			}
-			return imagemeta.ErrStopWalking
-		},
-	})
-	return found
 }
 
 // planes converts an image whose corner is at (0, 0), turning it upright.

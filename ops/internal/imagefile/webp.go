@@ -17,7 +17,7 @@ import (
 
 // decodeWebP returns a still image, or the first frame of an animation at its place in the canvas.
 func decodeWebP(f *binfile.File, canvas image.Rectangle) (image.Image, error) {
-	frame, err := firstFrame(f)
+	frame, err := findChunk(f, "ANMF", "VP8 ", "VP8L")
 	if err != nil {
 		return nil, err
 	}
@@ -42,22 +42,22 @@ func decodeWebP(f *binfile.File, canvas image.Rectangle) (image.Image, error) {
 	return placed, nil
 }
 
-// firstFrame returns the content of an animation's first ANMF chunk, or nil for a still image.
-func firstFrame(f *binfile.File) ([]byte, error) {
+// findChunk returns the content of the first chunk of the wanted kind, or nil if one of the
+// kinds in unless comes before it.
+func findChunk(f *binfile.File, wanted string, unless ...string) ([]byte, error) {
 	_, chunks, err := riff.NewReader(fromStart(f))
-	for err == nil {
-		var id riff.FourCC
-		var content io.Reader
-		switch id, _, content, err = chunks.Next(); string(id[:]) {
-		case "VP8 ", "VP8L":
+	if err != nil {
+		return nil, err
+	}
+	for {
+		id, _, content, err := chunks.Next()
+		if err != nil || slices.Contains(unless, string(id[:])) {
 			return nil, err
-		case "ANMF":
-			if err == nil {
-				return io.ReadAll(content)
-			}
+		}
+		if string(id[:]) == wanted {
+			return io.ReadAll(content)
 		}
 	}
-	return nil, err
 }
 
 // asStill wraps the chunks of a frame as a file of their own, since Go's decoder knows no animations.

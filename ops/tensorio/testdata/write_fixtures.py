@@ -93,6 +93,11 @@ def write_images() -> None:
         exif[0x0112] = orientation
         for extension in ["jpg", "png", "webp"] if orientation == 6 else ["png"]:
             rgb.save(folder / f"turned-{orientation}.{extension}", exif=exif, quality=98, subsampling=0, lossless=True)
+    rgb.save(folder / "turned-after-odd-chunk.webp", exif=exif, icc_profile=b"odd", lossless=True)
+    # Pillow drops one such prefix, and other programs leave it in.
+    rgb.save(folder / "turned-prefixed.webp", exif=b"Exif\0\0" + exif.tobytes(), lossless=True)
+    rgb.convert("1").save(folder / "fax.tif", compression="group4")
+    rgb.convert("1").save(folder / "fax-white-is-zero.tif", compression="group4", tiffinfo={262: 0})
     np.savez_compressed(HERE / "images.npz", **{p.name: as_seen(p).astype("f4") for p in sorted(folder.iterdir())})
 
 
