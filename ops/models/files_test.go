@@ -158,7 +158,8 @@ func TestHuggingFace(t *testing.T) {
 func TestGPT2Tokenizer(t *testing.T) {
 	tokenizer := GPT2Tokenizer()
 	expect.Equal(t, "the tokens", tokenizer.Encode("Hello, world!<|endoftext|>\n the"), "[15496 11 995 0 50256 198 262]")
-	random, parts := rand.New(rand.NewPCG(1, 2)), []string{"a", " the", "  ", "\r\n", "é", "😀", "\xff", "\xe2\x82", "\uFFFD", "<|endoftext|>", "<|", "'s", "42"}
+	expect.Equal(t, "the tokens around DEL", tokenizer.Encode("\n\n\x7f's\x01"), "[198 198 221 6 82 189]")
+	random, parts := rand.New(rand.NewPCG(1, 2)), []string{"\x7f", "a", " the", "  ", "\r\n", "é", "😀", "\xff", "\xe2\x82", "\uFFFD", "<|endoftext|>", "<|", "'s", "42"}
 	for range 200 {
 		var text string
 		for range random.IntN(12) {

@@ -135,12 +135,17 @@ func bpeRun(text string) string {
 
 func appendBPE(ids []int, text string) []int {
 	turn.Poll()
-	tokens, _, err := gpt2Codec().Encode(text)
+	// The codec drops DEL. It splits a text alike with SOH in its place, and neither merges with anything.
+	const del, soh, delToken = "\x7f", "\x01", 221
+	tokens, pieces, err := gpt2Codec().Encode(strings.ReplaceAll(text, del, soh))
 	if err != nil {
 		panic(ops.Errorf("Tokenizer.Encode", "%v", err))
 	}
-	for _, id := range tokens {
-		ids = append(ids, int(id))
+	for i, id := range tokens {
+		if strings.HasPrefix(text, del) {
+			id = delToken
+		}
+		ids, text = append(ids, int(id)), text[len(pieces[i]):]
 	}
 	return ids
 }
