@@ -122,7 +122,7 @@ func TestArraysOfImagesInAnyAxisOrder(t *testing.T) {
 }
 
 func TestUnscaledPixelsAreMentioned(t *testing.T) {
-	for want, values := range map[string][]float64{"from 0 to 255, but": {0, 255}, "from 0.25 to 1, but": {1, 0.25}, "": {-1, 1}} {
+	for want, values := range map[string][]float64{"from 0 to 255, but": {0, 255}, "from 0.25 to 1, but": {1, 0.25}, "from -128 to 127, but": {-128, 127}, "": {-1, 1}} {
 		path := file(t, npyFile("<f8", "False", "2, 1, 1", little(values)))
 		if said := stderrOf(t, func() { must(Open(path, 0)) }); !strings.Contains(said, want) || want == "" && said != "" {
 			t.Errorf("of %v it said %q", values, said)
@@ -152,6 +152,7 @@ func TestWrongFiles(t *testing.T) {
 		"is an image set":         unetImages,
 		"is text":                 []byte("To be, or not to be."),
 		"does not hold int32 ids": little([]uint16{5, 600, 7, 800}),
+		"seems to hold int64 ids": little([]int64{5, 600, 7, 800}),
 		"not a whole number":      little([]int32{5, 6, 7, 8})[:15],
 		"context of 2 and 2":      little([]int32{5, 6}),
 	} {

@@ -72,7 +72,7 @@ func warnOfRange(path string, set *Set) {
 		x := math.Float32frombits(binary.LittleEndian.Uint32(value))
 		lo, hi = min(lo, x), max(hi, x)
 	}
-	if lo >= 0 {
+	if lo >= 0 || max(-lo, hi) > 1.01 {
 		fmt.Fprintf(os.Stderr, "%s: its first pixels go from %.3g to %.3g, but kiln's images go from -1 to 1\n", path, lo, hi)
 	}
 }

@@ -84,6 +84,7 @@ const maxBareToken = 1 << 20
 
 // checkBareTokens checks that a file with no header begins like int32 token ids.
 func checkBareTokens(f *binfile.File) (array.Element, error) {
+	const advice = "in NumPy, write ids.astype('<i4').tofile(path)"
 	element := array.Element{Class: array.Int, Size: 4}
 	start := make([]byte, min(f.Size(), 1<<16)&^3)
 	if err := f.Fill(start, 0); err != nil {
@@ -96,12 +97,24 @@ func checkBareTokens(f *binfile.File) (array.Element, error) {
 		if f.Kind() != binfile.Unknown {
 			return element, f.IsNot(string(binfile.Tokens))
 		}
-		return element, f.Errorf("is not %s: it has no header, and does not hold int32 ids", binfile.Tokens)
+		return element, f.Errorf("is not %s: it has no header, and does not hold int32 ids; %s", binfile.Tokens, advice)
+	}
+	if holdsInt64(start) {
+		return element, f.Errorf("has no header, and seems to hold int64 ids, since every second int32 is 0; %s", advice)
 	}
 	if f.Size()%4 != 0 {
 		return element, f.Errorf("is truncated: its %d bytes are not a whole number of int32 ids", f.Size())
 	}
 	return element, nil
+}
+
+// holdsInt64 reports whether data is several small int64, as NumPy writes by default, and not all 0.
+func holdsInt64(data []byte) bool {
+	var bits uint64
+	for at := 0; at+8 <= len(data); at += 8 {
+		bits |= binary.LittleEndian.Uint64(data[at:])
+	}
+	return len(data) >= 32 && bits != 0 && bits < maxBareToken
 }
 
 // WriteTokenFile saves token ids, from 0 to 65535, as llm.c reads them.
