@@ -158,6 +158,10 @@ func TestMisusedLayers(t *testing.T) {
 		"needs a value from 0 to 1, got 1.5":          func() { nn.NewDropout(1.5) },
 		"needs an embedding":                          func() { nn.NewResBlock(32, 8, 32).Forward(ops.Zeros(1, 32, 2, 2), nil) },
 		"needs images (N, C, H, W), got [2 32]":       func() { nn.NewAttentionBlock(32).Forward(ops.Zeros(2, 32)) },
+		"a size of 3 at axis 1, got [2 8 8 3]":        func() { nn.NewInstanceNorm(3).Forward(ops.Zeros(2, 8, 8, 3)) },
+		"a size of 3 at axis -1, got [2 3 8]":         func() { nn.NewInstanceNorm(3, nn.ChannelsLast()).Forward(ops.Zeros(2, 3, 8)) },
+		"LayerNorm: needs a size of 3":                func() { nn.NewLayerNorm(3, nn.Affine(false)).Forward(ops.Zeros(3, 8)) },
+		"RMSNorm: needs a size of 3":                  func() { nn.NewRMSNorm(3, nn.Affine(false)).Forward(ops.Zeros(3, 8)) },
 		"layer 1 is nil":                              func() { nn.Sequential{nn.NewReLU(), nil}.Forward(ops.Zeros(1)) },
 	} {
 		expect.Panic(t, want, f)

@@ -19,11 +19,28 @@ func (s settings) gains(op string, channels int) (weight, bias *ops.Tensor) {
 	return ops.Ones(channels).RequireGrad(), bias
 }
 
-func describeNorm(kind string, weight *ops.Tensor) string {
-	if weight == nil {
-		return kind + "()"
+// A bareSize is the number of channels of a norm that has no weight to be checked against, or else 0.
+type bareSize int
+
+func (s settings) bareSize(channels int) bareSize {
+	if s.noAffine {
+		return bareSize(channels)
 	}
-	return fmt.Sprintf("%s(%d)", kind, weight.Len())
+	return 0
+}
+
+// require keeps a norm from working along the wrong axis in silence.
+func (n bareSize) require(op string, x *ops.Tensor, axis int) {
+	if n != 0 && x != nil && x.Rank() > max(axis, 0) && x.Dim(axis) != int(n) {
+		panic(ops.Errorf(op, "needs a size of %d at axis %d, got %v", n, axis, x.Shape()))
+	}
+}
+
+func (n bareSize) describe(kind string, weight *ops.Tensor) string {
+	if weight != nil {
+		n = bareSize(weight.Len())
+	}
+	return fmt.Sprintf("%s(%d)", kind, n)
 }
 
 // GroupNorm normalizes each example over groups of channels.
@@ -76,6 +93,7 @@ func (n *GroupNorm) String() string {
 type LayerNorm struct {
 	Weight, Bias *ops.Tensor // (width), or nil
 	Eps          float64
+	size         bareSize
 }
 
 // NewLayerNorm returns a norm of width features. It takes the options Eps,
@@ -83,11 +101,12 @@ type LayerNorm struct {
 func NewLayerNorm(width int, options ...Option) *LayerNorm {
 	s := configure("nn.NewLayerNorm", "Eps Affine NoBias", options)
 	weight, bias := s.gains("nn.NewLayerNorm", width)
-	return &LayerNorm{weight, bias, s.eps}
+	return &LayerNorm{weight, bias, s.eps, s.bareSize(width)}
 }
 
 // Forward normalizes (..., width).
 func (n *LayerNorm) Forward(x *ops.Tensor) *ops.Tensor {
+	n.size.require("nn.LayerNorm", x, -1)
 	return layer.Call(n, func() *ops.Tensor { return ops.LayerNorm(x, n.Weight, n.Bias, n.Eps) }, x)
 }
 
@@ -97,6 +116,7 @@ func (n *LayerNorm) AddForward(x, residual *ops.Tensor) (sum, normed *ops.Tensor
 		sum = x.Add(residual)
 		return sum, n.Forward(sum)
 	}
+	n.size.require("nn.LayerNorm", x, -1)
 	normed = layer.Call(n, func() (y *ops.Tensor) {
 		sum, y = ops.AddLayerNorm(x, residual, n.Weight, n.Bias, n.Eps)
 		return y
@@ -105,12 +125,13 @@ func (n *LayerNorm) AddForward(x, residual *ops.Tensor) (sum, normed *ops.Tensor
 }
 
 // String describes the layer.
-func (n *LayerNorm) String() string { return describeNorm("LayerNorm", n.Weight) }
+func (n *LayerNorm) String() string { return n.size.describe("LayerNorm", n.Weight) }
 
 // RMSNorm divides the last axis by its root mean square.
 type RMSNorm struct {
 	Weight *ops.Tensor // (width), or nil
 	Eps    float64
+	size   bareSize
 }
 
 // NewRMSNorm returns a norm of width features. It takes the options Affine and
@@ -119,22 +140,24 @@ func NewRMSNorm(width int, options ...Option) *RMSNorm {
 	s := configure("nn.NewRMSNorm", "Eps Affine", append([]Option{Eps(0x1p-23)}, options...))
 	s.noBias = true
 	weight, _ := s.gains("nn.NewRMSNorm", width)
-	return &RMSNorm{weight, s.eps}
+	return &RMSNorm{weight, s.eps, s.bareSize(width)}
 }
 
 // Forward normalizes (..., width).
 func (n *RMSNorm) Forward(x *ops.Tensor) *ops.Tensor {
+	n.size.require("nn.RMSNorm", x, -1)
 	return layer.Call(n, func() *ops.Tensor { return ops.RMSNorm(x, n.Weight, n.Eps) }, x)
 }
 
 // String describes the layer.
-func (n *RMSNorm) String() string { return describeNorm("RMSNorm", n.Weight) }
+func (n *RMSNorm) String() string { return n.size.describe("RMSNorm", n.Weight) }
 
 // InstanceNorm normalizes each channel of each example over its positions.
 type InstanceNorm struct {
 	Weight, Bias *ops.Tensor // (channels), or nil
 	Eps          float64
 	ChannelsLast bool
+	size         bareSize
 }
 
 // NewInstanceNorm returns a norm that, as in PyTorch, has no weight or bias
@@ -142,12 +165,17 @@ type InstanceNorm struct {
 func NewInstanceNorm(channels int, options ...Option) *InstanceNorm {
 	s := configure("nn.NewInstanceNorm", "Eps Affine ChannelsLast", append([]Option{Affine(false)}, options...))
 	weight, bias := s.gains("nn.NewInstanceNorm", channels)
-	return &InstanceNorm{weight, bias, s.eps, s.channelsLast}
+	return &InstanceNorm{weight, bias, s.eps, s.channelsLast, s.bareSize(channels)}
 }
 
 // Forward normalizes (N, channels, ...) of rank 3 to 5, or with ChannelsLast
 // (N, ..., channels).
 func (n *InstanceNorm) Forward(x *ops.Tensor) *ops.Tensor {
+	channelAxis := 1
+	if n.ChannelsLast {
+		channelAxis = -1
+	}
+	n.size.require("nn.InstanceNorm", x, channelAxis)
 	return layer.Call(n, func() *ops.Tensor {
 		rank := x.Rank()
 		if !n.ChannelsLast || rank < 3 {
@@ -164,7 +192,7 @@ func (n *InstanceNorm) Forward(x *ops.Tensor) *ops.Tensor {
 }
 
 // String describes the layer.
-func (n *InstanceNorm) String() string { return describeNorm("InstanceNorm", n.Weight) }
+func (n *InstanceNorm) String() string { return n.size.describe("InstanceNorm", n.Weight) }
 
 // BatchNorm normalizes each channel over the batch and its positions, and in
 // evaluation mode by the running statistics that it gathered in training.
@@ -197,4 +225,4 @@ func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
 }
 
 // String describes the layer.
-func (n *BatchNorm) String() string { return describeNorm("BatchNorm", n.RunningMean) }
+func (n *BatchNorm) String() string { return fmt.Sprintf("BatchNorm(%d)", n.RunningMean.Len()) }
