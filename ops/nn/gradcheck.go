@@ -15,6 +15,9 @@ import (
 const (
 	gradProbes    = 32 // elements tried in each tensor
 	gradTolerance = 0.01
+	// gradNoise is the share of a model's largest gradient that is left by rounding
+	// in one that should be zero, such as that of a bias before a norm.
+	gradNoise = 0x1p-16
 )
 
 // A GradCheck compares gradients from Backward with finite differences.
@@ -50,7 +53,16 @@ func CheckGradients(model any, f func() *ops.Tensor) *GradCheck {
 	defer ops.SetModes(p.modes)
 	p.modes.Precision, p.modes.NoGrad = ops.FP32, false
 	check := &GradCheck{}
-	for i, grad := range p.gradients(params) {
+	grads := p.gradients(params)
+	for _, grad := range grads {
+		if grad == nil {
+			continue
+		}
+		if stats := grad.Stats(); !math.IsNaN(stats.Max) {
+			p.noise = max(p.noise, -gradNoise*stats.Min, gradNoise*stats.Max)
+		}
+	}
+	for i, grad := range grads {
 		check.Tensors = append(check.Tensors, p.check(params[i], grad))
 	}
 	return check
@@ -69,6 +81,7 @@ type prober struct {
 	random     *rand.Rand
 	projection []float32
 	rounding   float64 // of that number
+	noise      float64 // of any gradient
 }
 
 func (p *prober) gradients(params []Named) []*ops.Tensor {
@@ -121,17 +134,27 @@ func (p *prober) probe(t *ops.Tensor, index []int, backward, largest float64) (b
 		}
 		return sum
 	}
-	for i, step := range []float64{0x1p-7, 0x1p-10, 0x1p-13} {
-		step *= max(1, math.Abs(value))
+	compare := func(numeric, step float64) TensorCheck {
+		excess := max(0, math.Abs(numeric-backward)-p.rounding/step-p.noise)
+		return TensorCheck{Index: index, Backward: backward, Numeric: numeric, Error: excess / max(largest, math.Abs(numeric), 1e-30)}
+	}
+	wide := 0x1p-7 * max(1, math.Abs(value))
+	for i, step := range []float64{wide, wide / 8, wide / 64} {
 		numeric := (at(value+step) - at(value-step)) / (2 * step)
-		excess := max(0, math.Abs(numeric-backward)-p.rounding/step)
-		c := TensorCheck{Index: index, Backward: backward, Numeric: numeric, Error: excess / max(largest, math.Abs(numeric), 1e-30)}
+		c := compare(numeric, step)
 		// A smaller step rounds more: it counts only where it shows a better fit.
 		if i == 0 || math.IsNaN(best.Error) || math.Abs(numeric-backward) < math.Abs(best.Numeric-backward)/2 {
 			best = c
 		}
 		if best.Error <= gradTolerance {
-			break
+			return best
+		}
+	}
+	// A kink that is nearer than any step leaves the slope on its other side right.
+	here := at(value)
+	for _, step := range []float64{wide / 8, -wide / 8, wide / 64, -wide / 64} {
+		if c := compare((at(value+step)-here)/step, wide); c.Error <= gradTolerance {
+			return c
 		}
 	}
 	return best

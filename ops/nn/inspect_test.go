@@ -195,3 +195,17 @@ func TestCheckGradients(t *testing.T) {
 	expect.Equal(t, "a detached gradient's verdict", nn.CheckGradients(w, func() *ops.Tensor { return w.Detach().Sin() }).OK(), "false")
 	expect.Panic(t, "call RequireGrad", func() { nn.CheckGradients(x, x.Sin) })
 }
+
+func TestCheckGradientsRaisesNoFalseAlarm(t *testing.T) {
+	expect.Precision(t, ops.FP32)
+	net, x := nn.Sequential{nn.NewConv2D(2, 8, 3), nn.NewBatchNorm(8), nn.NewTanh()}, ops.Randn(4, 2, 6, 6).Scale(0.01)
+	if check := nn.CheckGradients(net, func() *ops.Tensor { return net.Forward(x) }); !check.OK() {
+		t.Errorf("a bias that a norm cancels fails:\n%v", check)
+	}
+	w := ops.New([]float32{1e-6, -1e-6}, 2).RequireGrad()
+	if check := nn.CheckGradients(w, func() *ops.Tensor { return ops.ReLU(w) }); !check.OK() {
+		t.Errorf("values beside a kink fail:\n%v", check)
+	}
+	doubled := func() *ops.Tensor { return ops.ReLU(w.Scale(2).Sub(w.Detach())) }
+	expect.Equal(t, "the verdict on a wrong gradient beside a kink", nn.CheckGradients(w, doubled).OK(), "false")
+}
