@@ -16,7 +16,7 @@ func (t *Trainer) ready(op string) {
 	if t.ema != nil && t.ema.InUse() {
 		panic(ops.Errorf(op, "cannot train inside EMA.Use, which would undo the steps"))
 	}
-	t.requireKnownParams(op)
+	t.surveyParams(op)
 	if t.next == Backward && t.loss == nil { // a saved session keeps no tape
 		t.abandon()
 	}
@@ -29,14 +29,16 @@ func (t *Trainer) requireLoss(op string) {
 	}
 }
 
-// requireKnownParams catches a layer that was put into the model later, and would never be trained.
-func (t *Trainer) requireKnownParams(op string) {
-	known := map[*ops.Tensor]bool{}
-	for _, p := range slices.Concat(t.params, t.config.Optimizer.Params()) {
-		known[p] = true
+// surveyParams finds the parameters that the optimizer lacks. It refuses one that was put into the
+// model later, and would never be trained.
+func (t *Trainer) surveyParams(op string) {
+	optimized := map[*ops.Tensor]bool{}
+	for _, p := range t.config.Optimizer.Params() {
+		optimized[p] = true
 	}
+	t.unoptimized = slices.DeleteFunc(slices.Clone(t.params), func(p *ops.Tensor) bool { return optimized[p] })
 	for _, p := range nn.NamedParams(t.config.Model) {
-		if !known[p.Tensor] && p.Tensor.RequiresGrad() {
+		if !optimized[p.Tensor] && p.Tensor.RequiresGrad() && !slices.Contains(t.unoptimized, p.Tensor) {
 			panic(ops.Errorf(op, "%s is newer than the trainer, and its optimizer lacks it; "+
 				"make both again, add it with AddGroup, or freeze it", p.Name))
 		}

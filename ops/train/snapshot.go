@@ -143,7 +143,7 @@ func (t *Trainer) restore(s *Snapshot) error {
 	if err := nn.LoadState(t.tensors(), s.tensors); err != nil {
 		return err
 	}
-	t.config.Optimizer.ZeroGrad()
+	t.zeroGrad()
 	t.config.Optimizer.SetRate(s.standing.Rate)
 	t.goTo(s.standing.place)
 	t.steps, t.last = s.standing.Step, Report{}

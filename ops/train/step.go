@@ -93,11 +93,19 @@ func (t *Trainer) place() place {
 // abandon takes back the step under way, if any.
 func (t *Trainer) abandon() {
 	if t.next != Batch {
-		t.config.Optimizer.ZeroGrad()
+		t.zeroGrad()
 		for _, b := range t.buffers {
 			b.live.CopyFrom(b.saved)
 		}
 		t.goTo(t.start)
+	}
+}
+
+// zeroGrad also clears the gradients that the optimizer does not use, which reports show.
+func (t *Trainer) zeroGrad() {
+	t.config.Optimizer.ZeroGrad()
+	for _, p := range t.unoptimized {
+		p.ZeroGrad()
 	}
 }
 
@@ -137,7 +145,7 @@ func (t *Trainer) lossOf(b batch) *ops.Tensor {
 
 func (t *Trainer) forward() {
 	if t.part == 0 {
-		t.config.Optimizer.ZeroGrad()
+		t.zeroGrad()
 	}
 	t.loss = t.lossOf(t.batches[t.part])
 	if len(t.batches) > 1 {
@@ -198,7 +206,7 @@ func (t *Trainer) wholeStep(rate float64) *ops.Tensor {
 	}
 	if t.rejected = t.check(); t.rejected == "" {
 		t.update(rate)
-		t.config.Optimizer.ZeroGrad() // or each would be copied out of the graph
+		t.zeroGrad() // or each would be copied out of the graph
 	}
 	return t.total
 }

@@ -79,6 +79,7 @@ type Trainer struct {
 
 	// The model's tensors when the trainer was made.
 	params, firstBuffers []*ops.Tensor
+	unoptimized          []*ops.Tensor `save:"-"` // the params that the optimizer lacks, as of the last call that trains
 
 	// The step under way.
 	next     Phase

@@ -400,3 +400,13 @@ func TestMisuse(t *testing.T) {
 		expect.Panic(t, want, f)
 	}
 }
+
+func TestReportsOneStepOfLayersThatTheOptimizerLacks(t *testing.T) {
+	expect.Precision(t, ops.FP32)
+	body, head := ops.Ones(1).RequireGrad(), ops.Ones(1).RequireGrad()
+	trainer := train.New(train.Config{
+		Model: []*ops.Tensor{body, head}, Optimizer: optim.NewSGD([]*ops.Tensor{head}, 0.1),
+		Loss: func(_, _ *ops.Tensor) *ops.Tensor { return body.Scale(3).Add(head) },
+	})
+	expect.Equal(t, "the body's gradient norm", trainer.Run(5).Layers[0].GradNorm, "3")
+}
