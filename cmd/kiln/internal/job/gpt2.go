@@ -76,7 +76,9 @@ func (g *GPT2) chooseModel(text string) (err error) {
 		if g.net, err = models.LoadGPT2(g.source()); err != nil {
 			return err
 		}
-		g.net.Config.Dropout = cmp.Or(g.Shape.Dropout, g.net.Config.Dropout)
+		if g.given("dropout") {
+			g.net.Config.Dropout = g.Shape.Dropout
+		}
 	}
 	if err := g.chooseTokenizer(text); err != nil {
 		return err

@@ -9,7 +9,9 @@ import (
 	"io"
 	"math"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
@@ -44,16 +46,17 @@ type runner struct {
 	*plan
 	*Options
 	trainer *train.Trainer
-	out     io.Writer
+	stdout  io.Writer
+	logFile *os.File // or nil
 	bar     *progressbar.ProgressBar
 	saved   int // the step of the last checkpoint
 	failure error
 }
 
-// Run trains until the last step or until ctx ends, and saves in either case.
+// Run trains until the last step, until ctx ends or until its output is closed, and saves in each case.
 func Run(ctx context.Context, job Job, stdout io.Writer) (err error) {
 	defer func() { err = errors.Join(err, asError(recover())) }()
-	r := &runner{Options: job.common(), out: stdout}
+	r := &runner{Options: job.common(), stdout: stdout}
 	if err := r.setModes(); err != nil {
 		return err
 	}
@@ -65,16 +68,26 @@ func Run(ctx context.Context, job Job, stdout io.Writer) (err error) {
 	}
 	if r.Log != "" {
 		_ = os.MkdirAll(filepath.Dir(r.Log), 0o777) // if that fails, so does this
-		log, err := os.OpenFile(r.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
-		if err != nil {
+		if r.logFile, err = os.OpenFile(r.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666); err != nil {
 			return err
 		}
-		defer log.Close()
-		r.out = io.MultiWriter(log, stdout)
+		defer r.logFile.Close()
 	}
+	ctx, stop := untilOutputCloses(ctx)
+	defer stop()
 	fmt.Fprintf(os.Stderr, "training %s of %d parameters on %s in %v, from step %d to %d\n%v\n", r.name, nn.CountParams(r.config.Model),
 		ops.Device(), ops.CurrentModes().Precision, r.trainer.Steps(), r.Steps, r.config.Data.Set())
 	return r.finish(r.train(ctx))
+}
+
+// untilOutputCloses lets a closed pipe or terminal end the run as Ctrl-C does, where it would kill
+// the process before a save. Ctrl-C itself closes the pipe of `kiln train | tee`.
+func untilOutputCloses(ctx context.Context) (context.Context, context.CancelFunc) {
+	signals := []os.Signal{syscall.SIGPIPE}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	return signal.NotifyContext(ctx, signals...)
 }
 
 // asError passes on any panic but that of a misused op.
@@ -186,7 +199,13 @@ func (r *runner) log(p train.Progress) float64 {
 
 func (r *runner) printf(format string, args ...any) {
 	_ = r.bar.Clear()
-	fmt.Fprintf(r.out, format, args...)
+	fmt.Fprintf(r.stdout, format, args...)
+	if r.logFile == nil {
+		return
+	}
+	if _, err := fmt.Fprintf(r.logFile, format, args...); err != nil {
+		fmt.Fprintln(os.Stderr, "kiln: training goes on, but the log lacks that line:", err)
+	}
 }
 
 // finish saves what training, which ended with err, has reached.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strconv"
 	"strings"
 
 	"kiln/ops"
@@ -43,6 +44,8 @@ type Options struct {
 	Clip        float64 `json:"clip"`
 	EMA         float64 `json:"ema"`
 
+	// given reports whether a flag was on the command line.
+	given func(flag string) bool
 	// stateDict is what Weights holds if that is PyTorch's, which does not say the model's shape.
 	stateDict map[string]*ops.Tensor
 }
@@ -101,6 +104,8 @@ func (o *Options) check() error {
 		return errors.New("--steps, --save_every and --warmup cannot be negative")
 	case o.LogEvery < 1 || o.Accumulate < 1:
 		return errors.New("--log_every and --accumulate must be at least 1")
+	case o.given("floor") && !o.Cosine:
+		return errors.New("--floor needs --cosine")
 	case o.Cosine && o.Warmup >= o.Steps:
 		return fmt.Errorf("--cosine needs more --steps than the %d of --warmup", o.Warmup)
 	}
@@ -157,22 +162,30 @@ func remember(job Job) (map[string]string, error) {
 	return map[string]string{flagsKey: string(text)}, nil
 }
 
-// Recall sets the options of a job that is resumed to those of its checkpoint,
-// but for the flags that were given again.
+// Recall tells a job which flags were given, and comes before Run. If the job is
+// resumed, it sets the other options to those of the checkpoint.
 func Recall(job Job, given func(flag string) bool) error {
-	path := job.common().Resume
+	o := job.common()
+	o.given = given
+	path := o.Resume
 	if path == "" {
 		return nil
 	}
 	if !given("out") {
-		job.common().Out = filepath.Dir(path)
+		o.Out = filepath.Dir(path)
 	}
 	_, metadata, err := tensorio.ReadSafetensors(path)
 	if err != nil {
 		return fmt.Errorf("--resume needs one of kiln's own checkpoints (--model_weights takes others): %w", err)
 	}
+	if metadata[flagsKey] == "" {
+		return fmt.Errorf("%s: holds no run of kiln train, so its data and flags are unknown; start from its weights with --model_weights", path)
+	}
 	var flags map[string]json.RawMessage
-	if err = json.Unmarshal([]byte(cmp.Or(metadata[flagsKey], "{}")), &flags); err == nil {
+	if err = json.Unmarshal([]byte(metadata[flagsKey]), &flags); err == nil {
+		if seed := string(flags["seed"]); given("seed") && seed != strconv.Itoa(o.Seed) {
+			return fmt.Errorf("%s: goes on with the random numbers of --seed %s; for another, start from its weights with --model_weights", path, seed)
+		}
 		maps.DeleteFunc(flags, func(name string, _ json.RawMessage) bool { return given(name) })
 		text, _ := json.Marshal(flags) // they have just been parsed
 		err = json.Unmarshal(text, job)
