@@ -79,12 +79,7 @@ func warnOfRange(path string, set *Set) {
 
 // openWith makes a set of a file, and names it after the file.
 func openWith(path string, parse func(f *binfile.File) (*Set, error)) (*Set, error) {
-	f, err := binfile.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	set, err := parse(f)
+	set, err := binfile.With(path, parse)
 	if err != nil {
 		return nil, err
 	}

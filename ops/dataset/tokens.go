@@ -140,14 +140,7 @@ const maxText = 2 << 30
 
 // ReadText reads a text in UTF-8, or in UTF-16 with a byte-order mark, gzipped or not.
 // It drops the mark, and ends every line with "\n".
-func ReadText(path string) (string, error) {
-	f, err := binfile.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	return readText(f)
-}
+func ReadText(path string) (string, error) { return binfile.With(path, readText) }
 
 func readText(f *binfile.File) (string, error) {
 	f, err := unpacked(f)

@@ -47,10 +47,7 @@ type Autoencoder struct {
 
 // NewAutoencoder returns an untrained autoencoder.
 func NewAutoencoder(config AutoencoderConfig) *Autoencoder {
-	c, err := config.withDefaults()
-	if err != nil {
-		panic(ops.Errorf("models.NewAutoencoder", "%v", err))
-	}
+	c := complete("models.NewAutoencoder", config)
 	wide, code := c.Width, c.Width/2
 	return &Autoencoder{
 		c, nn.NewConv2D(c.Channels, wide, 3), nn.NewConv2D(wide, code, 3),

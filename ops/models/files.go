@@ -28,14 +28,13 @@ type config[C any] interface {
 	values() float64
 }
 
-// openWith is read of the file at path.
-func openWith[T any](path string, read func(*binfile.File) (*T, error)) (*T, error) {
-	f, err := binfile.Open(path)
+// complete returns c with its defaults, and panics in the name of op if it is impossible.
+func complete[C config[C]](op string, c C) C {
+	c, err := c.withDefaults()
 	if err != nil {
-		return nil, err
+		panic(ops.Errorf(op, "%v", err))
 	}
-	defer f.Close()
-	return read(f)
+	return c
 }
 
 // blank makes a model whose weights will be replaced, and so leaves the random stream alone.
@@ -113,5 +112,5 @@ func writeAll(w io.Writer, tensors []*ops.Tensor, dtype ops.DType) error {
 
 // LoadAutoencoder reads a checkpoint written by nn.Save or by a trainer.
 func LoadAutoencoder(path string) (*Autoencoder, error) {
-	return openWith(path, func(f *binfile.File) (*Autoencoder, error) { return readCheckpoint(f, NewAutoencoder) })
+	return binfile.With(path, func(f *binfile.File) (*Autoencoder, error) { return readCheckpoint(f, NewAutoencoder) })
 }

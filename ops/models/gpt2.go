@@ -88,10 +88,7 @@ type GPT2Block struct {
 // of deviation 0.02, less on the layers that end a residual branch, and zero biases.
 func NewGPT2(config GPT2Config) *GPT2 {
 	const deviation = 0.02
-	c, err := config.withDefaults()
-	if err != nil {
-		panic(ops.Errorf("models.NewGPT2", "%v", err))
-	}
+	c := complete("models.NewGPT2", config)
 	normal := func(deviation float64, rows, columns int) *ops.Tensor {
 		return ops.Randn(rows, columns).ScaleInPlace(deviation).RequireGrad()
 	}

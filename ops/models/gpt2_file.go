@@ -25,7 +25,7 @@ func LoadGPT2(path string) (*GPT2, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		path = filepath.Join(path, "model.safetensors")
 	}
-	return openWith(path, readGPT2)
+	return binfile.With(path, readGPT2)
 }
 
 func readGPT2(f *binfile.File) (*GPT2, error) {

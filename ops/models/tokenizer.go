@@ -166,7 +166,7 @@ func (t *Tokenizer) Decode(tokens []int) string {
 func (t *Tokenizer) String() string { return fmt.Sprintf("tokenizer of %d tokens", t.Len()) }
 
 // LoadTokenizer reads a tokenizer of llm.c.
-func LoadTokenizer(path string) (*Tokenizer, error) { return openWith(path, readTokenizer) }
+func LoadTokenizer(path string) (*Tokenizer, error) { return binfile.With(path, readTokenizer) }
 
 func readTokenizer(f *binfile.File) (*Tokenizer, error) {
 	h, err := f.Header(binfile.Tokenizer)

@@ -153,10 +153,7 @@ type UNetStage struct {
 
 // NewUNet returns an untrained UNet.
 func NewUNet(config UNetConfig) *UNet {
-	c, err := config.withDefaults()
-	if err != nil {
-		panic(ops.Errorf("models.NewUNet", "%v", err))
-	}
+	c := complete("models.NewUNet", config)
 	emb, groups := 4*c.Width, nn.Groups(c.Groups)
 	stages := func(plans []stagePlan) (made []*UNetStage) {
 		for _, p := range plans {

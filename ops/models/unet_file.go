@@ -14,7 +14,7 @@ import (
 )
 
 // LoadUNet reads a checkpoint of unet.cu, or one written by nn.Save or by a trainer.
-func LoadUNet(path string) (*UNet, error) { return openWith(path, readUNet) }
+func LoadUNet(path string) (*UNet, error) { return binfile.With(path, readUNet) }
 
 func readUNet(f *binfile.File) (*UNet, error) {
 	if f.Kind() == binfile.Safetensors || f.Kind() == binfile.Zip {
@@ -39,7 +39,7 @@ type UNetFile struct {
 // ReadUNetFile reads a checkpoint of unet.cu with all that it holds, but for the
 // states of cuRAND.
 func ReadUNetFile(path string) (*UNetFile, error) {
-	return openWith(path, func(f *binfile.File) (*UNetFile, error) { return readUNetFile(f, true) })
+	return binfile.With(path, func(f *binfile.File) (*UNetFile, error) { return readUNetFile(f, true) })
 }
 
 func readUNetFile(f *binfile.File, moments bool) (*UNetFile, error) {

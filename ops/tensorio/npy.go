@@ -20,14 +20,7 @@ import (
 )
 
 // ReadNPY reads an array that numpy.save wrote, in any byte order, axis order or real number type.
-func ReadNPY(path string) (*ops.Tensor, error) {
-	f, err := binfile.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return readNPY(f)
-}
+func ReadNPY(path string) (*ops.Tensor, error) { return binfile.With(path, readNPY) }
 
 func readNPY(f *binfile.File) (*ops.Tensor, error) {
 	if err := f.Expect(binfile.NPY); err != nil {
@@ -78,12 +71,7 @@ func encodeNPY(w io.Writer, t *ops.Tensor) error {
 
 // ReadNPZ reads the arrays that numpy.savez or numpy.savez_compressed wrote: those named, or all.
 func ReadNPZ(path string, names ...string) (map[string]*ops.Tensor, error) {
-	f, err := binfile.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return readNPZ(f, names)
+	return binfile.With(path, func(f *binfile.File) (map[string]*ops.Tensor, error) { return readNPZ(f, names) })
 }
 
 func readNPZ(f *binfile.File, names []string) (map[string]*ops.Tensor, error) {

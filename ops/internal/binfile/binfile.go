@@ -46,6 +46,17 @@ func Open(path string) (*File, error) {
 	return f, nil
 }
 
+// With opens the file at path, and closes it after read.
+func With[T any](path string, read func(*File) (T, error)) (T, error) {
+	f, err := Open(path)
+	if err != nil {
+		var none T
+		return none, err
+	}
+	defer f.Close()
+	return read(f)
+}
+
 // FromBytes is like [Open] for a file that is in memory. Errors call it name.
 func FromBytes(name string, data []byte) (*File, error) {
 	f, err := newFile(name, bytes.NewReader(data), int64(len(data)))

@@ -41,12 +41,7 @@ func Check(path string) error {
 
 // Read decodes an image. If size is not 0, it scales the central square to size by size.
 func Read(path string, size int) (Pixels, error) {
-	f, err := binfile.Open(path)
-	if err != nil {
-		return Pixels{}, err
-	}
-	defer f.Close()
-	return read(f, size)
+	return binfile.With(path, func(f *binfile.File) (Pixels, error) { return read(f, size) })
 }
 
 func read(f *binfile.File, size int) (_ Pixels, err error) {
