@@ -19,33 +19,36 @@ type card struct {
 	caption []string       // what stands for the text, in a terminal that shows the picture instead
 }
 
+// size is what the card takes in a message, but for its picture.
+func (c card) size() int { return encodedSize(c.text + c.markup + c.below) }
+
 func (c card) Draw(target Target) Output {
 	out := Output{Data: wire.Plain(c.text)}
 	switch {
 	case target.rich():
 		markup := c.markup
 		if c.picture != nil {
-			markup += `<div style="margin-top:6px">` + imageTag(c.picture, MaxBytes-len(c.text)-len(markup)-len(c.below)-400) + "</div>"
+			markup += `<div style="margin-top:6px">` + imageTag(c.picture, MaxBytes-c.size()-400) + "</div>"
 		}
 		// Without these classes, Jupyter takes users' text between dollar signs for LaTeX.
 		out.Data[HTMLType] = []byte(`<div class="mathjax_ignore tex2jax_ignore">` + markup + c.below + "</div>")
 	case target.Medium == wire.Terminal && c.picture != nil:
-		out = preferText(drawCanvas(out, captioned(c.picture, c.caption), target))
+		out = preferText(drawCanvas(out, c.captioned, target))
 	}
 	return out
 }
 
-// captioned returns a picture with lines of text under it.
-func captioned(picture *canvas.Canvas, lines []string) *canvas.Canvas {
+// captioned returns the picture with the caption under it.
+func (c card) captioned() *canvas.Canvas {
 	const size = 12
-	c := &canvas.Canvas{Width: picture.Width, Height: picture.Height}
-	c.Add(picture.Shapes...)
-	for _, line := range lines {
-		c.Height += 18
-		c.Width = max(c.Width, canvas.TextWidth(line, size))
-		c.Add(canvas.Label{At: canvas.Point{X: 2, Y: c.Height - 5}, Text: line, Size: size, Color: color.NRGBA{0xd0, 0xd4, 0xda, 0xff}})
+	both := &canvas.Canvas{Width: c.picture.Width, Height: c.picture.Height}
+	both.Add(c.picture.Shapes...)
+	for _, line := range c.caption {
+		both.Height += 18
+		both.Width = max(both.Width, canvas.TextWidth(line, size))
+		both.Add(canvas.Label{At: canvas.Point{X: 2, Y: both.Height - 5}, Text: line, Size: size, Color: color.NRGBA{0xd0, 0xd4, 0xda, 0xff}})
 	}
-	return c
+	return both
 }
 
 // imageTag embeds a picture in at most about size bytes. Even a notebook that is not trusted shows it.

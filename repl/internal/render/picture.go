@@ -18,23 +18,22 @@ var terminalBackground = color.NRGBA{0x16, 0x18, 0x1d, 0xff}
 
 // drawCanvas adds a picture to out, in as many bytes as out has left. A notebook gets SVG, which is
 // sharp, and PNG, which is shown even where the notebook is not trusted.
-func drawCanvas(out Output, c *canvas.Canvas, target Target) Output {
+func drawCanvas(out Output, layout func() *canvas.Canvas, target Target) Output {
 	if target.Medium == wire.PlainText {
 		return out
 	}
-	var svg []byte
+	c, room := layout(), MaxBytes-out.Size()
 	var background color.Color = terminalBackground
 	if target.rich() {
-		svg, background = c.SVG(), color.Transparent
-		if target.Draft && out.Size()+len(svg) <= MaxBytes {
+		background = color.Transparent
+		svg := c.SVG()
+		switch size := encodedSize(string(svg)); {
+		case target.Draft && size <= room:
 			out.Data[SVGType], out.Draft = svg, true
 			return out
+		case size <= room*2/3:
+			out.Data[SVGType], room = svg, room-size
 		}
-	}
-	room := MaxBytes - out.Size()
-	if svg != nil && len(svg) <= room*2/3 {
-		out.Data[SVGType] = svg
-		room -= len(svg)
 	}
 	out.Data[wire.PNG] = pngWithin(room*3/4, c, background)
 	out.Metadata = fmt.Appendf(nil, `{"image/png":{"width":%.0f,"height":%.0f}}`, c.Width, c.Height)
@@ -70,7 +69,7 @@ type Figure chart.Figure
 // Draw implements [Form].
 func (f Figure) Draw(target Target) Output {
 	style := map[wire.Medium]chart.TextStyle{wire.PlainText: chart.Braille, wire.Terminal: chart.ColorBraille}[target.Medium]
-	out := drawCanvas(Output{Data: wire.Plain(shorten(chart.Figure(f).Text(style), maxText))}, chart.Figure(f).Canvas(), target)
+	out := drawCanvas(Output{Data: wire.Plain(shorten(chart.Figure(f).Text(style), maxText))}, chart.Figure(f).Canvas, target)
 	if target.Medium == wire.Terminal {
 		return preferText(out)
 	}
@@ -88,7 +87,7 @@ type Grid chart.Grid
 
 // Draw implements [Form].
 func (g Grid) Draw(target Target) Output {
-	return drawCanvas(Output{Data: wire.Plain(chart.Grid(g).Text())}, chart.Grid(g).Canvas(), target)
+	return drawCanvas(Output{Data: wire.Plain(chart.Grid(g).Text())}, chart.Grid(g).Canvas, target)
 }
 
 // A photo is the form of a Go image.

@@ -7,6 +7,7 @@
 package render
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"image"
 	"reflect"
@@ -43,16 +44,23 @@ type Output struct {
 	Draft    bool // a fallback was left out because the target is a draft
 }
 
-// Size is about how many bytes the output takes in a message, where pictures are base64.
+// Size is about how many bytes the output takes in a message, where pictures are base64 and text is JSON.
 func (o Output) Size() int {
 	size := 0
 	for mime, data := range o.Data {
-		size += len(data)
-		if mime == wire.PNG || mime == GIFType {
-			size += len(data) / 3
+		if mime == wire.PNG {
+			size += base64.StdEncoding.EncodedLen(len(data))
+		} else {
+			size += encodedSize(string(data))
 		}
 	}
 	return size
+}
+
+// encodedSize is the length of text in JSON, where each angle bracket takes six bytes.
+func encodedSize(text string) int {
+	encoded, _ := json.Marshal(text) // a string always encodes
+	return len(encoded)
 }
 
 // A Form is a value that is ready to be drawn. It never changes.

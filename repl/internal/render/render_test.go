@@ -1,11 +1,13 @@
 package render
 
 import (
+	"encoding/json"
 	"errors"
 	"image"
 	"math"
 	"math/big"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -179,9 +181,10 @@ func TestLargeValuesAreBounded(t *testing.T) {
 	step := func() { deep.Forward(x) }
 	for _, value := range []any{
 		deep, nn.Summary(deep, x), nn.Record(deep, step), nn.Profile(deep, step), nn.State(deep), photo, strings.Repeat("é", 1<<20),
+		ops.Full(math.NaN(), 8, 8, 8, 8, 8, 8), Table{Rows: slices.Repeat([][]string{{strings.Repeat("<", 200)}}, 2000)},
 	} {
-		if size := drawn(value, wire.Jupyter).Size(); size > 300_000 {
-			t.Errorf("%T takes %d bytes", value, size)
+		if sent, err := json.Marshal(drawn(value, wire.Jupyter).Data); err != nil || len(sent) > 300_000 {
+			t.Errorf("%T takes %d bytes: %v", value, len(sent), err)
 		}
 	}
 }

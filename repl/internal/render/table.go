@@ -40,7 +40,7 @@ func (t Table) within(size int) card {
 	right := t.numericColumns()
 	for rows := max(maxTableCells/max(len(right), 1), 1); ; rows = rows * 3 / 4 {
 		part := t.head(rows)
-		if c := (card{text: part.text(right), markup: part.html(right)}); len(c.text)+len(c.markup) <= size || rows == 0 {
+		if c := (card{text: part.text(right), markup: part.html(right)}); c.size() <= size || rows == 0 {
 			return c
 		}
 	}

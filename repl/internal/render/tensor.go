@@ -15,6 +15,7 @@ const (
 	maxBriefValues = 8   // inside another value, it shows them; alone, it needs no statistics
 	maxShownValues = 100 // beyond this it shows a picture
 	maxLineValues  = 4096
+	maxAlikeLines  = 30 // of values that are all the same
 	sparkBins      = 24
 )
 
@@ -50,8 +51,9 @@ func tensorCard(t *ops.Tensor) Form {
 		c.picture = tensorPicture(t, stats)
 	}
 	if t.Len() > 0 && c.picture == nil {
-		values := t.String()
-		c.text, c.markup = c.text+"\n"+values, c.markup+preformatted(values)
+		if values := t.String(); t.Len() <= maxShownValues || strings.Count(values, "\n") < maxAlikeLines {
+			c.text, c.markup = c.text+"\n"+values, c.markup+preformatted(values)
+		}
 	}
 	return c
 }

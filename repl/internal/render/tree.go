@@ -43,7 +43,7 @@ func (t tree) card() card {
 		fmt.Fprintf(&b, `<div style="%sborder-bottom:%s">%s</div>`, muted, hairline, heading.row(widths))
 		root.writeHTML(&b, widths, true, count <= unfoldedRows)
 		fmt.Fprintf(&b, `<div style="border-top:%s;white-space:normal">%s</div></div>`, hairline, html.EscapeString(t.footer))
-		if c := (card{text: t.text(root), markup: b.String()}); len(c.text)+len(c.markup) <= MaxBytes {
+		if c := (card{text: t.text(root), markup: b.String()}); c.size() <= MaxBytes {
 			return c
 		}
 	}
@@ -77,7 +77,7 @@ func (n *node) pruned(rows int) *node {
 		}
 		rows -= len(parent.children)
 		if left := len(all) - len(parent.children); left > 0 {
-			parent.kind += fmt.Sprintf(", %d inside not shown", left)
+			parent.kind = strings.TrimPrefix(fmt.Sprintf("%s, %d inside not shown", parent.kind, left), ", ")
 		}
 	}
 	return &root
