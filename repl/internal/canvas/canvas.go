@@ -106,10 +106,7 @@ func Fit(text string, size, width float64) string {
 func FitCells(text string, cells int) string {
 	var fitted strings.Builder
 	used := 0
-	for i, r := range text {
-		if unicode.IsControl(r) {
-			r = ' '
-		}
+	for i, r := range OneLine(text) {
 		used += max(uniseg.StringWidth(string(r)), 0)
 		if used > cells || i > 8*cells {
 			return strings.TrimRight(fitted.String(), " ") + "…"
@@ -117,4 +114,14 @@ func FitCells(text string, cells int) string {
 		fitted.WriteRune(r)
 	}
 	return fitted.String()
+}
+
+// OneLine puts a space for each control character, which a terminal would obey.
+func OneLine(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
 }

@@ -23,7 +23,11 @@ type card struct {
 func (c card) size() int { return encodedSize(c.text + c.markup + c.below) }
 
 func (c card) Draw(target Target) Output {
-	out := Output{Data: wire.Plain(c.text)}
+	lines := strings.Split(c.text, "\n")
+	for i, line := range lines {
+		lines[i] = canvas.OneLine(line) // names come from files too
+	}
+	out := Output{Data: wire.Plain(strings.Join(lines, "\n"))}
 	switch {
 	case target.rich():
 		markup := c.markup
@@ -44,6 +48,7 @@ func (c card) captioned() *canvas.Canvas {
 	both := &canvas.Canvas{Width: c.picture.Width, Height: c.picture.Height}
 	both.Add(c.picture.Shapes...)
 	for _, line := range c.caption {
+		line = canvas.FitCells(line, 120)
 		both.Height += 18
 		both.Width = max(both.Width, canvas.TextWidth(line, size))
 		both.Add(canvas.Label{At: canvas.Point{X: 2, Y: both.Height - 5}, Text: line, Size: size, Color: color.NRGBA{0xd0, 0xd4, 0xda, 0xff}})

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"kiln/ops"
+	"kiln/repl/internal/canvas"
 )
 
 // Limits on the text of a value.
@@ -22,7 +23,7 @@ const (
 
 // Brief describes a value in one short line.
 func Brief(value any) string {
-	return strings.Join(strings.Fields(describe(value, maxBrief)), " ")
+	return strings.Join(strings.Fields(canvas.OneLine(describe(value, maxBrief))), " ")
 }
 
 // describe is like fmt's %+v, but it follows pointers, and is bounded whatever the value's size or cycles.

@@ -154,7 +154,7 @@ func (n *named) Forward(x *ops.Tensor) *ops.Tensor {
 }
 
 func TestLayerDisplaysKeepNamesAsText(t *testing.T) {
-	model, x := &named{map[string]*nn.Linear{"<script>": nn.NewLinear(100, 20)}}, ops.Ones(3, 100)
+	model, x := &named{map[string]*nn.Linear{"<script>\x1b[2J\r": nn.NewLinear(100, 20)}}, ops.Ones(3, 100)
 	step := func() { model.Forward(x).Sum().Backward() }
 	for _, c := range []struct {
 		value any
@@ -168,6 +168,13 @@ func TestLayerDisplaysKeepNamesAsText(t *testing.T) {
 		if expectParts(t, out.Data[HTMLType], "&lt;script&gt;", c.want); strings.Contains(string(out.Data[HTMLType]), "<script") {
 			t.Errorf("%T lets markup through", c.value)
 		}
+		if text := string(drawn(c.value, wire.Terminal).Data[wire.Text]); strings.ContainsAny(text, "\x1b\r") {
+			t.Errorf("%T lets a control character through: %q", c.value, text)
+		}
+	}
+	out := drawn(map[string]*ops.Tensor{"no NaN\nhere": x}, wire.Jupyter)
+	if expectParts(t, out.Data[wire.Text], "no NaN here"); strings.Contains(string(out.Data[HTMLType]), alarm) {
+		t.Error("a name is taken for a count of NaNs")
 	}
 }
 

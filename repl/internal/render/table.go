@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/rivo/uniseg"
+
+	"kiln/repl/internal/canvas"
 )
 
 // Limits that keep a table under MaxBytes.
@@ -79,8 +81,10 @@ func cell(row []string, column int) string {
 	if column >= len(row) {
 		return ""
 	}
-	return shorten(row[column], maxCellBytes)
+	return cellText(row[column])
 }
+
+func cellText(text string) string { return canvas.OneLine(shorten(text, maxCellBytes)) }
 
 func (t Table) text(right []bool) string {
 	rows := append(append([][]string{t.Header}, t.Rows...), t.Footer)
@@ -145,7 +149,7 @@ func (t Table) html(right []bool) string {
 			} else if strings.Contains(cell(cells, column), "█") { // a sparkline, whose empty bins are spaces
 				style += ";white-space:pre;color:" + accent
 			}
-			if text := cell(cells, column); strings.Contains(text, " NaN") || strings.Contains(text, " Inf") { // a count of flaws
+			if text := cell(cells, column); column == len(right)-1 && (strings.Contains(text, " NaN") || strings.Contains(text, " Inf")) { // a count of flaws
 				style += ";white-space:pre;font-weight:600;color:" + alarm
 			}
 			fmt.Fprintf(&b, `<%s style="text-align:%s;padding:2px 9px">%s</%[1]s>`, tag, style, html.EscapeString(cell(cells, column)))

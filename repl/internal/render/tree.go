@@ -91,7 +91,7 @@ func (n *node) row(widths []int) string {
 	bar := fmt.Sprintf(`<span style="display:inline-block;height:7px;width:%.0fpx;margin:0 %.0fpx 0 10px;background:%s"></span>`,
 		60*unit(n.share), 60-60*unit(n.share), accent)
 	return fmt.Sprintf(`<span style="float:right">%s%s</span><span style="white-space:pre-wrap">%s  %s</span>`, html.EscapeString(columns), bar,
-		html.EscapeString(shorten(n.name, maxCellBytes)), span(muted, shorten(n.kind, maxCellBytes)))
+		html.EscapeString(cellText(n.name)), span(muted, cellText(n.kind)))
 }
 
 func (n *node) writeHTML(b *strings.Builder, widths []int, open, openInside bool) {
