@@ -70,7 +70,7 @@ func Dropdown(name string, options ...any) Control {
 }
 
 func optionLabel(option any) string {
-	if named, ok := option.(interface{ Name() string }); ok {
+	if named, ok := option.(interface{ Name() string }); ok && !render.IsNil(option) {
 		return named.Name()
 	}
 	return render.Brief(option)

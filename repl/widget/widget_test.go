@@ -116,6 +116,12 @@ func TestStillWhereThereAreNoWidgets(t *testing.T) {
 	expectParts(t, shown[2].Data[wire.Text], "20 linear")
 }
 
+func TestANilOptionIsNotAskedItsName(t *testing.T) {
+	if got := widget.Dropdown("schedule", []*diffusion.Schedule{nil, diffusion.Linear(9)}).String(); got != "schedule = <nil>" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestMisuse(t *testing.T) {
 	for want, misuse := range map[string]func(){
 		"needs a function first": func() { widget.Interact(widget.Checkbox("a")) },

@@ -35,7 +35,7 @@ func describe(value any, limit int) string {
 }
 
 func describeValue(v reflect.Value, limit int) string {
-	d := describer{limit: limit, open: map[uintptr]bool{}}
+	d := describer{limit: limit, open: map[place]bool{}}
 	d.value(v, 0)
 	return shorten(d.String(), limit)
 }
@@ -54,7 +54,13 @@ func shorten(text string, limit int) string {
 type describer struct {
 	strings.Builder
 	limit int
-	open  map[uintptr]bool // the pointers and maps being described, to notice cycles
+	open  map[place]bool // the pointers and maps being described, to notice cycles
+}
+
+// A place includes a type, as a struct and its first field have one address.
+type place struct {
+	address uintptr
+	of      reflect.Type
 }
 
 func (d *describer) value(v reflect.Value, depth int) {
@@ -86,12 +92,13 @@ func (d *describer) byMethod(value any) bool {
 
 func (d *describer) byKind(v reflect.Value, depth int) {
 	if kind := v.Kind(); (kind == reflect.Pointer || kind == reflect.Map) && !v.IsNil() {
-		if d.open[v.Pointer()] {
+		at := place{v.Pointer(), v.Type()}
+		if d.open[at] {
 			d.WriteString("<cycle>")
 			return
 		}
-		d.open[v.Pointer()] = true
-		defer delete(d.open, v.Pointer())
+		d.open[at] = true
+		defer delete(d.open, at)
 	}
 	switch v.Kind() {
 	case reflect.Pointer:

@@ -73,7 +73,7 @@ type displayer interface{ Display() any }
 func Resolve(value any) any {
 	for range maxDepth {
 		d, ok := value.(displayer)
-		if !ok || isNil(value) {
+		if !ok || IsNil(value) {
 			break
 		}
 		value = d.Display()
@@ -84,7 +84,7 @@ func Resolve(value any) any {
 // FormOf captures a value as it is now.
 func FormOf(value any) Form {
 	value = Resolve(value)
-	if isNil(value) {
+	if IsNil(value) {
 		return Text(describe(value, maxText))
 	}
 	for _, special := range []func(any) Form{dataForm, diffusionForm, trainingForm, layerForm, collectionForm} {
@@ -118,7 +118,8 @@ func Plain(value any) bool {
 	return isForm || value == nil || reflect.TypeOf(value).NumMethod() == 0
 }
 
-func isNil(value any) bool {
+// IsNil reports whether a value is nil or a nil pointer, whose methods may panic.
+func IsNil(value any) bool {
 	v := reflect.ValueOf(value)
 	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }

@@ -41,10 +41,15 @@ func (s *standIn) Display() any { return s.shown }
 func TestPlainValues(t *testing.T) {
 	loop, itself, mirror := &ring{name: "a"}, map[string]any{}, &standIn{}
 	loop.next, itself["me"], mirror.shown = loop, itself, mirror
+	inner := &struct {
+		n int
+		p *int
+	}{n: 4}
+	inner.p = &inner.n
 	for want, value := range map[string]any{
 		"42": 42, "0.1": float32(0.1), "two words": "two words", `""`: "", "<nil>": (*ops.Tensor)(nil), "[1s 2ms]": []time.Duration{1e9, 2e6},
 		"map[2:b 10:a]": map[int]string{10: "a", 2: "b"}, "broken": errors.New("broken"), "12": big.NewInt(12), "func(int)": func(int) {},
-		"&{name:a next:<cycle>}": loop, "map[me:<cycle>]": itself, "7": &standIn{&standIn{7}}, "&{shown:<cycle>}": mirror,
+		"&{n:4 p:&4}": inner, "&{name:a next:<cycle>}": loop, "map[me:<cycle>]": itself, "7": &standIn{&standIn{7}}, "&{shown:<cycle>}": mirror,
 		"[{w:Tensor [3 4] float32 b:tensor([1, 1])}]":                []struct{ w, b *ops.Tensor }{{ops.Ones(3, 4), ops.Ones(2)}},
 		"[tensor(2.5000) <nil>]":                                     []*ops.Tensor{ops.Scalar(2.5), nil},
 		"[0 0 0 0 0 0 0 0 0 0 … 999,980 more … 0 0 0 0 0 0 0 0 0 0]": make([]int, 1_000_000),
