@@ -16,7 +16,7 @@ type card struct {
 	markup  string         // HTML
 	picture *canvas.Canvas // may be nil
 	below   string         // HTML under the picture
-	caption []string       // what stands for the text, in a terminal that shows the picture instead
+	caption []string       // what stands for the text in a terminal that shows the picture; without one it shows the text
 }
 
 // size is what the card takes in a message, but for its picture.
@@ -36,7 +36,7 @@ func (c card) Draw(target Target) Output {
 		}
 		// Without these classes, Jupyter takes users' text between dollar signs for LaTeX.
 		out.Data[HTMLType] = []byte(`<div class="mathjax_ignore tex2jax_ignore">` + markup + c.below + "</div>")
-	case target.Medium == wire.Terminal && c.picture != nil:
+	case target.Medium == wire.Terminal && c.picture != nil && c.caption != nil:
 		out = preferText(drawCanvas(out, c.captioned, target))
 	}
 	return out

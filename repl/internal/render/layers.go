@@ -121,11 +121,14 @@ func profileCard(p *nn.Timings) Form {
 	return card{text: p.String(), markup: headline + folded("by op", table("op", p.Ops), true) + folded("by layer", table("layer", p.Layers), false)}
 }
 
-// byLayer is a panel with a value for each layer, where 0 means that it has none.
+// absent stands for the value of a layer that has none. A zero is a finding, which the chart must tell of.
+const absent = -1
+
+// byLayer is a panel with a norm or a deviation for each layer.
 func byLayer(title string, values []float64, color int) chart.Panel {
 	s := chart.Series{Mark: chart.DottedLine, Color: color, X: []float64{}}
 	for i, value := range values {
-		if value != 0 {
+		if value != absent {
 			s.X, s.Y = append(s.X, float64(i)), append(s.Y, value)
 		}
 	}
@@ -137,7 +140,7 @@ func recordingCard(r *nn.Recording) Form {
 	var spreads, gradSpreads []float64
 	hasGrad := false
 	for i, l := range r.Layers {
-		s, grad, gradSpread, flags := l.Output.Stats(), "", 0.0, ""
+		s, grad, gradSpread, flags := l.Output.Stats(), "", float64(absent), ""
 		if l.Grad != nil {
 			g := l.Grad.Stats()
 			hasGrad, gradSpread, grad, flags = true, g.Std, chart.Number(g.Std), flaws(g)

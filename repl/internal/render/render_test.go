@@ -219,3 +219,15 @@ func TestProgress(t *testing.T) {
 	bar = Progress{From: 1000, Done: 1010, Total: 1100, Pace: 999_700 * time.Microsecond}
 	expectParts(t, drawn(bar, wire.PlainText).Data[wire.Text], "▕██                  ▏ 1,010/1,100", "1.0 s a step")
 }
+
+func TestARecordingNamesItsLayersAndTellsOfZeros(t *testing.T) {
+	scaled := func(by float64) nn.Layer {
+		return nn.NewFunc("Scale", func(x *ops.Tensor) *ops.Tensor { return x.Scale(by) })
+	}
+	model, x := nn.NewSequential(scaled(1), scaled(1), scaled(0), scaled(1)), ops.New([]float32{1, 3}).RequireGrad()
+	recording := nn.Record(model, func() { model.Forward(x).Mul(x.Detach()).Sum().Backward() })
+	expectParts(t, FormOf(recording).(card).picture.SVG(), "output: 3 at or below zero", "gradient: 2 at or below zero")
+	if drawn(recording, wire.Terminal).Data[wire.PNG] != nil {
+		t.Error("a terminal would show the chart, which has no names, in place of the table")
+	}
+}

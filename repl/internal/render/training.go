@@ -86,9 +86,11 @@ const fewLayers = 12
 
 // reportCard shows a step as far as it has come: its batch at first or if it stopped the run, and later its layers.
 func reportCard(r train.Report) Form {
-	c := card{text: shorten(r.String(), MaxBytes/5), markup: reportHeadline(r), caption: []string{r.Headline()}}
+	c := card{text: shorten(r.String(), MaxBytes/5), markup: reportHeadline(r)}
 	if r.Inputs != nil && (r.Layers == nil || r.Stopped != "") {
-		c.addBatch(r.Inputs, r.Labels)
+		if c.addBatch(r.Inputs, r.Labels); c.picture != nil {
+			c.caption = []string{r.Headline()}
+		}
 	}
 	if r.Layers == nil {
 		return c
