@@ -36,7 +36,7 @@ func Noising(image *ops.Tensor, schedules ...*diffusion.Schedule) *Picture {
 	if x0.Len() == 0 {
 		panic(ops.Errorf(op, "needs an image, got shape %v", image.Shape()))
 	}
-	x0 = x0.Slice(0, 0, 1).To(ops.Float32)
+	x0 = signed(x0.Slice(0, 0, 1))
 	noise := fixedNoise(x0)
 	grid := chart.Grid{Min: -1, Max: 1}
 	for i, s := range schedules {

@@ -33,15 +33,16 @@ func Images(batches ...*ops.Tensor) *Picture {
 	for _, batch := range batches {
 		images := asImages("plot.Images", batch)
 		first := render.Head(images, 0, maxImages/len(batches))
-		if first.DType() == ops.Int64 {
-			first = first.To(ops.Float32).Scale(1 / 127.5).AddScalar(-1)
-		} else if first.DType() == ops.Bool {
-			first = first.To(ops.Float32).Scale(2).AddScalar(-1)
-		}
 		shown, count, total = append(shown, first), count+first.Dim(0), total+images.Dim(0)
 	}
+	mixed := slices.ContainsFunc(shown, func(t *ops.Tensor) bool { return t.DType() != shown[0].DType() })
 	singles := !slices.ContainsFunc(shown, func(t *ops.Tensor) bool { return t.Dim(0) != 1 })
 	for i, images := range shown {
+		if mixed {
+			images = signed(images)
+		} else { // so that Range is in the units of the data
+			p.grid.Min, p.grid.Max = blackAndWhite(images)
+		}
 		if i == 0 || !singles {
 			p.grid.Bands = append(p.grid.Bands, chart.Band{})
 		}
@@ -52,6 +53,26 @@ func Images(batches ...*ops.Tensor) *Picture {
 		p.grid.Notes = []string{fmt.Sprintf("the first %d of %d", count, total)}
 	}
 	return p
+}
+
+// blackAndWhite returns the usual range of images of this type.
+func blackAndWhite(images *ops.Tensor) (black, white float64) {
+	switch images.DType() {
+	case ops.Int64:
+		return 0, 255
+	case ops.Bool:
+		return 0, 1
+	}
+	return -1, 1
+}
+
+// signed converts images of any type to float32 in [-1, 1].
+func signed(images *ops.Tensor) *ops.Tensor {
+	floats := images.To(ops.Float32)
+	if black, white := blackAndWhite(images); black == 0 {
+		return floats.Scale(2 / white).AddScalar(-1)
+	}
+	return floats
 }
 
 func asImages(op string, t *ops.Tensor) *ops.Tensor {

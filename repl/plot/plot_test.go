@@ -83,6 +83,7 @@ func TestWhatCannotBeDrawnIsSaid(t *testing.T) {
 	expectParts(t, Histogram(diverged), "4 values", "2 NaN or Inf not counted")
 	expectParts(t, Histogram(ops.Full(math.NaN(), 3)), "3 NaN or Inf not counted")
 	expectParts(t, Images(ops.Full(math.NaN(), 4, 4)), "green marks NaN")
+	expectParts(t, Images(ops.Eye(8).To(ops.Int64)), "white is 255, but these go from 0 to 1")
 	expectParts(t, Images(ops.Zeros(300, 1, 2, 2)), "the first 256 of 300")
 	for _, empty := range []any{Lines(), Lines([]int{}), Images(), Images(ops.Zeros(0, 3, 8, 8)), Heatmap(ops.Zeros(0, 3)), Panels(), Histogram([]int{})} {
 		if out := drawn(empty, wire.Jupyter); len(out.Data[wire.Text]) == 0 || out.Data[wire.PNG] == nil {
@@ -129,11 +130,14 @@ func TestPixels(t *testing.T) {
 		picture *Picture
 		want    color.NRGBA
 	}{
-		"channels first": {Images(orange), color.NRGBA{255, 128, 0, 255}},
-		"channels last":  {Images(orange.Permute(1, 2, 0).Unsqueeze(0)), color.NRGBA{255, 128, 0, 255}},
-		"averaged down":  {Images(ops.New([]float32{1, -1}, 1, 1, 2).Expand(1000, 500, 2).Reshape(1000, 1000)), color.NRGBA{128, 128, 128, 255}},
-		"bytes":          {Images(ops.Full(51, 8, 8).To(ops.Int64)), color.NRGBA{51, 51, 51, 255}},
-		"a range":        {Images(ops.Full(0.2, 8, 8)).Range(0, 1), color.NRGBA{51, 51, 51, 255}},
+		"channels first":   {Images(orange), color.NRGBA{255, 128, 0, 255}},
+		"channels last":    {Images(orange.Permute(1, 2, 0).Unsqueeze(0)), color.NRGBA{255, 128, 0, 255}},
+		"averaged down":    {Images(ops.New([]float32{1, -1}, 1, 1, 2).Expand(1000, 500, 2).Reshape(1000, 1000)), color.NRGBA{128, 128, 128, 255}},
+		"bytes":            {Images(ops.Full(51, 8, 8).To(ops.Int64)), color.NRGBA{51, 51, 51, 255}},
+		"bytes in a range": {Images(ops.Full(2, 8, 8).To(ops.Int64)).Range(0, 10), color.NRGBA{51, 51, 51, 255}},
+		"bytes and floats": {Images(ops.Full(51, 8, 8).To(ops.Int64), ops.Zeros(8, 8)), color.NRGBA{51, 51, 51, 255}},
+		"a mask":           {Images(ops.Zeros(8, 8).To(ops.Bool)), color.NRGBA{0, 0, 0, 255}},
+		"a range":          {Images(ops.Full(0.2, 8, 8)).Range(0, 1), color.NRGBA{51, 51, 51, 255}},
 	} {
 		for _, medium := range []wire.Medium{wire.Terminal, wire.Document} {
 			img := must(png.Decode(bytes.NewReader(drawn(c.picture, medium).Data[wire.PNG])))
@@ -167,6 +171,9 @@ func TestSchedulesAndNoising(t *testing.T) {
 	bands := Noising(ops.Ones(2, 1, 16, 16), linear, zero).grid.Bands
 	if ops.CurrentModes() != before {
 		t.Error("the random stream moved")
+	}
+	if got := Noising(ops.Full(255, 16, 16).To(ops.Int64), linear).grid.Bands[0].Tiles[3].Values; !slices.Equal(got, bands[0].Tiles[3].Values) {
+		t.Errorf("white in bytes is noised to %.3v", got[:4])
 	}
 	noise, alphaBar := bands[1].Tiles[9].Values, linear.AlphaBar()[33] // the last of zero is the noise itself
 	for i, got := range bands[0].Tiles[3].Values {

@@ -239,17 +239,23 @@ func (g Grid) warnings() []string {
 	return nil
 }
 
-// notes adds advice if images that are drawn from -1 to 1 seem to go from 0 to 1, or to 255.
+// notes adds advice if images that are drawn in one of the usual ranges seem to have another.
 func (g Grid) notes() []string {
-	if g.Heat || g.PerTile || g.Min != -1 || g.Max != 1 {
+	if g.Heat || g.PerTile {
 		return g.Notes
 	}
-	values := extentOf(g.tiles())
-	if values.lo < 0 || values.lo == values.hi || values.lo > 0.05 && values.hi < 2 {
+	values, misfit := extentOf(g.tiles()), false
+	switch {
+	case g.Min == -1 && g.Max == 1: // but from 0 to 1, or to 255
+		misfit = values.lo >= 0 && (values.lo <= 0.05 || values.hi >= 2)
+	case g.Min == 0 && g.Max == 255: // but classes, or deeper than bytes
+		misfit = values.lo < 0 || values.hi < 32 || values.hi > 255
+	}
+	if !misfit || values.lo == values.hi {
 		return g.Notes
 	}
-	return append(slices.Clip(g.Notes), fmt.Sprintf("black is -1 and white is 1, but these go from %s to %s",
-		significant(values.lo, 2), significant(values.hi, 3)))
+	return append(slices.Clip(g.Notes), fmt.Sprintf("black is %v and white is %v, but these go from %s to %s",
+		g.Min, g.Max, Number(values.lo), Number(values.hi)))
 }
 
 // Text describes the grid.

@@ -112,7 +112,7 @@ func tensorPicture(t *ops.Tensor, stats ops.Stats) *canvas.Canvas {
 	if images := AsImages(t); t.Rank() > 2 && images != nil && (t.Rank() == 4 || images.Dim(0) == 1) &&
 		images.Dim(1) != 4 && min(images.Dim(2), images.Dim(3)) >= leastSide {
 		grid := Photos(images, most)
-		if stats.Min < -1 || stats.Max > 1 {
+		if stats.Min < -1 || stats.Max > 1 || !t.DType().IsFloat() {
 			grid.Min, grid.Max = stats.Min, stats.Max
 			grid.Notes = append(grid.Notes, "black is the min, and white the max")
 		}
