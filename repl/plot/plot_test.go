@@ -102,7 +102,21 @@ func TestHistogramCounts(t *testing.T) {
 	for _, values := range []any{floats, ops.New(floats)} {
 		expectFloats(t, Histogram(values, 4).chart.Panels[0].Series[0].Y, 2, 0, 1, 2)
 	}
+	for _, onEdges := range []any{ops.Arange(50), ops.Arange(50).Ints()} {
+		expectFloats(t, Histogram(onEdges, 49).chart.Panels[0].Series[0].Y, append(slices.Repeat([]float64{1}, 48), 2)...)
+	}
 	expectFloats(t, Histogram(ops.Full(1e30, 7)).chart.Panels[0].Series[0].Y, 7)
+}
+
+func TestNumbersAreThoseOfTheData(t *testing.T) {
+	narrow := ops.New([]float32{99.99, 100.01}, 1, 2)
+	expectParts(t, Lines(narrow), "min 99.99, max 100.01, last 100.01")
+	expectParts(t, Heatmap(narrow), "from 99.99 to 100.01")
+	expectParts(t, string(drawn(Heatmap(narrow), wire.Jupyter).Data[render.SVGType]), ">99.99<", ">100.01<")
+	expectParts(t, Images(ops.Zeros(1000, 1400)), "1 image of 1000 × 1400")
+	if text := Heatmap(ops.Full(math.NaN(), 2, 2)).String(); strings.Contains(text, "colours") {
+		t.Errorf("a key to no values: %s", text)
+	}
 }
 
 func TestUsersTextStaysText(t *testing.T) {

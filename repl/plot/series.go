@@ -162,8 +162,9 @@ func hostSample(values []float64) sample {
 	s.count = func(lo, hi float64, bins int) []int {
 		counts := make([]int, bins)
 		for _, x := range values {
-			share := (x/2 - lo/2) / (hi/2 - lo/2) // halves, lest the range overflow
-			counts[min(max(int(share*float64(bins)), 0), bins-1)]++
+			const small = 1.0 / 4096 // it scales exactly, lest the product overflow
+			bin := (x*small - lo*small) * float64(bins) / (hi*small - lo*small)
+			counts[min(max(int(bin), 0), bins-1)]++
 		}
 		return counts
 	}
@@ -179,7 +180,7 @@ func (s sample) bars(bins int) chart.Series {
 	switch {
 	case lo == hi:
 		reach := max(0.5, math.Abs(lo)*1e-3)
-		lo, hi, bins = lo-reach, hi+reach, 1
+		lo, hi, bins = max(lo-reach, -math.MaxFloat64), min(hi+reach, math.MaxFloat64), 1
 	case bins == 0 && s.whole && max(-lo, hi) < 1e6: // each bin holds as many integers
 		width := math.Ceil((hi - lo + 1) / 80)
 		bins = int(math.Ceil((hi - lo + 1) / width))

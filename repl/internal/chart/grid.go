@@ -18,6 +18,7 @@ type Tile struct {
 	C, H, W int
 	Values  []float32
 	Caption string
+	Full    image.Point // the size of what it stands for, which may be larger
 }
 
 // A Band is tiles that belong together. It begins a new row.
@@ -185,7 +186,7 @@ func (g Grid) Canvas() *canvas.Canvas {
 			g.addRow(c, row, l, shared)
 		}
 	}
-	if g.Heat && !g.PerTile {
+	if g.hasKey(tiles) {
 		addKey(c, shared, l.gutter)
 	}
 	addNotes(c, notes, ink)
@@ -214,6 +215,8 @@ func (g Grid) addRow(c *canvas.Canvas, row []Tile, l gridLayout, k key) {
 	c.Height += l.h + l.gap + captioned
 }
 
+func (g Grid) hasKey(tiles []Tile) bool { return g.Heat && !g.PerTile && extentOf(tiles).seen }
+
 // addKey draws the colours, between the values of their ends.
 func addKey(c *canvas.Canvas, k key, x float64) {
 	const width = 96
@@ -221,7 +224,7 @@ func addKey(c *canvas.Canvas, k key, x float64) {
 	for i := range width {
 		ramp.Values = append(ramp.Values, float32(i))
 	}
-	lo, hi := significant(k.lo, 3), significant(k.hi, 3)
+	lo, hi := extent{lo: k.lo, hi: k.hi}.ends()
 	start := x + math.Round(1.15*canvas.TextWidth(lo, smallSize)) + 6
 	c.Add(label(start-5, c.Height+11, lo, smallSize, canvas.End),
 		canvas.Bitmap{Box: canvas.Box{X: start, Y: c.Height + 3, W: width, H: 8}, Image: ramp.image(key{0, width - 1, k.colors, k.root})},
@@ -270,7 +273,7 @@ func (g Grid) Text() string {
 			line = "1 image"
 		}
 		if len(band.Tiles) > 0 {
-			line += fmt.Sprintf(" of %d × %d", band.Tiles[0].H, band.Tiles[0].W)
+			line += fmt.Sprintf(" of %d × %d", band.Tiles[0].Full.Y, band.Tiles[0].Full.X)
 		}
 		var captions []string
 		for _, t := range band.Tiles {
@@ -282,6 +285,11 @@ func (g Grid) Text() string {
 			line += ": " + strings.Join(captions, ", ")
 		}
 		lines = append(lines, strings.TrimPrefix(band.Label+": "+line, ": "))
+	}
+	if tiles := g.tiles(); g.hasKey(tiles) {
+		k := g.keyFor(tiles...)
+		lo, hi := extent{lo: k.lo, hi: k.hi}.ends()
+		lines = append(lines, "the colours go from "+lo+" to "+hi)
 	}
 	lines = slices.Concat(lines, g.notes(), g.warnings())
 	for i, line := range lines {

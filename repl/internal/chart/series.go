@@ -308,16 +308,18 @@ func (s Series) summary() string {
 	case len(s.Y) == 0:
 		return "no points"
 	case s.Mark == Bars:
-		return fmt.Sprintf("%.0f values from %s to %s", finiteSum(s.Y), Number(s.X[0]), Number(s.X[len(s.Y)]))
+		lo, hi := extent{lo: s.X[0], hi: s.X[len(s.Y)]}.ends()
+		return fmt.Sprintf("%.0f values, in bins from %s to %s", finiteSum(s.Y), lo, hi)
 	case !values.seen:
 		return fmt.Sprintf("%d points, none finite", len(s.Y))
 	}
 	if len(s.Y) == 1 {
 		return "1 point, at " + Number(values.lo)
 	}
-	text := fmt.Sprintf("%d points, min %s, max %s", len(s.Y), Number(values.lo), Number(values.hi))
+	lo, hi := values.ends()
+	text := fmt.Sprintf("%d points, min %s, max %s", len(s.Y), lo, hi)
 	if s.Mark != Points {
-		text += ", last " + Number(s.Y[len(s.Y)-1])
+		text += ", last " + NumberWithin(s.Y[len(s.Y)-1], values.lo, values.hi)
 	}
 	return text
 }

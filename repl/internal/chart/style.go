@@ -71,6 +71,14 @@ func Number(x float64) string {
 	return significant(x, 4)
 }
 
+// NumberWithin is like [Number], with as many more digits as tell lo from hi.
+func NumberWithin(x, lo, hi float64) string {
+	if size := max(-lo, hi); lo < hi && hi-lo < size/100 {
+		return significant(x, min(int(math.Log10(size/(hi-lo)))+3, 15))
+	}
+	return Number(x)
+}
+
 func significant(x float64, digits int) string {
 	if x == 0 {
 		return "0"

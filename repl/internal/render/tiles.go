@@ -2,6 +2,7 @@ package render
 
 import (
 	"fmt"
+	"image"
 	"math"
 
 	"kiln/ops"
@@ -41,10 +42,14 @@ func Head(t *ops.Tensor, axis, n int) *ops.Tensor { return t.Slice(axis, 0, min(
 // ImageTiles copies out images (N, C, H, W), averaged down on the device to at most side pixels a side.
 func ImageTiles(t *ops.Tensor, side int) []chart.Tile {
 	factor := (max(t.Dim(2), t.Dim(3)) + side - 1) / side
-	if factor > 1 && factor <= min(t.Dim(2), t.Dim(3)) {
-		t = ops.AvgPool2D(t.Detach().To(ops.Float32), factor)
+	if factor <= 1 || factor > min(t.Dim(2), t.Dim(3)) {
+		return mapTiles(t, side)
 	}
-	return mapTiles(t, side)
+	tiles := mapTiles(ops.AvgPool2D(t.Detach().To(ops.Float32), factor), side)
+	for i := range tiles {
+		tiles[i].Full = image.Pt(t.Dim(3), t.Dim(2))
+	}
+	return tiles
 }
 
 // mapTiles is like [ImageTiles], but skips rows and columns, so that every value shown is one of t's.
@@ -53,13 +58,14 @@ func mapTiles(t *ops.Tensor, side int) []chart.Tile {
 		return nil
 	}
 	t = t.Detach()
+	full := image.Pt(t.Dim(3), t.Dim(2))
 	for _, axis := range []int{2, 3} {
 		t = t.SliceStep(axis, 0, t.Dim(axis), (t.Dim(axis)+side-1)/side)
 	}
 	values, tiles := t.Floats(), make([]chart.Tile, t.Dim(0))
 	size := len(values) / len(tiles)
 	for i := range tiles {
-		tiles[i] = chart.Tile{C: t.Dim(1), H: t.Dim(2), W: t.Dim(3), Values: values[i*size:][:size]}
+		tiles[i] = chart.Tile{C: t.Dim(1), H: t.Dim(2), W: t.Dim(3), Values: values[i*size:][:size], Full: full}
 	}
 	return tiles
 }

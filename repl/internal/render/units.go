@@ -2,7 +2,6 @@ package render
 
 import (
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 
@@ -30,10 +29,6 @@ func statistics(t *ops.Tensor, s ops.Stats) []string {
 	if s.NaNs+s.Infs == t.Len() {
 		return make([]string, 4)
 	}
-	place := chart.Number
-	if size := max(-s.Min, s.Max); s.Min < s.Max && s.Max-s.Min < size/100 {
-		digits := min(int(math.Log10(size/(s.Max-s.Min)))+3, 9)
-		place = func(x float64) string { return strconv.FormatFloat(x, 'g', digits, 64) }
-	}
+	place := func(x float64) string { return chart.NumberWithin(x, s.Min, s.Max) }
 	return []string{place(s.Min), place(s.Max), place(s.Mean), chart.Number(s.Std)}
 }
