@@ -2,6 +2,8 @@ package plot
 
 import (
 	"fmt"
+	"image"
+	"math"
 	"slices"
 
 	"kiln/ops"
@@ -28,22 +30,30 @@ func FeatureMaps(activations *ops.Tensor) *Picture {
 func Attention(weights *ops.Tensor) *Picture {
 	weights = firstExample("plot.Attention", "heads, queries, keys", weights)
 	side := mapSide(weights)
-	factor := min((max(weights.Dim(1), weights.Dim(2))+side-1)/side, weights.Dim(1), weights.Dim(2))
-	if factor > 1 { // skipping rows and columns would lose a thin line of attention
-		weights = ops.MaxPool2D(weights.Detach().Unsqueeze(0), factor).Select(0, 0)
+	queries, keys := weights.Dim(1), weights.Dim(2)
+	down, across := (queries+side-1)/side, (keys+side-1)/side
+	if down*across > 1 { // skipping rows and columns would lose a thin line of attention
+		weights = largestOfBlocks(weights, down, across)
 	}
 	p := Heatmap(weights)
-	if factor > 1 {
-		p.grid.Notes = append(p.grid.Notes, fmt.Sprintf("each cell is the largest of %d × %[1]d weights", factor))
+	if down*across > 1 {
+		p.grid.Notes = append(p.grid.Notes, fmt.Sprintf("each cell is the largest of %d × %d weights", down, across))
 	}
 	tiles := p.grid.Bands[0].Tiles
 	for head := range tiles {
-		tiles[head].Caption = fmt.Sprint("head ", head)
+		tiles[head].Caption, tiles[head].Full = fmt.Sprint("head ", head), image.Pt(keys, queries)
 	}
 	p.grid.Root = true
 	p.grid.TileSize, p.grid.Columns = 192, min(max(len(tiles)/2, 4), 8)
 	p.grid.Notes = append(p.grid.Notes, "queries down, keys across")
 	return p
+}
+
+// largestOfBlocks shrinks matrices (N, H, W). The blocks at their far edges may be smaller.
+func largestOfBlocks(t *ops.Tensor, down, across int) *ops.Tensor {
+	h, w := (t.Dim(1)+down-1)/down, (t.Dim(2)+across-1)/across
+	padded := ops.Pad(t.Detach().To(ops.Float32), math.Inf(-1), 0, w*across-t.Dim(2), 0, h*down-t.Dim(1))
+	return padded.Reshape(t.Dim(0), h, down, w, across).Max(2, 4)
 }
 
 func firstExample(op, axes string, t *ops.Tensor) *ops.Tensor {

@@ -92,12 +92,28 @@ func Heatmap(t *ops.Tensor) *Picture {
 	if t == nil || t.Rank() != 2 && t.Rank() != 3 {
 		panic(ops.Errorf("plot.Heatmap", "needs a matrix (H, W) or several (N, H, W), got %s", render.Brief(t)))
 	}
+	var p Picture
 	if t = t.Detach(); t.Rank() == 3 {
-		return &Picture{render.Maps(t, maxMaps, mapSide(t))}
+		p.grid = render.Maps(t, maxMaps, mapSide(t))
+	} else {
+		p.grid = render.Maps(t.Unsqueeze(0), 1, 360)
+		p.grid.TileSize = 360
 	}
-	grid := render.Maps(t.Unsqueeze(0), 1, 360)
-	grid.TileSize = 360
-	return &Picture{grid}
+	if tiles := p.grid.Bands[0].Tiles; len(tiles) > 0 && len(tiles)*len(tiles[0].Values) < t.Len() {
+		p.describeWhole(t.Stats())
+	}
+	return &p
+}
+
+// describeWhole tells of outliers and flaws, which may lie in the part of a tensor that is not drawn.
+func (p *Picture) describeWhole(s ops.Stats) {
+	if s.Min <= s.Max {
+		p.grid.Notes = append(p.grid.Notes, fmt.Sprintf("the whole goes from %s to %s",
+			chart.NumberWithin(s.Min, s.Min, s.Max), chart.NumberWithin(s.Max, s.Min, s.Max)))
+	}
+	if s.NaNs+s.Infs > 0 {
+		p.grid.Warnings = []string{fmt.Sprintf("the whole has %d NaN or Inf", s.NaNs+s.Infs)}
+	}
 }
 
 // maxMaps is the most heat maps that a picture shows of one tensor.

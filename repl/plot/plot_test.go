@@ -82,6 +82,11 @@ func TestWhatCannotBeDrawnIsSaid(t *testing.T) {
 	}
 	expectParts(t, Histogram(diverged), "4 values", "2 NaN or Inf not counted")
 	expectParts(t, Histogram(ops.Full(math.NaN(), 3)), "3 NaN or Inf not counted")
+	expectParts(t, Histogram([]int{-1, 0, 0, 1, 2}).LogX(), "3 in bins from zero or below")
+	expectParts(t, Lines(ops.Zeros(20, 2)), "and 4 more")
+	between := ops.Pad(ops.New([]float32{500, float32(math.NaN())}, 1, 2), 0, 1, 997, 1, 998)
+	expectParts(t, Heatmap(between), "the whole goes from 0 to 500", "the whole has 1 NaN")
+	expectParts(t, Attention(between.Unsqueeze(0)), "green marks NaN")
 	expectParts(t, Images(ops.Full(math.NaN(), 4, 4)), "green marks NaN")
 	expectParts(t, Images(ops.Eye(8).To(ops.Int64)), "white is 255, but these go from 0 to 1")
 	expectParts(t, Images(ops.Zeros(300, 1, 2, 2)), "the first 256 of 300")
@@ -228,6 +233,12 @@ func TestLayerPlots(t *testing.T) {
 	previousToken := ops.Pad(ops.Eye(599), 0, 0, 1, 1, 0).Unsqueeze(0)
 	if tile := Attention(previousToken).grid.Bands[0].Tiles[0]; tile.H > 192 || slices.Max(tile.Values) != 1 {
 		t.Errorf("in %d rows, the line beside the diagonal is lost", tile.H)
+	}
+	for _, queries := range []int{1, 601} {
+		lastToken := ops.Pad(ops.Ones(1, 1, 1), 0, 600, 0, queries-1, 0).To(ops.Bool)
+		if tile := Attention(lastToken).grid.Bands[0].Tiles[0]; tile.Values[len(tile.Values)-1] != 1 || slices.Min(tile.Values) != 0 {
+			t.Errorf("of %d queries, the last one's weight on the last key is lost", queries)
+		}
 	}
 	expectParts(t, Histograms(recording, "0", "2"), "output: 1280 values", "gradient: 80 values")
 	expectParts(t, Histograms(recording), "Sequential")

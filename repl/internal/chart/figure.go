@@ -28,8 +28,8 @@ type Figure struct {
 
 // omissions counts the points of a panel that cannot be drawn.
 type omissions struct {
-	notFinite, notPositive int
-	first                  float64 // the x of the first that is not finite
+	notFinite, notPositive, inBins int
+	first                          float64 // the x of the first that is not finite
 }
 
 // survey finds the scales that hold a panel's data.
@@ -42,7 +42,7 @@ func (p *Panel) survey() (frame, omissions) {
 			xMargin = 0.02
 		}
 		if s.Mark == Bars {
-			p.surveyBars(s, &xs, &ys)
+			left.inBins += p.surveyBars(s, &xs, &ys)
 			continue
 		}
 		for i, y := range s.Y {
@@ -65,10 +65,13 @@ func (p *Panel) survey() (frame, omissions) {
 	return frame{panel: p, x: p.X.scale(xs, xMargin), y: p.Y.scale(ys, 0.04)}, left
 }
 
-func (p *Panel) surveyBars(s Series, xs, ys *extent) {
-	for _, x := range s.X {
+// surveyBars returns how many values are in bars that have no place on a log axis.
+func (p *Panel) surveyBars(s Series, xs, ys *extent) (hidden int) {
+	for i, x := range s.X {
 		if p.X.shows(x) {
 			xs.add(x)
+		} else if i < len(s.Y) {
+			hidden += int(s.Y[i])
 		}
 	}
 	for _, y := range append([]float64{0}, s.Y...) {
@@ -79,6 +82,7 @@ func (p *Panel) surveyBars(s Series, xs, ys *extent) {
 	if p.Y.Log {
 		ys.add(0.7) // below a count of one
 	}
+	return hidden
 }
 
 func (o omissions) warnings(p *Panel) (warnings []string) {
@@ -92,6 +96,9 @@ func (o omissions) warnings(p *Panel) (warnings []string) {
 	}
 	if o.notPositive > 0 {
 		warnings = append(warnings, fmt.Sprintf("%s%d at or below zero not drawn on a log axis", prefix, o.notPositive))
+	}
+	if o.inBins > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s%d in bins from zero or below not drawn on a log axis", prefix, o.inBins))
 	}
 	return warnings
 }

@@ -39,6 +39,7 @@ type Grid struct {
 	Min, Max float64 // the ends of the colours; if they are equal, the data's
 	PerTile  bool    // each tile has ends of its own
 	Notes    []string
+	Warnings []string
 }
 
 // maxGridWidth fits a notebook's column.
@@ -236,10 +237,10 @@ func addKey(c *canvas.Canvas, k key, x float64) {
 func (g Grid) warnings() []string {
 	for _, t := range g.tiles() {
 		if slices.ContainsFunc(t.Values, func(v float32) bool { return !finite(float64(v)) }) {
-			return []string{"green marks NaN or Inf"}
+			return append(slices.Clip(g.Warnings), "green marks NaN or Inf")
 		}
 	}
-	return nil
+	return g.Warnings
 }
 
 // notes adds advice if images that are drawn in one of the usual ranges seem to have another.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"kiln/repl/internal/canvas"
@@ -53,11 +54,14 @@ func (f Figure) Text(style TextStyle) string {
 				lines = append(lines, tint(name, s, style)+": "+s.summary())
 			}
 		}
+		if more := len(p.Series) - maxLegend; more > 0 {
+			add(fmt.Sprintf("and %d more", more))
+		}
 		for _, warning := range left.warnings(p) {
 			add(warning)
 		}
 	}
-	for _, note := range append(f.Notes[:len(f.Notes):len(f.Notes)], f.Warnings...) {
+	for _, note := range slices.Concat(f.Notes, f.Warnings) {
 		add(note)
 	}
 	return cmp.Or(strings.Join(lines, "\n"), "no points")
