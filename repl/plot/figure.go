@@ -1,6 +1,7 @@
 package plot
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -76,7 +77,10 @@ func (f *Figure) X(xs any) *Figure {
 	values := numbers("plot.X", xs)
 	return f.edit(func(p *chart.Panel) {
 		for i, s := range p.Series {
-			if len(s.Y) != len(values) || s.Mark == chart.Bars {
+			if s.Mark == chart.Bars {
+				panic(ops.Errorf("plot.X", "needs lines, got a histogram"))
+			}
+			if len(s.Y) != len(values) {
 				panic(ops.Errorf("plot.X", "needs lines with a point for each of %d values, got %d points", len(values), len(s.Y)))
 			}
 			p.Series[i].X = values
@@ -131,9 +135,14 @@ func (f *Figure) With(others ...*Figure) *Figure {
 				p.Series = append(p.Series, s)
 			}
 		}
-		combined.chart.Warnings = slices.Concat(combined.chart.Warnings, other.chart.Warnings)
+		combined.addNotesOf(other)
 	}
 	return combined
+}
+
+func (f *Figure) addNotesOf(other *Figure) {
+	f.chart.Notes = slices.Compact(slices.Concat(f.chart.Notes, other.chart.Notes))
+	f.chart.Warnings = slices.Concat(f.chart.Warnings, other.chart.Warnings)
 }
 
 // Panels sets figures side by side, three to a row.
@@ -143,13 +152,34 @@ func Panels(figures ...*Figure) *Figure {
 		if f == nil {
 			panic(ops.Errorf("plot.Panels", "got a nil figure"))
 		}
-		for _, p := range f.chart.Panels {
-			if p.Title == "" {
-				p.Title = f.chart.Title
+		shift := all.firstColorFor(f)
+		added := f.edit(func(p *chart.Panel) {
+			p.Title = cmp.Or(p.Title, f.chart.Title)
+			for i := range p.Series {
+				p.Series[i].Color += shift
 			}
-			all.chart.Panels = append(all.chart.Panels, p)
-		}
-		all.chart.Warnings = append(all.chart.Warnings, f.chart.Warnings...)
+		})
+		all.chart.Panels = append(all.chart.Panels, added.chart.Panels...)
+		all.addNotesOf(f)
 	}
 	return &all
+}
+
+// firstColorFor returns where the other figure's colours must begin, so that in a legend
+// that the two share no colour has two names.
+func (f *Figure) firstColorFor(other *Figure) int {
+	names, unused := map[int]string{}, 0
+	for _, p := range f.chart.Panels {
+		for _, s := range p.Series {
+			names[s.Color], unused = cmp.Or(names[s.Color], s.Name), max(unused, s.Color+1)
+		}
+	}
+	for _, p := range other.chart.Panels {
+		for _, s := range p.Series {
+			if name := names[s.Color]; name != "" && s.Name != "" && name != s.Name {
+				return unused
+			}
+		}
+	}
+	return 0
 }

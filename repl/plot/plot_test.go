@@ -62,6 +62,17 @@ func TestLinesTakeEveryKindOfSeries(t *testing.T) {
 	}
 }
 
+func TestPanelsGiveEachNameItsColour(t *testing.T) {
+	line := Lines([]int{1, 2})
+	var colors []int
+	for _, p := range Panels(line.Names("loss"), line.Names("loss"), line.Names("accuracy")).chart.Panels {
+		colors = append(colors, p.Series[0].Color)
+	}
+	if !slices.Equal(colors, []int{0, 0, 1}) {
+		t.Errorf("got colours %v", colors)
+	}
+}
+
 func TestFiguresNeverChange(t *testing.T) {
 	values := []float64{1, 2}
 	f, p := Lines(values), Images(ops.Zeros(2, 1, 4, 4))
@@ -262,6 +273,7 @@ func TestMisuse(t *testing.T) {
 		"try plot.Heatmap":        func() { Lines(ops.Zeros(2000, 2)) },
 		"got 2 and 1":             func() { Scatter([]int{1, 2}, []int{1}) },
 		"plot.FeatureMaps draws":  func() { Images(ops.Zeros(2, 16, 8, 8)) },
+		"got a histogram":         func() { Histogram([]int{1}).X([]int{1}) },
 		"nil tensor":              func() { Images(nil) },
 		"2 names for 1 series":    func() { Lines([]int{1}).Names("a", "b") },
 		"from 1 to 2000, got [0]": func() { Histogram([]int{1}, 0) },

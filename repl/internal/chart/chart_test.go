@@ -127,3 +127,13 @@ func TestAnyNumbersCanBeDrawn(t *testing.T) {
 		}
 	}
 }
+
+func TestEachNameInALegendHasItsOwnColour(t *testing.T) {
+	colors, tints := map[color.NRGBA]bool{}, map[string]bool{}
+	for i := range maxLegend {
+		colors[Series{Color: i}.color()], tints[tint("", Series{Color: i}, ColorBraille)] = true, true
+	}
+	if len(colors) != maxLegend || len(tints) != maxLegend {
+		t.Errorf("%d colours, and %d in a terminal", len(colors), len(tints))
+	}
+}

@@ -128,7 +128,7 @@ func (f Figure) Canvas() *canvas.Canvas {
 	return c
 }
 
-// maxLegend is the most series that a legend names.
+// maxLegend is the most series that a legend names, and the number of colours.
 const maxLegend = 16
 
 // legend returns a series for each name and colour.

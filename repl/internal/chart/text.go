@@ -68,7 +68,7 @@ func (f Figure) Text(style TextStyle) string {
 }
 
 // ansiPalette holds the nearest of a terminal's 256 colours to each of the palette's.
-var ansiPalette = []int{69, 209, 36, 141, 169, 38, 178, 247}
+var ansiPalette = []int{69, 209, 36, 141, 169, 38, 178, 247, 107, 131, 62, 176, 30, 210, 110, 100}
 
 func tint(text string, s Series, style TextStyle) string {
 	if style != ColorBraille {
