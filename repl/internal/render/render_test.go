@@ -231,3 +231,9 @@ func TestARecordingNamesItsLayersAndTellsOfZeros(t *testing.T) {
 		t.Error("a terminal would show the chart, which has no names, in place of the table")
 	}
 }
+
+func TestSmallActivationsAreNotCalledFilters(t *testing.T) {
+	for want, x := range map[string]*ops.Tensor{"outputs down": ops.Randn(8, 16, 3, 3), "[0, 1]": ops.Randn(8, 16, 7, 7)} {
+		expectParts(t, FormOf(x).(card).picture.SVG(), want)
+	}
+}

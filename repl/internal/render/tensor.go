@@ -118,7 +118,7 @@ func tensorPicture(t *ops.Tensor, stats ops.Stats) *canvas.Canvas {
 		}
 		return grid.Canvas()
 	}
-	if t.Rank() == 4 && t.Dim(2) == t.Dim(3) && t.Dim(2) > 1 && t.Dim(2) < leastSide {
+	if t.Rank() == 4 && t.Dim(2) == t.Dim(3) && (t.Dim(2) == 3 || t.Dim(2) == 5 || t.Dim(2) == 7 && t.Dim(1) <= 3) { // other sizes are more often activations
 		return Filters(t, 3, 16).Canvas()
 	}
 	index := ""
