@@ -189,7 +189,7 @@ func (k *kernel) onControl(r *request) {
 		k.whileBusy(r, k.confirmShutdown)
 		k.stop()
 	case "kernel_info_request":
-		k.pace.enable() // Jupyter Server asks on this channel when a browser connects.
+		k.pace.expectServer() // Jupyter Server asks on this channel when a browser connects.
 		fallthrough
 	default:
 		k.whileBusy(r, k.answer)

@@ -121,7 +121,7 @@ func TestOutputStaysWithinJupyterServersLimits(t *testing.T) {
 				t.Fatalf("%d messages and %d bytes in 3 s", len(window), bytes)
 			}
 		})
-		p.pace.enable()
+		p.pace.expectServer()
 		p.timing = true // No timer: the fake clock stops while a goroutine waits for a mutex.
 		for range 200 {
 			p.Send(wire.Stream{Text: strings.Repeat("<", 32<<10)})
@@ -133,6 +133,26 @@ func TestOutputStaysWithinJupyterServersLimits(t *testing.T) {
 			p.Send(wire.Display{Data: wire.Plain("x"), ID: "live", Update: true})
 		}
 		if p.endCell(); sent != 100+5000+1 {
+			t.Errorf("%d messages were sent", sent)
+		}
+	})
+}
+
+// The client takes 2,500 messages a second, by synctest's clock. What it has yet to take delays an interrupt.
+func TestAFloodOfDisplaysBuildsNoBacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var backlog time.Duration
+		sent, last := 0, time.Now()
+		p := newPublisher(newCodec(Connection{}), func([][]byte) {
+			backlog = max(backlog-time.Since(last), 0) + time.Second/2500
+			if sent, last = sent+1, time.Now(); backlog > 50*time.Millisecond {
+				t.Fatalf("after %d messages the client is %v behind", sent, backlog)
+			}
+		})
+		for range 5000 {
+			p.Send(wire.Display{Data: wire.Plain("x")})
+		}
+		if sent != 5000 {
 			t.Errorf("%d messages were sent", sent)
 		}
 	})

@@ -6,22 +6,29 @@ import (
 	"time"
 )
 
+// A cell can make messages much faster than a client takes them, and ZeroMQ queues thousands out of our sight.
+// The end of an interrupted cell would wait behind them all, so after a burst they keep a gap.
+const (
+	burstMessages = 100
+	clientGap     = 500 * time.Microsecond
+)
+
 // Jupyter Server drops output beyond 3,000 messages, or 3 MB of streams, in 3 seconds, and counts afresh after each cell.
 // These bounds leave room for its delays, and for what is still on its way when a cell is interrupted.
 const (
-	paceWindow   = 3300 * time.Millisecond
-	paceMessages = 2400
-	paceBytes    = 2_400_000
+	serverGap    = time.Second / 700
+	serverWindow = 3300 * time.Millisecond
+	serverBytes  = 2_400_000
 )
 
-// A pacer slows output to what Jupyter Server lets through. Other clients have no such limit,
-// so it does nothing until it is enabled.
+// A pacer slows output to what clients take.
 type pacer struct {
-	mu      sync.Mutex
-	enabled bool
-	hurried chan struct{} // closed by hurry
-	recent  []sending
-	bytes   int
+	mu          sync.Mutex
+	underServer bool
+	hurried     chan struct{} // closed by hurry
+	due         time.Time     // when the next message would go, had all kept the gap
+	recent      []sending     // streams, within serverWindow
+	bytes       int
 }
 
 type sending struct {
@@ -31,16 +38,17 @@ type sending struct {
 
 func newPacer() *pacer {
 	_, underServer := os.LookupEnv("JPY_SESSION_NAME")
-	return &pacer{enabled: underServer, hurried: make(chan struct{})}
+	return &pacer{underServer: underServer, hurried: make(chan struct{})}
 }
 
-func (p *pacer) enable() {
+// expectServer adds the limits of Jupyter Server.
+func (p *pacer) expectServer() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.enabled = true
+	p.underServer = true
 }
 
-// wait returns when one more message, with so many bytes of streams, fits in the window.
+// wait returns when one more message, with so many bytes of streams, may go.
 func (p *pacer) wait(bytes int) {
 	for {
 		pause, hurried := p.admit(bytes)
@@ -59,19 +67,34 @@ func (p *pacer) wait(bytes int) {
 func (p *pacer) admit(bytes int) (time.Duration, <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.enabled {
-		return 0, nil
+	now, gap := time.Now(), clientGap
+	if p.underServer {
+		gap = serverGap
 	}
-	for len(p.recent) >= paceMessages || len(p.recent) > 0 && p.bytes+bytes > paceBytes {
-		if pause := time.Until(p.recent[0].at.Add(paceWindow)); pause > 0 {
+	ahead := max(p.due.Sub(now), 0)
+	if pause := ahead - burstMessages*gap; pause > 0 {
+		return pause, p.hurried
+	}
+	if p.underServer && bytes > 0 {
+		if pause := p.admitStream(now, bytes); pause > 0 {
 			return pause, p.hurried
+		}
+	}
+	p.due = now.Add(ahead + gap)
+	return 0, nil
+}
+
+func (p *pacer) admitStream(now time.Time, bytes int) time.Duration {
+	for len(p.recent) > 0 && p.bytes+bytes > serverBytes {
+		if pause := p.recent[0].at.Add(serverWindow).Sub(now); pause > 0 {
+			return pause
 		}
 		p.bytes -= p.recent[0].bytes
 		p.recent = p.recent[1:]
 	}
-	p.recent = append(p.recent, sending{time.Now(), bytes})
+	p.recent = append(p.recent, sending{now, bytes})
 	p.bytes += bytes
-	return 0, nil
+	return 0
 }
 
 // hurry ends all waiting until the next reset, so that a cell which is printing can see its interrupt.
@@ -90,5 +113,5 @@ func (p *pacer) reset() {
 	p.hurry()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.recent, p.bytes, p.hurried = nil, 0, make(chan struct{})
+	p.due, p.recent, p.bytes, p.hurried = time.Time{}, nil, 0, make(chan struct{})
 }

@@ -23,6 +23,9 @@ const (
 	mediumVariable  = "KILN_WORKER_MEDIUM"
 )
 
+// linkBufferBytes bounds the output that is on its way to the front, all of which comes before the end of an interrupted cell.
+const linkBufferBytes = 16 << 10
+
 // exitGrace is how long a session may take to close.
 const exitGrace = time.Second
 
@@ -43,6 +46,7 @@ func Serve(open func(wire.Front) (wire.Session, error)) error {
 	if err := errors.Join(linkErr, debug.SetCrashOutput(crash, debug.CrashOptions{})); err != nil {
 		return err
 	}
+	_ = conn.SetWriteBuffer(linkBufferBytes) // Without it an interrupt is only slower.
 	front := &remoteFront{link: newLink(conn), medium: wire.Medium(medium), crash: crash}
 	session, err := open(front)
 	if err != nil {
