@@ -12,7 +12,7 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/google/renameio/v2"
+	"kiln/internal/atomicfile"
 )
 
 //go:embed logo.svg
@@ -58,10 +58,10 @@ func Install(prefix string, command []string) (string, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
-	if err := renameio.WriteFile(filepath.Join(dir, "logo-svg.svg"), logo, 0o644); err != nil {
+	if err := atomicfile.SaveBytes(filepath.Join(dir, "logo-svg.svg"), logo); err != nil {
 		return "", err
 	}
-	return dir, renameio.WriteFile(filepath.Join(dir, "kernel.json"), append(spec, '\n'), 0o644)
+	return dir, atomicfile.SaveBytes(filepath.Join(dir, "kernel.json"), append(spec, '\n'))
 }
 
 // Installed returns the folder where Jupyter will find the kernel, or why it would fail to start it.

@@ -3,13 +3,12 @@ package notebook
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-
-	"github.com/google/renameio/v2"
 
 	"kiln/internal/atomicfile"
 )
@@ -25,11 +24,11 @@ func PrepareSave(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return fmt.Errorf("cannot save %s: %w", path, err)
 	}
-	trial, err := renameio.TempFile(filepath.Dir(path), path)
+	trial, err := os.CreateTemp(filepath.Dir(path), ".kiln-trial-")
 	if err != nil {
 		return fmt.Errorf("cannot save %s: %w", path, err)
 	}
-	return trial.Cleanup()
+	return errors.Join(trial.Close(), os.Remove(trial.Name()))
 }
 
 func isOpenAs(info os.FileInfo, file *os.File) bool {
