@@ -11,6 +11,7 @@ import (
 
 	"kiln/internal/atomicfile"
 	"kiln/ops/train"
+	"kiln/repl/internal/assist"
 	"kiln/repl/internal/cell"
 	"kiln/repl/internal/engine"
 	"kiln/repl/internal/snapshot"
@@ -29,9 +30,11 @@ func (r run) save(part cell.Part) ([]any, error) {
 	if err := r.call(r.ctx, func() { t.choose(e.Scope(), known) }); err != nil {
 		return nil, err
 	}
-	if err := t.declare(r.newEngine()); err != nil {
+	rehearsal := r.newEngine()
+	if err := t.declare(rehearsal); err != nil {
 		return nil, err
 	}
+	t.noteChanges(e.Scope(), rehearsal.Scope())
 	variables := t.variables(e)
 	err = r.try(func() error {
 		t.noteParts(variables, known)
@@ -70,6 +73,31 @@ func (t *transfer) choose(scope *engine.Scope, known *snapshot.Names) {
 		t.Declarations = append(t.Declarations, snapshot.Declaration{Names: []string{v.Name}, Source: source})
 	}
 	t.Declarations = append(packages.declarations(), t.Declarations...)
+}
+
+// noteChanges names the constants and types whose text has come to mean something else, as
+// `const steps = 6400 / batch` does once batch is declared again.
+func (t *transfer) noteChanges(now, restored *engine.Scope) {
+	meanings := map[string]string{}
+	for _, o := range now.Objects() {
+		meanings[o.Name()] = meaning(o)
+	}
+	for _, o := range restored.Objects() {
+		if was, will := meanings[o.Name()], meaning(o); was != will {
+			t.lose(o.Name(), fmt.Sprintf("it was %s and comes back as %s, since a name in its definition was declared again", was, will))
+		}
+	}
+}
+
+// meaning returns a constant's value or a type's structure, and "" for anything else.
+func meaning(o types.Object) string {
+	switch o := o.(type) {
+	case *types.Const:
+		return o.Val().ExactString()
+	case *types.TypeName:
+		return types.TypeString(o.Type().Underlying(), assist.Qualify)
+	}
+	return ""
 }
 
 // noteParts names what is lost of variables that are kept.

@@ -160,6 +160,18 @@ func TestSaveNamesWhatItLeaves(t *testing.T) {
 	c.expect("double = func(n int) int { return n + n }\nquadruple(1) + steps[0](2)", "=> 12\n")
 }
 
+func TestSaveNamesDefinitionsThatWouldChange(t *testing.T) {
+	c := start(t)
+	c.must("const batch = 2\nconst steps, epochs = 8 / batch, 3\ntype Row [batch]int\ntype Rows []Row")
+	c.must("const batch = 4")
+	got := c.must("%save")
+	mentions(t, got, "steps: it was 4 and comes back as 2", "Row: it was [2]int and comes back as [4]int")
+	if strings.Count(got, "comes back") != 2 {
+		t.Errorf("too much is named: %s", got)
+	}
+	mentions(t, c.must("%reset\n%restore"), "steps: it was 4")
+}
+
 func TestRestoreKeepsWhatItCan(t *testing.T) {
 	c := start(t)
 	c.must(`type T struct{ a int }
