@@ -4,7 +4,6 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
-	"time"
 	"unsafe"
 
 	"kiln/repl/internal/reach"
@@ -84,9 +83,7 @@ func (d *decoder) value(v reflect.Value, n *node) {
 	case asTensor:
 		v.Set(reflect.ValueOf(item(d.tensors, n.Ref)))
 	case asTime:
-		if err := v.Addr().Interface().(*time.Time).UnmarshalBinary(n.Bytes); err != nil {
-			fail("%w", err)
-		}
+		v.Set(reflect.ValueOf(decodeTime(n)))
 	case byKind:
 		d.byKind(v, n)
 	}

@@ -97,11 +97,7 @@ func (e *encoder) value(v reflect.Value, depth int) *node {
 	case asTensor:
 		return &node{Ref: e.tensors.add(v.Interface().(*ops.Tensor))}
 	case asTime:
-		data, err := v.Interface().(time.Time).MarshalBinary()
-		if err != nil {
-			fail("%w", err)
-		}
-		return &node{Bytes: data}
+		return encodeTime(v.Interface().(time.Time))
 	case asZero:
 		return nil
 	}

@@ -66,7 +66,8 @@ type object struct {
 
 // A node is one value. Which fields it uses depends on the value's type, and a nil node is a zero value.
 type node struct {
-	Text   string           `json:"text,omitempty"`   // a quoted string, or the name of a function
+	Text   string           `json:"text,omitempty"`   // a quoted string, the name of a function, or a time's zone as it prints
+	Zone   string           `json:"zone,omitempty"`   // a time's location, if its offset varies
 	Bytes  []byte           `json:"bytes,omitempty"`  // a time, or a row of numbers, little-endian
 	Items  []*node          `json:"items,omitempty"`  // any other row; the one value in an interface
 	Fields map[string]*node `json:"fields,omitempty"` // of a struct

@@ -103,6 +103,19 @@ func TestPlainDataComesBackEqual(t *testing.T) {
 	}
 }
 
+func TestTimesKeepTheirZones(t *testing.T) {
+	paris, err := time.LoadLocation("Europe/Paris")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, zone := range []*time.Location{paris, time.FixedZone("CET", 3600), time.Local} {
+		winter := time.Date(2020, 1, 1, 0, 0, 0, 0, zone)
+		if got, want := roundTrip(t, &winter).AddDate(0, 6, 0).String(), winter.AddDate(0, 6, 0).String(); got != want {
+			t.Errorf("half a year on it is %s, want %s", got, want)
+		}
+	}
+}
+
 type shared struct {
 	self        *shared
 	left, right []point
