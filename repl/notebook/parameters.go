@@ -3,9 +3,11 @@ package notebook
 import (
 	"fmt"
 	"go/ast"
+	"go/constant"
 	"go/parser"
 	"go/scanner"
 	"go/token"
+	"go/types"
 	"regexp"
 	"slices"
 	"strconv"
@@ -49,31 +51,37 @@ func set(cells []*Cell, name, value string) error {
 	return fmt.Errorf("no cell declares it, with a line such as `%s := 100`", name)
 }
 
-// like returns the Go source for value, of the same type as the literal that it replaces.
+// like returns the Go source for value, of the same kind as the constant that it replaces.
 func like(old, value string) (string, error) {
-	oldKind := literalKind(old)
-	if oldKind == token.STRING && literalKind(value) != token.STRING {
+	oldKind, _ := evaluate(old)
+	kind, number := evaluate(value)
+	if oldKind == types.UntypedString && !isQuoted(value) {
 		return strconv.Quote(value), nil
 	}
 	if _, err := parser.ParseExpr("(" + value + ")"); err != nil { // The brackets keep out a comment.
 		return "", fmt.Errorf("%q is not a Go expression", value)
 	}
-	number, _ := strconv.ParseFloat(value, 64)
-	switch kind := literalKind(value); {
-	case oldKind == token.FLOAT && kind == token.INT:
-		return "float64(" + value + ")", nil
-	case oldKind == token.INT && kind == token.FLOAT && number == float64(int64(number)):
-		return strconv.FormatInt(int64(number), 10), nil
+	switch {
+	case oldKind == types.UntypedFloat && kind == types.UntypedInt:
+		return number.ExactString() + ".0", nil
+	case oldKind == types.UntypedInt && kind == types.UntypedFloat && constant.ToInt(number).Kind() == constant.Int:
+		return constant.ToInt(number).ExactString(), nil
 	}
 	return value, nil
 }
 
-func literalKind(source string) token.Token {
-	expression, _ := parser.ParseExpr(strings.TrimPrefix(source, "-"))
-	if literal, ok := expression.(*ast.BasicLit); ok {
-		return literal.Kind
+func isQuoted(value string) bool {
+	_, err := strconv.Unquote(value)
+	return err == nil && value[0] != '\''
+}
+
+// evaluate returns the kind and value of a constant expression, or else types.Invalid.
+func evaluate(source string) (types.BasicKind, constant.Value) {
+	result, err := types.Eval(token.NewFileSet(), nil, token.NoPos, source)
+	if basic, ok := result.Type.(*types.Basic); ok && err == nil && result.Value != nil {
+		return basic.Kind(), result.Value
 	}
-	return token.ILLEGAL
+	return types.Invalid, nil
 }
 
 // findValue finds the expression that a top-level :=, var or const gives to name.
