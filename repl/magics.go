@@ -11,9 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"kiln/ops/train"
 	"kiln/repl/internal/assist"
 	"kiln/repl/internal/cell"
@@ -165,7 +162,7 @@ func readCode(name string) (string, error) {
 		return "", err
 	}
 	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxCell+1))
+	text, err := io.ReadAll(io.LimitReader(cell.Decode(f), maxCell+1))
 	switch {
 	case err != nil:
 		return "", err

@@ -17,10 +17,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"kiln/repl/internal/cell"
 )
 
@@ -59,7 +55,7 @@ func Read(path string) (*Notebook, error) {
 	if info, err := file.Stat(); err == nil && info.Size() > maxFileBytes {
 		return nil, fmt.Errorf("%s has %d MiB, and the limit is %d MiB", path, info.Size()>>20, maxFileBytes>>20)
 	}
-	data, err := io.ReadAll(Decode(io.LimitReader(file, maxFileBytes)))
+	data, err := io.ReadAll(cell.Decode(io.LimitReader(file, maxFileBytes)))
 	if err != nil {
 		return nil, err
 	}
@@ -68,11 +64,6 @@ func Read(path string) (*Notebook, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return nb, nil
-}
-
-// Decode reads text as UTF-8, or as its byte-order mark says, and drops the mark.
-func Decode(r io.Reader) io.Reader {
-	return transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder()))
 }
 
 var (

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"kiln/repl/notebook"
+	"kiln/repl/internal/cell"
 )
 
 // maxLineBytes is the length of the longest line of piped input.
@@ -44,7 +44,7 @@ func IsInteractive() bool { return term.IsTerminal(unix.Stdin) }
 
 func (in *input) scan(lines chan<- string) {
 	defer close(lines)
-	scanner := bufio.NewScanner(notebook.Decode(os.Stdin))
+	scanner := bufio.NewScanner(cell.Decode(os.Stdin))
 	scanner.Buffer(nil, maxLineBytes)
 	for scanner.Scan() {
 		lines <- scanner.Text()

@@ -3,8 +3,12 @@
 package cell
 
 import (
+	"io"
 	"regexp"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // A Kind says what a Part is.
@@ -63,6 +67,9 @@ func (p Part) HoldsCode() bool {
 	name := strings.TrimLeft(p.Name, "%")
 	return p.Kind == Go || name == "time" || name == "timeit"
 }
+
+// Decode reads text as UTF-8, or as its byte-order mark says, and drops the mark.
+func Decode(r io.Reader) io.Reader { return transform.NewReader(r, unicode.BOMOverride(transform.Nop)) }
 
 // Clean removes what editors add to text: a byte-order mark and carriage returns.
 func Clean(text string) string {
