@@ -171,6 +171,9 @@ func readCode(name string) (string, error) {
 	case bytes.IndexByte(text, 0) >= 0 || filepath.Ext(name) == ".ipynb":
 		return "", fmt.Errorf("%s is not Go source: %%restore reads a saved session, and kiln run a notebook", name)
 	}
+	if bytes.HasPrefix(text, []byte("#!")) { // a script for kiln run
+		copy(text, "//")
+	}
 	return string(text), nil
 }
 

@@ -74,6 +74,8 @@ func TestLoad(t *testing.T) {
 	write(t, "bad.go", "\nx := missing")
 	write(t, "self.go", "%load ./self.go")
 	write(t, "data.bin", "\x00\x01")
+	write(t, "script.go", "#!/usr/bin/env -S kiln run\n// %%\n7")
+	c.expect("%load script.go", "=> 7\n")
 	c.expect("%load lib.go\ntwice(4)", "=> 8\n")
 	c.expect("%load wide.go", "=> 42\n")
 	c.fails("%load bad.go", "bad.go:2:6")
