@@ -60,6 +60,7 @@ func TestCompletion(t *testing.T) {
 		"image.Point{X: 1, ‸}":                   "Y -X -points",
 		"image.Point{X: grö‸}":                   "größe",
 		"%cd .\n%timeit math.Sq‸":                "Sqrt",
+		"%timeit -n 3 -r 2 math.Sq‸":             "Sqrt",
 		"%ti‸":                                   "%time %timeit",
 		"%load no‸":                              "notes.txt",
 		"%cd no‸":                                "-notes.txt",

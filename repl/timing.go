@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"go/types"
 	"math"
-	"regexp"
 	"strconv"
 	"syscall"
 	"time"
@@ -57,16 +56,14 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-var timeitOption = regexp.MustCompile(`^[ \t]+-([nr])[ \t]*(\d+)\b`)
-
 func (r run) timeit(part cell.Part) ([]any, error) {
 	options := map[string]int{"n": 0, "r": defaultRuns}
-	for option := part.Consume(timeitOption); option != nil; option = part.Consume(timeitOption) {
-		count, err := strconv.Atoi(option[2])
+	for letter, digits := range part.Options() {
+		count, err := strconv.Atoi(digits)
 		if err != nil || count == 0 {
 			return nil, misuse(part)
 		}
-		options[option[1]] = count
+		options[letter] = count
 	}
 	if part.Text() == "" {
 		return nil, misuse(part)

@@ -4,6 +4,7 @@ package cell
 
 import (
 	"io"
+	"iter"
 	"regexp"
 	"strings"
 
@@ -53,13 +54,15 @@ func (p Part) Source() string {
 	return strings.Repeat("\n", strings.Count(before, "\n")) + strings.Repeat(" ", column) + p.cell[p.Body:p.End]
 }
 
-// Consume takes an option from the start of the body, and returns its submatches, or nil.
-func (p *Part) Consume(option *regexp.Regexp) []string {
-	match := option.FindStringSubmatch(p.cell[p.Body:p.End])
-	if match != nil {
-		p.Body += len(match[0])
+// Options yields the letter and the digits of each option between a magic's name and its body.
+func (p Part) Options() iter.Seq2[string, string] {
+	return func(yield func(letter, digits string) bool) {
+		for _, match := range timeitOption.FindAllStringSubmatch(p.cell[p.Start:p.Body], -1) {
+			if !yield(match[1], match[2]) {
+				return
+			}
+		}
 	}
-	return match
 }
 
 // HoldsCode reports whether the part's body is Go.
@@ -79,8 +82,10 @@ func Clean(text string) string {
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 var (
-	magicName = regexp.MustCompile(`^%%?\w*`)
-	helpLine  = regexp.MustCompile(`^(\?+\s*[^\s?]*|[^\s?!/]+\s*\?+)\s*$`)
+	magicName    = regexp.MustCompile(`^%%?\w*`)
+	timeitOption = regexp.MustCompile(`[ \t]+-([nr])[ \t]*(\d+)\b`)
+	timeitHead   = regexp.MustCompile(`^%%?timeit(` + timeitOption.String() + `)+`)
+	helpLine     = regexp.MustCompile(`^(\?+\s*[^\s?]*|[^\s?!/]+\s*\?+)\s*$`)
 )
 
 // Split returns the parts of a cell, in order. A line is special only where a
@@ -153,7 +158,7 @@ func specialPart(text string, start int) Part {
 		}
 	default:
 		p.Kind, p.Name = Magic, magicName.FindString(line)
-		p.Body += len(p.Name)
+		p.Body += max(len(p.Name), len(timeitHead.FindString(line)))
 		if strings.HasPrefix(p.Name, "%%") || p.HoldsCode() && p.Text() == "" {
 			p.End = len(text)
 		} else if p.HoldsCode() {

@@ -31,7 +31,8 @@ func TestSplit(t *testing.T) {
 		"%time f(); g() // c\nh()":          "%time(f(); g() // c) go(h())",
 		"%time for i := 0; ; {\n f()\n}\ng": "%time(for i := 0; ; {\n f()\n}) go(g)",
 		"%time\nf()\ng()":                   "%time(f()\ng())",
-		"%%timeit -n 3\nf()\n!ls":           "%%timeit(-n 3\nf()\n!ls)",
+		"%%timeit -n 3\nf()\n!ls":           "%%timeit(f()\n!ls)",
+		"%timeit -n3 -r 2 -n":               "%timeit(-n)",
 	} {
 		if got := describe(Split(text)); got != want {
 			t.Errorf("Split(%q) = %q, want %q", text, got, want)
