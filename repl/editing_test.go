@@ -101,6 +101,8 @@ func TestHelp(t *testing.T) {
 		"io.Reader‸":                      {"Reader is the interface", "func Read("},
 		"Point‸":                          {"A Point is a place.", "func Norm() int"},
 		"new(Point).Norm‸":                {"distance from home"},
+		"Point.Norm‸":                     {"distance from home"},
+		"http.Client.Timeout‸":            {"time limit"},
 		"points‸":                         {"var points map[string][]Point"},
 		"math.Pi‸":                        {"3.14159"},
 		"app‸end":                         {"appends elements"},

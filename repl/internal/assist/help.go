@@ -60,7 +60,7 @@ func (a Assistant) Help(code string, cursor int) (Page, bool) {
 	for i, node := range s.path {
 		var o types.Object
 		if id, ok := node.(*ast.Ident); ok && i == 0 {
-			o = s.Info.ObjectOf(id)
+			o = cmp.Or(s.Info.ObjectOf(id), a.selected(s))
 		} else if call, ok := node.(*ast.CallExpr); ok && s.pos > call.Lparen {
 			o = s.Info.ObjectOf(calledName(call.Fun))
 		} else if literal, ok := node.(*ast.CompositeLit); ok && s.pos > literal.Lbrace {
@@ -71,6 +71,18 @@ func (a Assistant) Help(code string, cursor int) (Page, bool) {
 		}
 	}
 	return a.packageHelp(code[start:end], s)
+}
+
+// selected finds a member that Go would not select, such as the Add of ops.Tensor.Add, which is how go doc names it.
+func (a Assistant) selected(s site) types.Object {
+	if selector, ok := around[*ast.SelectorExpr](s, 1); ok && selector.Sel == s.path[0] {
+		for _, o := range a.selectable(s, selector.X) {
+			if o.Name() == selector.Sel.Name {
+				return o
+			}
+		}
+	}
+	return nil
 }
 
 // packageHelp explains a package that needs no import, where it stands alone and so is an error.
