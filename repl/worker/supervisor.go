@@ -20,8 +20,9 @@ import (
 const stuckAfter = 2 * time.Second
 
 const (
-	stuckWarning = "\nThe cell has not stopped yet: it is inside compiled code. Wait, or interrupt again to restart the session and lose its variables.\n"
-	stuckCause   = "a cell did not stop, and was ended by a repeated interrupt"
+	stuckWarning = "\nThe cell has not stopped yet: it is inside compiled code, or waits for a step of training in the background.\n" +
+		"Wait, or interrupt again to restart the session and lose its variables.\n"
+	stuckCause = "a cell did not stop, and was ended by a repeated interrupt"
 )
 
 // A Supervisor is a [wire.Session] whose cells run in a worker process.
