@@ -261,9 +261,9 @@ func TestInterrupt(t *testing.T) {
 func TestInput(t *testing.T) {
 	c := start(t)
 	for value, want := range map[string]string{"hello": "got 5 bytes, end false", `\u0004`: "got 0 bytes, end true"} {
-		id := c.send(c.shell, "execute_request", code("password Key:"))
+		id := c.send(c.shell, "execute_request", code("ask"))
 		prompt := c.read(c.stdin)
-		c.check(prompt.String()+prompt.parent, `input_request {"password":true,"prompt":"Key:"}`+id)
+		c.check(prompt.String()+prompt.parent, `input_request {"password":false,"prompt":""}`+id)
 		c.send(c.stdin, "input_reply", `{"value":"`+value+`"}`)
 		c.contains(fmt.Sprint(c.outputs(id)), want)
 		c.read(c.shell)

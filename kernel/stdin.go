@@ -7,8 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"kiln/repl/wire"
 )
 
 const (
@@ -45,7 +43,7 @@ func (p *prompter) onReply(r *request) {
 }
 
 // Input asks the client that sent the running cell.
-func (k *kernel) Input(ctx context.Context, prompt wire.Prompt) (string, error) {
+func (k *kernel) Input(ctx context.Context) (string, error) {
 	k.prompter.turn.Lock()
 	defer k.prompter.turn.Unlock()
 	cell := k.cell.current()
@@ -55,7 +53,7 @@ func (k *kernel) Input(ctx context.Context, prompt wire.Prompt) (string, error) 
 	}
 	k.flush()
 	frames := k.codec.encode(cell.route, message{
-		kind: "input_request", parent: cell, content: object{"prompt": prompt.Text, "password": prompt.Password},
+		kind: "input_request", parent: cell, content: object{"prompt": "", "password": false},
 	})
 	var sent header
 	_ = json.Unmarshal(frames[len(cell.route)+2], &sent) // encode wrote it.

@@ -91,7 +91,7 @@ func (c *client) write(stderr bool, text string) {
 	c.shown.WriteString(text)
 }
 
-func (c *client) Input(ctx context.Context, _ wire.Prompt) (string, error) {
+func (c *client) Input(ctx context.Context) (string, error) {
 	c.mu.Lock()
 	c.asked++
 	c.mu.Unlock()

@@ -133,8 +133,9 @@ func (s *session) run(ctx context.Context, verb, text string, outcome *wire.Outc
 		outcome.NextInput = text
 	case "pid":
 		s.show("print", strconv.Itoa(os.Getpid()))
-	case "ask", "password":
-		line, err := s.front.Input(ctx, wire.Prompt{Text: text, Password: verb == "password"})
+	case "ask":
+		s.front.Send(wire.Stream{Text: text})
+		line, err := s.front.Input(ctx)
 		s.show("print", fmt.Sprintf("got %d bytes, end %t", len(line), errors.Is(err, io.EOF)))
 	case "wait":
 		<-ctx.Done()

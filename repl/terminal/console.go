@@ -126,16 +126,15 @@ func (c *console) Send(output wire.Output) {
 }
 
 // Input reads a line for the running cell. Between cells, standard input is the console's own.
-func (c *console) Input(ctx context.Context, prompt wire.Prompt) (string, error) {
+func (c *console) Input(ctx context.Context) (string, error) {
 	c.mu.Lock()
 	running := c.interrupt != nil
 	c.mu.Unlock()
 	if !running {
 		return "", errors.New("no cell is running")
 	}
-	c.Send(wire.Stream{Text: prompt.Text})
 	if c.input.interactive {
 		defer c.screen.typed()
 	}
-	return c.input.line(ctx, prompt.Password)
+	return c.input.line(ctx)
 }

@@ -54,13 +54,10 @@ func (in *input) scan(lines chan<- string) {
 	}
 }
 
-func (in *input) line(ctx context.Context, hidden bool) (string, error) {
+func (in *input) line(ctx context.Context) (string, error) {
 	in.turn.Lock()
 	defer in.turn.Unlock()
-	switch {
-	case in.interactive && hidden:
-		return readHidden(keyboard{ctx, in.typedAhead})
-	case in.interactive:
+	if in.interactive {
 		return readTyped(keyboard{ctx, in.typedAhead})
 	}
 	select {
@@ -83,18 +80,6 @@ func readTyped(keys keyboard) (string, error) {
 			return line.String(), nil
 		}
 	}
-}
-
-func readHidden(keys keyboard) (string, error) {
-	state, err := term.MakeRaw(unix.Stdin)
-	if err != nil {
-		return "", err
-	}
-	defer term.Restore(unix.Stdin, state) //nolint:errcheck // It fails only if the terminal is gone.
-	return term.NewTerminal(struct {
-		io.Reader
-		io.Writer
-	}{keys, os.Stdout}, "").ReadPassword("")
 }
 
 // A keyboard reads the terminal a byte at a time, so that it takes nothing meant for the next prompt.

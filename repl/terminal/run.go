@@ -65,7 +65,7 @@ func RunPiped(command []string) (err error) {
 	defer stop()
 	script := &pipedScript{complete: c.session.IsComplete}
 	for more := true; more; {
-		line, readErr := c.input.line(ctx, false)
+		line, readErr := c.input.line(ctx)
 		var cells []*notebook.Cell
 		if more = readErr == nil; more {
 			for line := range strings.SplitSeq(line, "\r") {

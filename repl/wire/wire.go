@@ -49,7 +49,7 @@ type Front interface {
 	// Input asks the user for a line, which it returns without its newline. It returns io.EOF at the end
 	// of input or when the cell has no standard input, and the context's error once that is cancelled.
 	// The session cancels it when the cell is interrupted or ends.
-	Input(ctx context.Context, prompt Prompt) (string, error)
+	Input(ctx context.Context) (string, error)
 }
 
 // Medium is the kind of place where output appears. It lets a display skip the forms that nobody will see.
@@ -113,12 +113,6 @@ func (e *Error) ColouredReport() []string {
 	lines := strings.Split(strings.Join(e.Report(), "\n"), "\n")
 	lines[0] = "\x1b[31m" + lines[0] + "\x1b[0m"
 	return lines
-}
-
-// A Prompt asks for a line of standard input.
-type Prompt struct {
-	Text     string
-	Password bool // do not echo what is typed
 }
 
 // A Completion offers matches to replace code[Start:End].

@@ -13,6 +13,7 @@ import (
 // The requests and replies that package wire has no type for. Both ends are the same program, so there is no version.
 type (
 	bannerRequest     struct{}
+	inputRequest      struct{}
 	completeRequest   cursorRequest
 	inspectRequest    cursorRequest
 	isCompleteRequest struct{ Code string }
@@ -30,8 +31,9 @@ type (
 
 func init() {
 	for _, body := range []any{
-		bannerRequest{}, completeRequest{}, inspectRequest{}, isCompleteRequest{}, bannerReply{}, inspectReply{}, inputReply{},
-		wire.Cell{}, wire.Outcome{}, wire.Completion{}, wire.Completeness{}, wire.Prompt{},
+		bannerRequest{}, completeRequest{}, inspectRequest{}, isCompleteRequest{}, inputRequest{},
+		bannerReply{}, inspectReply{}, inputReply{},
+		wire.Cell{}, wire.Outcome{}, wire.Completion{}, wire.Completeness{},
 		wire.Stream{}, wire.Result{}, wire.Display{}, wire.Clear{}, wire.Comm{},
 	} {
 		gob.Register(body)

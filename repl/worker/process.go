@@ -110,8 +110,8 @@ func (p *process) watch(crash *net.UnixConn) {
 	}
 }
 
-func (p *process) input(ctx context.Context, request any) any {
-	line, err := p.front.Input(ctx, request.(wire.Prompt))
+func (p *process) input(ctx context.Context, _ any) any {
+	line, err := p.front.Input(ctx)
 	return inputReply{Line: line, OK: err == nil}
 }
 

@@ -97,9 +97,9 @@ func (f *remoteFront) sendBatch() {
 	}
 }
 
-func (f *remoteFront) Input(ctx context.Context, prompt wire.Prompt) (string, error) {
+func (f *remoteFront) Input(ctx context.Context) (string, error) {
 	f.flush()
-	reply, _ := f.link.call(ctx, prompt)
+	reply, _ := f.link.call(ctx, inputRequest{})
 	if input, _ := reply.(inputReply); input.OK {
 		return input.Line, nil
 	}

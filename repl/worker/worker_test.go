@@ -44,7 +44,7 @@ func (f *transcript) Send(output wire.Output) {
 	}
 }
 
-func (f *transcript) Input(ctx context.Context, _ wire.Prompt) (string, error) {
+func (f *transcript) Input(ctx context.Context) (string, error) {
 	select {
 	case line, ok := <-f.lines:
 		if !ok {

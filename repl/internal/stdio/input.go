@@ -75,7 +75,7 @@ func (c *Console) Begin(ctx context.Context, stdin bool) (end func(), err error)
 // serve gives standard input a line each time that a reader waits for one.
 func (c *Console) serve(ctx context.Context, w *os.File) {
 	for lines := 0; lines >= typedLines && c.Medium() != wire.Jupyter || c.input.await(ctx); lines++ {
-		line, err := c.Input(ctx, wire.Prompt{})
+		line, err := c.Input(ctx)
 		if err == nil {
 			_, err = w.WriteString(line + "\n")
 		}
@@ -89,9 +89,9 @@ func (c *Console) serve(ctx context.Context, w *os.File) {
 }
 
 // Input asks the user for a line, below all that has been printed.
-func (c *Console) Input(ctx context.Context, prompt wire.Prompt) (string, error) {
+func (c *Console) Input(ctx context.Context) (string, error) {
 	c.Flush()
-	return c.Front.Input(ctx, prompt)
+	return c.Front.Input(ctx)
 }
 
 func (in *input) capture(s *standard) error {

@@ -30,7 +30,7 @@ func Install(t testing.TB, medium wire.Medium) *Front {
 func (f *Front) Medium() wire.Medium { return f.medium }
 
 // Input implements [wire.Front].
-func (f *Front) Input(context.Context, wire.Prompt) (string, error) { return "", io.EOF }
+func (f *Front) Input(context.Context) (string, error) { return "", io.EOF }
 
 // Send implements [wire.Front].
 func (f *Front) Send(output wire.Output) {
