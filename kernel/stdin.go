@@ -71,7 +71,7 @@ func (k *kernel) Input(ctx context.Context) (string, error) {
 		if line == endOfInput {
 			return "", io.EOF
 		}
-		return line, nil
+		return line + "\n", nil
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}

@@ -100,7 +100,7 @@ func (c *client) Input(ctx context.Context) (string, error) {
 		if !ok {
 			return "", io.EOF
 		}
-		return line, nil
+		return line + "\n", nil
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}

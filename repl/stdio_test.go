@@ -130,6 +130,18 @@ func TestLongStandardInput(t *testing.T) {
 		sum`, "=> 199990000\n")
 }
 
+func TestInputThatACellLeavesIsThereForTheNext(t *testing.T) {
+	c := startOn(t, wire.PlainText)
+	go func() {
+		for range 600 {
+			c.lines <- "x"
+		}
+		close(c.lines)
+	}()
+	c.must("io.CopyN(io.Discard, os.Stdin, 2*550)\ntime.Sleep(100 * time.Millisecond)")
+	c.expect("rest, _ := io.ReadAll(os.Stdin); len(rest) / 2", "=> 50\n")
+}
+
 func BenchmarkHundredThousandPrints(b *testing.B) {
 	c := start(b)
 	for b.Loop() {

@@ -149,6 +149,16 @@ func TestRunWithParameters(t *testing.T) {
 	invoke(t, "run", path, "-p", "stepz=1").expect(1, "stepz: no cell declares it").prints("")
 }
 
+func TestRunHandsOnStandardInputUnchanged(t *testing.T) {
+	const script = "io.CopyN(os.Stdout, os.Stdin, 3)\nfmt.Print()\n// %%\nio.Copy(os.Stdout, os.Stdin)\nfmt.Print()"
+	input := "\xff\xfea\r\n" + strings.Repeat("\x00b\r\n", 100_000) + "no newline"
+	cmd := command(t, kiln, "run", write(t, filepath.Join(t.TempDir(), "copy.go"), script))
+	cmd.Stdin = strings.NewReader(input)
+	if got := finish(t, cmd).expect(0).stdout; got != input {
+		t.Errorf("got %d bytes, starting %.20q, want %d", len(got), got, len(input))
+	}
+}
+
 func TestRunRefusesBeforeItStarts(t *testing.T) {
 	path := script(t, `fmt.Println("ran")`)
 	invoke(t, "run", path, "-o", filepath.Join(path, "out.ipynb")).expect(1, "cannot save").prints("")

@@ -136,7 +136,7 @@ func (s *session) run(ctx context.Context, verb, text string, outcome *wire.Outc
 	case "ask":
 		s.front.Send(wire.Stream{Text: text})
 		line, err := s.front.Input(ctx)
-		s.show("print", fmt.Sprintf("got %d bytes, end %t", len(line), errors.Is(err, io.EOF)))
+		s.show("print", fmt.Sprintf("got %d bytes, end %t", len(strings.TrimSuffix(line, "\n")), errors.Is(err, io.EOF)))
 	case "wait":
 		<-ctx.Done()
 	case "flood":

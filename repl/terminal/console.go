@@ -125,7 +125,7 @@ func (c *console) Send(output wire.Output) {
 	c.screen.show(output)
 }
 
-// Input reads a line for the running cell. Between cells, standard input is the console's own.
+// Input reads for the running cell. Between cells, standard input is the console's own.
 func (c *console) Input(ctx context.Context) (string, error) {
 	c.mu.Lock()
 	running := c.interrupt != nil
@@ -136,5 +136,5 @@ func (c *console) Input(ctx context.Context) (string, error) {
 	if c.input.interactive {
 		defer c.screen.typed()
 	}
-	return c.input.line(ctx)
+	return c.input.next(ctx)
 }

@@ -2,6 +2,7 @@ package terminal
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -16,12 +17,13 @@ import (
 	"kiln/repl/internal/cell"
 )
 
-// maxLineBytes is the length of the longest line of piped input.
+// maxLineBytes is the length of the longest line of piped code.
 const maxLineBytes = 64 << 20
 
-// An input reads lines of standard input in a way that can be cancelled.
+// An input reads standard input in a way that can be cancelled.
 type input struct {
 	interactive bool
+	holdsCode   bool                          // so it is text, and a cell may take no more than the lines that it reads
 	typedAhead  func() (key byte, empty bool) // keys that the line editor read and did not use; may be nil
 
 	turn  sync.Mutex
@@ -32,9 +34,16 @@ type input struct {
 func newInput() *input {
 	in := &input{interactive: IsInteractive()}
 	in.piped = sync.OnceValue(func() <-chan string {
-		lines := make(chan string)
-		go in.scan(lines)
-		return lines
+		pieces := make(chan string)
+		go func() {
+			defer close(pieces)
+			if in.holdsCode {
+				in.err = sendLines(pieces)
+			} else {
+				in.err = sendBytes(pieces)
+			}
+		}()
+		return pieces
 	})
 	return in
 }
@@ -42,30 +51,38 @@ func newInput() *input {
 // IsInteractive reports whether standard input is a terminal.
 func IsInteractive() bool { return term.IsTerminal(unix.Stdin) }
 
-func (in *input) scan(lines chan<- string) {
-	defer close(lines)
+func sendLines(lines chan<- string) error {
 	scanner := bufio.NewScanner(cell.Decode(os.Stdin))
 	scanner.Buffer(nil, maxLineBytes)
 	for scanner.Scan() {
-		lines <- scanner.Text()
+		lines <- scanner.Text() + "\n"
 	}
-	if in.err = scanner.Err(); in.err == nil {
-		in.err = io.EOF
+	return cmp.Or(scanner.Err(), io.EOF)
+}
+
+func sendBytes(pieces chan<- string) error {
+	for buffer := make([]byte, 64<<10); ; {
+		n, err := os.Stdin.Read(buffer)
+		if err != nil {
+			return err
+		}
+		pieces <- string(buffer[:n])
 	}
 }
 
-func (in *input) line(ctx context.Context) (string, error) {
+// next returns a line with its newline, or, of a pipe that holds no code, the bytes that have come.
+func (in *input) next(ctx context.Context) (string, error) {
 	in.turn.Lock()
 	defer in.turn.Unlock()
 	if in.interactive {
 		return readTyped(keyboard{ctx, in.typedAhead})
 	}
 	select {
-	case line, ok := <-in.piped():
+	case piece, ok := <-in.piped():
 		if !ok {
 			return "", in.err
 		}
-		return line, nil
+		return piece, nil
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
@@ -77,7 +94,7 @@ func readTyped(keys keyboard) (string, error) {
 		if _, err := keys.Read(key); err != nil && (line.Len() == 0 || !errors.Is(err, io.EOF)) {
 			return "", err
 		} else if err != nil || key[0] == '\n' || key[0] == '\r' {
-			return line.String(), nil
+			return line.String() + "\n", nil
 		}
 	}
 }

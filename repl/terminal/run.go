@@ -63,12 +63,13 @@ func RunPiped(command []string) (err error) {
 	defer c.close(&err)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
+	c.input.holdsCode = true
 	script := &pipedScript{complete: c.session.IsComplete}
 	for more := true; more; {
-		line, readErr := c.input.line(ctx)
+		line, readErr := c.input.next(ctx)
 		var cells []*notebook.Cell
 		if more = readErr == nil; more {
-			for line := range strings.SplitSeq(line, "\r") {
+			for line := range strings.SplitSeq(strings.TrimSuffix(line, "\n"), "\r") {
 				cells = append(cells, script.add(line)...)
 			}
 		} else if cells = append(cells, script.Take()); !errors.Is(readErr, io.EOF) && ctx.Err() == nil {

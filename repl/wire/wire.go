@@ -46,8 +46,8 @@ type Front interface {
 	// Output sent while no cell runs appears under the latest cell.
 	Send(output Output)
 
-	// Input asks the user for a line, which it returns without its newline. It returns io.EOF at the end
-	// of input or when the cell has no standard input, and the context's error once that is cancelled.
+	// Input returns the next piece of standard input: a line that the user types, with its newline, or some bytes of a file.
+	// It returns io.EOF at the end or when the cell has no standard input, and the context's error once that is cancelled.
 	// The session cancels it when the cell is interrupted or ends.
 	Input(ctx context.Context) (string, error)
 }

@@ -24,7 +24,7 @@ type (
 	bannerReply  struct{ Text, Error string }
 	inspectReply struct{ Help wire.Bundle }
 	inputReply   struct {
-		Line string
+		Text string
 		OK   bool
 	}
 )

@@ -111,8 +111,8 @@ func (p *process) watch(crash *net.UnixConn) {
 }
 
 func (p *process) input(ctx context.Context, _ any) any {
-	line, err := p.front.Input(ctx)
-	return inputReply{Line: line, OK: err == nil}
+	text, err := p.front.Input(ctx)
+	return inputReply{Text: text, OK: err == nil}
 }
 
 func (p *process) show(output wire.Output) {

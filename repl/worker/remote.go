@@ -101,7 +101,7 @@ func (f *remoteFront) Input(ctx context.Context) (string, error) {
 	f.flush()
 	reply, _ := f.link.call(ctx, inputRequest{})
 	if input, _ := reply.(inputReply); input.OK {
-		return input.Line, nil
+		return input.Text, nil
 	}
 	if ctx.Err() != nil {
 		return "", ctx.Err()

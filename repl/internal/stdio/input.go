@@ -72,15 +72,15 @@ func (c *Console) Begin(ctx context.Context, stdin bool) (end func(), err error)
 	}, nil
 }
 
-// serve gives standard input a line each time that a reader waits for one.
+// serve gives standard input a piece each time that a reader waits for one.
 func (c *Console) serve(ctx context.Context, w *os.File) {
-	for lines := 0; lines >= typedLines && c.Medium() != wire.Jupyter || c.input.await(ctx); lines++ {
-		line, err := c.Input(ctx)
+	for pieces := 0; pieces >= typedLines && c.Medium() != wire.Jupyter || c.input.await(ctx); pieces++ {
+		text, err := c.Input(ctx)
 		if err == nil {
-			_, err = w.WriteString(line + "\n")
+			_, err = w.WriteString(text)
 		}
 		if err != nil {
-			if ctx.Err() == nil {
+			if c.input.await(ctx) { // Ending the pipe any sooner would take what is in it from later cells.
 				c.input.end(w)
 			}
 			return
@@ -88,7 +88,7 @@ func (c *Console) serve(ctx context.Context, w *os.File) {
 	}
 }
 
-// Input asks the user for a line, below all that has been printed.
+// Input asks the front for input, below all that has been printed.
 func (c *Console) Input(ctx context.Context) (string, error) {
 	c.Flush()
 	return c.Front.Input(ctx)
