@@ -24,7 +24,7 @@ const (
 )
 
 // linkBufferBytes bounds the output that is on its way to the front, all of which comes before the end of an interrupted cell.
-const linkBufferBytes = 16 << 10
+const linkBufferBytes = 4 << 10
 
 // exitGrace is how long a session may take to close.
 const exitGrace = time.Second
