@@ -50,6 +50,24 @@ func (p *pacer) expectServer() {
 
 // wait returns when one more message, with so many bytes of streams, may go.
 func (p *pacer) wait(bytes int) {
+	p.waitForRoom(bytes)
+	time.Sleep(p.reserve())
+}
+
+// reserve counts a message, and returns how long it must wait to keep the gap.
+func (p *pacer) reserve() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now, gap := time.Now(), clientGap
+	if p.underServer {
+		gap = serverGap
+	}
+	ahead := max(p.due.Sub(now), 0)
+	p.due = now.Add(ahead + gap)
+	return ahead - burstMessages*gap
+}
+
+func (p *pacer) waitForRoom(bytes int) {
 	for {
 		pause, hurried := p.admit(bytes)
 		if pause <= 0 {
@@ -63,41 +81,26 @@ func (p *pacer) wait(bytes int) {
 	}
 }
 
-// admit counts the message, or says how long to wait before asking again.
+// admit counts the bytes in the server's window, or says how long to wait before asking again.
 func (p *pacer) admit(bytes int) (time.Duration, <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now, gap := time.Now(), clientGap
-	if p.underServer {
-		gap = serverGap
+	if !p.underServer || bytes == 0 {
+		return 0, nil
 	}
-	ahead := max(p.due.Sub(now), 0)
-	if pause := ahead - burstMessages*gap; pause > 0 {
-		return pause, p.hurried
-	}
-	if p.underServer && bytes > 0 {
-		if pause := p.admitStream(now, bytes); pause > 0 {
-			return pause, p.hurried
-		}
-	}
-	p.due = now.Add(ahead + gap)
-	return 0, nil
-}
-
-func (p *pacer) admitStream(now time.Time, bytes int) time.Duration {
 	for len(p.recent) > 0 && p.bytes+bytes > serverBytes {
-		if pause := p.recent[0].at.Add(serverWindow).Sub(now); pause > 0 {
-			return pause
+		if pause := time.Until(p.recent[0].at.Add(serverWindow)); pause > 0 {
+			return pause, p.hurried
 		}
 		p.bytes -= p.recent[0].bytes
 		p.recent = p.recent[1:]
 	}
-	p.recent = append(p.recent, sending{now, bytes})
+	p.recent = append(p.recent, sending{time.Now(), bytes})
 	p.bytes += bytes
-	return 0
+	return 0, nil
 }
 
-// hurry ends all waiting until the next reset, so that a cell which is printing can see its interrupt.
+// hurry ends the waits for room, which are long, until the next reset, so that a cell which is printing can see its interrupt.
 func (p *pacer) hurry() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
