@@ -30,13 +30,14 @@ func methodsOf(t types.Type) (methods []*types.Func) {
 	return methods
 }
 
-func (p *Program) setMethods(d *described) {
+// setMethods fills the tables, and reports whether that has changed them.
+func (p *Program) setMethods(d *described) bool {
 	methods := methodsOf(d.typ)
 	unchanged := func(a, b *types.Func) bool {
 		return a == b || a.Id() == b.Id() && SameSignature(a.Origin(), b.Origin())
 	}
 	if slices.EqualFunc(methods, d.methods, unchanged) {
-		return
+		return false
 	}
 	d.methods = methods
 	ofValue := types.NewMethodSet(d.typ)
@@ -51,12 +52,15 @@ func (p *Program) setMethods(d *described) {
 	if err := d.SetMethods(table); err != nil {
 		p.refuse(token.NoPos, "%v", err)
 	}
+	return true
 }
 
 // UpdateMethods brings the types in use up to date with methods declared since.
 func (p *Program) UpdateMethods() {
 	for _, d := range p.described {
-		p.setMethods(d)
+		if p.setMethods(d) {
+			d.Reconsider()
+		}
 	}
 }
 

@@ -220,14 +220,12 @@ func (p *Program) learn(t types.Type, actual reflect.Type) {
 }
 
 func (p *Program) declareType(t types.Type, name, pkgPath string, layout reflect.Type) *rtype.Declared {
-	room, growing := len(methodsOf(t)), grows(t, map[types.Type]bool{})
-	if growing {
-		room += rtype.SpareMethods
+	const spare = 128
+	room := len(methodsOf(t))
+	if grows(t, map[types.Type]bool{}) {
+		room += spare
 	}
 	d := &described{typ: t, Declared: rtype.Declare(name, pkgPath, layout, room)}
-	if growing {
-		d.ExpectMethods()
-	}
 	p.reflected.Set(t, d.Type())
 	if room > 0 {
 		p.described, p.pending = append(p.described, d), append(p.pending, d)

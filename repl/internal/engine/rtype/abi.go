@@ -76,6 +76,41 @@ type itab struct {
 	methods    [1]uintptr // the first is zero if typ does not implement iface
 }
 
+// An itabTable is a hash table of all the itabs.
+type itabTable struct {
+	size, count uintptr
+	entries     [1]*itab
+}
+
+// The variables that the compiler makes for assertions and switches to interface types.
+type (
+	assertion struct {
+		_     *siteCache
+		iface uintptr
+	}
+	typeSwitch struct {
+		_                *siteCache
+		cases, firstCase uintptr
+	}
+)
+
+// A siteCache is a hash table of mask+1 entries, each of which starts with a type.
+type siteCache struct{ mask, firstKey uintptr }
+
+const assertionEntryWords, switchEntryWords = 2, 3
+
+// moduleData says where the parts of the program are.
+type moduleData struct {
+	_            [26]uintptr
+	data         unsafe.Pointer // the initialized variables that may hold pointers
+	_            [10]uintptr
+	types        unsafe.Pointer
+	typesEnd     uintptr
+	_            [29]uintptr
+	dataWords    int32
+	dataPointers *byte // a bit for each word
+}
+
 const word = unsafe.Sizeof(uintptr(0))
 
 // FirstMethod is the index, in words, of an itab's first method.
@@ -98,7 +133,7 @@ func (h *header) tailSize() uintptr { return tailWords[reflect.Kind(h.kind)] * w
 
 func (h *header) uncommon() *uncommon { return (*uncommon)(unsafe.Add(h.tail(), h.tailSize())) }
 
-// The runtime keeps these three linkable for packages such as this one.
+// The runtime keeps these linkable for packages such as this one.
 
 // offsetOf registers p, for ever, and returns the number that descriptors know it by.
 //
@@ -110,6 +145,14 @@ func typesByString(s string) []*header
 
 //go:linkname getitab runtime.getitab
 func getitab(iface, typ *header, canFail bool) *itab
+
+// findObject returns the start of the allocation that p points into, or 0.
+//
+//go:linkname findObject runtime.findObject
+func findObject(p, _, _ uintptr) (base uintptr, _ unsafe.Pointer, _ uintptr)
+
+//go:linkname module runtime.lastmoduledatap
+var module *moduleData
 
 // encodeName returns a name as descriptors hold it. The package path of an
 // unexported name may be empty where the descriptor has one of its own.

@@ -15,7 +15,7 @@ type Declared struct {
 	value, pointer *header
 	room           int // for methods
 	stubs          map[stubKey]int
-	reserved       []reservation
+	answers        []answer
 }
 
 // Declare starts a type, so that its definition can refer to it. The type is

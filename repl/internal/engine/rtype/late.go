@@ -1,84 +1,60 @@
 package rtype
 
 import (
-	"encoding"
-	"encoding/json"
-	"fmt"
+	"math/bits"
 	"reflect"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 )
 
-// The runtime remembers for ever whether a type implements an interface, but a
-// later cell may add a method or change one. So for the interfaces that compiled
-// code asks about of its own accord, a type's entries are made in advance and
-// kept up to date. For any other, cells get an answer of ours.
+// The runtime remembers for ever whether a type implements an interface: in its
+// table of itabs, and in a cache at each assertion and type switch of compiled
+// code. A later cell may add a method or change one, so the answers are corrected
+// in place. Neither kind has a name to link to, and they are found by their form
+// among the program's variables.
 
-// SpareMethods is the room that a type needs for [Declared.ExpectMethods].
-const SpareMethods = 128
-
-var askedAbout = []reflect.Type{
-	reflect.TypeFor[error](), reflect.TypeFor[fmt.Stringer](), reflect.TypeFor[fmt.GoStringer](), reflect.TypeFor[fmt.Formatter](),
-	reflect.TypeFor[json.Marshaler](), reflect.TypeFor[json.Unmarshaler](),
-	reflect.TypeFor[encoding.TextMarshaler](), reflect.TypeFor[encoding.TextUnmarshaler](),
-	reflect.TypeFor[interface{ Unwrap() error }](), reflect.TypeFor[interface{ Is(error) bool }](),
-}
-
-// standIns has a method for each of askedAbout.
-var standIns = sync.OnceValue(func() (methods []method) {
-	for _, iface := range askedAbout {
-		m := iface.Method(0)
-		methods = append(methods, method{name: nameOffset(m.Name, ""), typ: typeOffset(m.Type), viaInterface: -1})
-	}
-	return methods
-})
-
-// lateItabs has, for each type that expects methods, a *sync.Map of our itabs by interface.
-var lateItabs sync.Map
-
-// ExpectMethods prepares a type that is not yet in use for gaining methods once it is.
-func (d *Declared) ExpectMethods() {
-	for _, t := range []*header{d.value, d.pointer} {
-		lateItabs.Store(t, new(sync.Map))
-		for i, iface := range askedAbout {
-			t.setMethods(standIns()[i:i+1], 1)
-			tab := getitab(headerOf(iface), t, false)
-			tab.methods[0] = 0
-			d.reserved = append(d.reserved, reservation{tab, iface})
+// Reconsider makes the runtime answer by the type's present methods. Call it
+// after [Declared.SetMethods] if the type was in use before.
+func (d *Declared) Reconsider() {
+	for _, tab := range itabs() {
+		if tab != nil && d.is(tab.typ) && !slices.ContainsFunc(d.answers, func(a answer) bool { return a.tab == tab }) {
+			d.answers = append(d.answers, answer{tab, tab.iface})
 		}
-		t.setMethods(nil, 0)
+	}
+	for _, a := range d.answers {
+		a.correct()
+	}
+	for key := range cacheKeys {
+		if d.is((*header)(*key)) {
+			atomic.StorePointer(key, unsafe.Pointer(nobody))
+		}
 	}
 }
 
-// A reservation is an entry in the runtime's table of itabs.
-type reservation struct {
+func (d *Declared) is(t *header) bool { return t == d.value || t == d.pointer }
+
+// An answer is one of the runtime's itabs, with the interface that it was made for.
+type answer struct {
 	tab   *itab
-	iface reflect.Type
+	iface *header
 }
 
-// nobodyAsks hides an itab from the runtime's searches, while the values that have it go on working.
-type nobodyAsks interface{ nobodyAsks() }
+// nobody hides an entry from the runtime's searches. Values that have a hidden itab go on working.
+var nobody = headerOf(reflect.TypeFor[interface{ nobodyAsks() }]())
 
-func (d *Declared) updateReserved() {
-	for _, r := range d.reserved {
-		switch {
-		case r.tab.typ.reflected().Implements(r.iface):
-			if r.tab.iface = headerOf(r.iface); r.tab.methods[0] == 0 {
-				r.tab.methods = freshItab(r.tab.iface, r.tab.typ).methods
-			}
-		case r.tab.methods[0] != 0:
-			r.tab.iface = headerOf(reflect.TypeFor[nobodyAsks]())
+func (a answer) correct() {
+	switch iface, yes := a.iface.reflected(), a.tab.methods[0] != 0; {
+	case a.tab.typ.reflected().Implements(iface):
+		if a.tab.iface = a.iface; !yes {
+			fresh := unsafe.Slice(&freshItab(a.iface, a.tab.typ).methods[0], iface.NumMethod())
+			copy(unsafe.Slice(&a.tab.methods[0], len(fresh))[1:], fresh[1:])
+			atomic.StoreUintptr(&a.tab.methods[0], fresh[0]) // last, since it says that the others are there
 		}
+	case yes:
+		a.tab.iface = nobody
 	}
-}
-
-// shrunk is the set of the types that have lost a method.
-var shrunk sync.Map
-
-// lapsed reports whether t, which once implemented iface, no longer does.
-func lapsed(iface reflect.Type, t *header) bool {
-	_, ok := shrunk.Load(t)
-	return ok && !t.reflected().Implements(iface)
 }
 
 // freshItab asks the runtime about a copy of t, of which it remembers nothing.
@@ -89,19 +65,64 @@ func freshItab(iface, t *header) *itab {
 	return getitab(iface, twin, false)
 }
 
-// lateItab returns an itab if t has come to implement iface since the runtime was first asked.
-func lateItab(iface, t *header) *itab {
-	itabs, ok := lateItabs.Load(t)
-	if !ok || !t.reflected().Implements(iface.reflected()) {
-		return nil
+// pointerVariables yields the program's initialized variables that point to an allocation or to one another.
+func pointerVariables(yield func(variable unsafe.Pointer) bool) {
+	isPointer := unsafe.Slice(module.dataPointers, (module.dataWords+7)/8)
+	words := uintptr(module.dataWords) - 2 // callers read two more
+	for i := range words {
+		if isPointer[i/8]>>(i%8)&1 == 0 {
+			continue
+		}
+		variable := unsafe.Add(module.data, i*word)
+		p := atomic.LoadPointer((*unsafe.Pointer)(variable))
+		start, _, _ := findObject(uintptr(p), 0, 0)
+		readable := p != nil && start == uintptr(p) || uintptr(p)-uintptr(module.data) < words*word
+		if readable && !yield(variable) {
+			return
+		}
 	}
-	tab, ok := itabs.(*sync.Map).Load(iface)
-	if !ok {
-		fresh := freshItab(iface, t)
-		words := append([]uintptr{}, unsafe.Slice((*uintptr)(unsafe.Pointer(fresh)), FirstMethod+iface.reflected().NumMethod())...)
-		own := (*itab)(unsafe.Pointer(&words[0]))
-		own.typ = t
-		tab, _ = itabs.(*sync.Map).LoadOrStore(iface, own)
+}
+
+// itabVariable is where the runtime keeps its table, which it doubles when three quarters are full.
+var itabVariable = sync.OnceValue(func() *unsafe.Pointer {
+	const firstSize = 512
+	known := getitab(headerOf(reflect.TypeFor[error]()), headerOf(reflect.TypeFor[*reflect.ValueError]()), false)
+	for variable := range pointerVariables {
+		t := *(**itabTable)(variable)
+		if t.size >= firstSize && bits.OnesCount(uint(t.size)) == 1 && t.size/8 < t.count && t.count <= t.size/4*3 && slices.Contains(t.all(), known) {
+			return (*unsafe.Pointer)(variable)
+		}
 	}
-	return tab.(*itab)
+	panic("the runtime's table of itabs was not found")
+})
+
+func itabs() []*itab { return (*itabTable)(atomic.LoadPointer(itabVariable())).all() }
+
+func (t *itabTable) all() []*itab { return unsafe.Slice(&t.entries[0], t.size) }
+
+// cacheKeys yields the places of the types in the caches of assertions and type switches.
+func cacheKeys(yield func(key *unsafe.Pointer) bool) {
+	for variable := range pointerVariables {
+		var stride uintptr
+		switch s := (*typeSwitch)(variable); {
+		case isInterface((*assertion)(variable).iface):
+			stride = assertionEntryWords * word
+		case 0 < s.cases && s.cases < 1<<8 && isInterface(s.firstCase):
+			stride = switchEntryWords * word
+		default:
+			continue
+		}
+		cache := *(**siteCache)(variable)
+		for i := uintptr(0); i <= cache.mask && cache.mask&(cache.mask+1) == 0; i++ {
+			if !yield((*unsafe.Pointer)(unsafe.Add(unsafe.Pointer(&cache.firstKey), i*stride))) {
+				return
+			}
+		}
+	}
+}
+
+// isInterface reports whether address is that of a descriptor of an interface type, as the compiler makes them.
+func isInterface(address uintptr) bool {
+	offset := address - uintptr(module.types)
+	return offset < module.typesEnd-uintptr(module.types) && reflect.Kind((*header)(unsafe.Add(module.types, offset)).kind) == reflect.Interface
 }

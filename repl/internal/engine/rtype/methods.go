@@ -35,10 +35,10 @@ func (d *Declared) SetMethods(methods []Method) error {
 	}
 	var ofValue, ofPointer []method
 	var exported [2]uint16
-	live, full := 0, false
+	full := false
 	point := func(m Method, r receiver, fn unsafe.Pointer) int32 {
 		offset, ok := d.pointStub(stubKey{m.Name, m.PkgPath, m.Type, r}, fn)
-		live, full = live+1, full || !ok
+		full = full || !ok
 		return offset
 	}
 	for _, m := range sorted(methods) {
@@ -61,11 +61,6 @@ func (d *Declared) SetMethods(methods []Method) error {
 	}
 	d.value.setMethods(ofValue, exported[0])
 	d.pointer.setMethods(ofPointer, exported[1])
-	if live < len(d.stubs) {
-		shrunk.Store(d.value, true)
-		shrunk.Store(d.pointer, true)
-	}
-	d.updateReserved()
 	return nil
 }
 

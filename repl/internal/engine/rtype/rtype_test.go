@@ -40,8 +40,7 @@ func TestDeclaredTypeLooksCompiled(t *testing.T) {
 }
 
 func TestMethodsAddedToATypeInUse(t *testing.T) {
-	d := declarePoint(SpareMethods)
-	d.ExpectMethods()
+	d := declarePoint(2)
 	closer, pointer := reflect.TypeFor[io.Closer](), reflect.PointerTo(d.Type())
 	v := Retype(reflect.ValueOf(point{X: 7}), d.Type())
 	if _, ok := v.Interface().(fmt.Stringer); ok || Tag(closer, pointer) != nil {
@@ -58,6 +57,7 @@ func TestMethodsAddedToATypeInUse(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	d.Reconsider()
 	if got := fmt.Sprint(v.Interface(), d.Type().Method(0).Func.Call([]reflect.Value{v})[0].Interface()); got != "x=7x=7" {
 		t.Errorf("got %s", got)
 	}

@@ -50,13 +50,7 @@ func tag(iface reflect.Type, t *header) unsafe.Pointer {
 	if iface.NumMethod() == 0 {
 		return unsafe.Pointer(t)
 	}
-	tab := getitab(headerOf(iface), t, true)
-	if tab == nil {
-		tab = lateItab(headerOf(iface), t)
-	} else if lapsed(iface, t) {
-		return nil
-	}
-	return unsafe.Pointer(tab)
+	return unsafe.Pointer(getitab(headerOf(iface), t, true))
 }
 
 func dynamicType(iface reflect.Type, tag unsafe.Pointer) *header {
@@ -81,7 +75,7 @@ func FailAssertion(from, to reflect.Type, old unsafe.Pointer) {
 	held := dynamicType(from, old)
 	iface := headerOf(from)
 	if to.Kind() == reflect.Interface {
-		if iface = nil; held != nil && !lapsed(to, held) {
+		if iface = nil; held != nil {
 			getitab(headerOf(to), held, false)
 		}
 	}
