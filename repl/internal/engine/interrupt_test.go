@@ -62,6 +62,7 @@ func TestInterruptRunsDefersAndKeepsState(t *testing.T) {
 		"waitgroup": "var wg sync.WaitGroup; wg.Add(1); wg.Wait()",
 		"mutex":     "var mu sync.Mutex; mu.Lock(); mu.Lock()",
 		"locker":    "var l sync.Locker = new(sync.RWMutex); l.Lock(); l.Lock()",
+		"reader":    "var mu sync.RWMutex; mu.Lock(); mu.RLocker().Lock()",
 		"cond":      "c := sync.NewCond(new(sync.Mutex)); c.L.Lock(); defer c.L.Unlock(); c.Wait()",
 		"built-in":  "train()",
 	} {

@@ -44,16 +44,16 @@ var Replacements = map[string]any{
 		Poll() // the goroutines may have been cut short
 	},
 
-	"(*sync.Cond).Wait": waitFor,
-
-	"(sync.Locker).Lock":      lockAny,
-	"(sync.Locker).Unlock":    unlockAny,
-	"(*sync.Mutex).Lock":      func(m *sync.Mutex) { lockAny(m) },
-	"(*sync.RWMutex).Lock":    func(m *sync.RWMutex) { lockAny(m) },
-	"(*sync.RWMutex).RLock":   func(m *sync.RWMutex) { lock(m.TryRLock, m.RLock, m.RUnlock) },
-	"(*sync.Mutex).Unlock":    func(m *sync.Mutex) { unlockAny(m) },
-	"(*sync.RWMutex).Unlock":  func(m *sync.RWMutex) { unlockAny(m) },
-	"(*sync.RWMutex).RUnlock": func(m *sync.RWMutex) { unlock(m.TryLock, m.Unlock, m.RUnlock) },
+	"(*sync.Cond).Wait":       waitFor,
+	"(sync.Locker).Lock":      lock,
+	"(sync.Locker).Unlock":    unlock,
+	"(*sync.Mutex).Lock":      func(m *sync.Mutex) { lock(m) },
+	"(*sync.Mutex).Unlock":    func(m *sync.Mutex) { unlock(m) },
+	"(*sync.RWMutex).Lock":    func(m *sync.RWMutex) { lock(m) },
+	"(*sync.RWMutex).Unlock":  func(m *sync.RWMutex) { unlock(m) },
+	"(*sync.RWMutex).RLock":   func(m *sync.RWMutex) { lock(readLock{m}) },
+	"(*sync.RWMutex).RUnlock": func(m *sync.RWMutex) { unlock(readLock{m}) },
+	"(*sync.RWMutex).RLocker": func(m *sync.RWMutex) sync.Locker { return readLock{m} },
 
 	"runtime.Caller": caller,
 }
@@ -159,62 +159,6 @@ func benchmark(f func(*testing.B)) testing.BenchmarkResult {
 		b = next
 		round()
 	})
-}
-
-// waitFor is c.Wait. An interrupt wakes it, so that it leaves with the lock held, as deferred calls expect.
-func waitFor(c *sync.Cond) {
-	if t := current(); t != nil {
-		signal, woken := t.signal(), make(chan struct{})
-		defer t.poll()
-		defer close(woken)
-		go func() {
-			select {
-			case <-signal:
-				c.L.Lock() // once Wait has begun
-				defer c.L.Unlock()
-				c.Broadcast()
-			case <-woken:
-			}
-		}()
-	}
-	c.Wait()
-}
-
-func lockAny(l sync.Locker) {
-	switch m := l.(type) {
-	case *sync.Mutex:
-		lock(m.TryLock, m.Lock, m.Unlock)
-	case *sync.RWMutex:
-		lock(m.TryLock, m.Lock, m.Unlock)
-	default:
-		l.Lock()
-	}
-}
-
-func unlockAny(l sync.Locker) {
-	switch m := l.(type) {
-	case *sync.Mutex:
-		unlock(m.TryLock, m.Unlock, m.Unlock)
-	case *sync.RWMutex:
-		unlock(m.TryRLock, m.RUnlock, m.Unlock)
-	default:
-		l.Unlock()
-	}
-}
-
-func lock(try func() bool, wait, undo func()) {
-	if !try() {
-		block(wait, undo)
-	}
-}
-
-// unlock panics, where Go would end the process, if probe shows that the lock is not held.
-func unlock(probe func() bool, undoProbe, release func()) {
-	if probe() {
-		undoProbe()
-		panic("sync: unlock of unlocked mutex")
-	}
-	release()
 }
 
 func caller(skip int) (pc uintptr, file string, line int, ok bool) {
