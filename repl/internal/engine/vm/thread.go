@@ -65,8 +65,9 @@ func (r *run) main(f func(), done func(*fault.Error)) {
 	}()
 	defer func() {
 		if value := recover(); value != nil && t.failure == nil {
-			t.failure = t.trackPanic(value, nil).from.locate(&fault.Error{Kind: fault.Panic, Value: value})
-			t.failure.Message = fmt.Sprint(value)
+			err := t.trackPanic(value, nil).from.locate(&fault.Error{Kind: fault.Panic, Value: value})
+			err.Message = fmt.Sprint(value) // which may call a cell's method, and fail there
+			t.failure = err
 		}
 	}()
 	f()
