@@ -175,7 +175,7 @@ func (f *function) unsafe(name string, t types.Type, args []value) value {
 	case "Add":
 		return f.host(func(p unsafe.Pointer, n int) unsafe.Pointer { return unsafe.Add(p, n) }, t, args[0], f.convert(args[1], intType))
 	case "Slice":
-		return f.host(func(p *struct{}, n int) []struct{} { return unsafe.Slice(p, n) }, t, args[0], f.convert(args[1], intType))
+		return f.host(f.slices(t).At, t, args[0], f.convert(args[1], intType))
 	case "String":
 		return f.host(func(p *byte, n int) string { return unsafe.String(p, n) }, t, args[0], f.convert(args[1], intType))
 	case "SliceData":

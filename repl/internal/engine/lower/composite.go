@@ -49,7 +49,7 @@ func (f *function) structLit(lit *ast.CompositeLit, t types.Type, fields *types.
 			}
 		}
 		f.statement(func() {
-			if v := f.expr(elt); fields.Field(index).Name() != "_" { // those stay zero, and so equal
+			if v := f.expr(elt); fields.Field(index).Name() != "_" { // those stay zero
 				f.store(f.field(place{value: result}, index), v)
 			}
 		})

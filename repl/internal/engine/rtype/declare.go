@@ -72,17 +72,17 @@ func (d *Declared) Define(underlying reflect.Type) {
 	}
 }
 
-// StructOf is [reflect.StructOf] for any embedded fields. It promotes no
-// methods, and a struct with embedded fields is a new type each time.
+// StructOf is [reflect.StructOf] for any embedded or blank fields. It promotes
+// no methods, and a struct with such fields is a new type each time.
 func StructOf(fields []reflect.StructField) reflect.Type {
 	plain := slices.Clone(fields)
-	embeds := false
-	for i := range plain {
-		embeds = embeds || plain[i].Anonymous
+	special := false
+	for i, f := range fields {
+		special = special || f.Anonymous || f.Name == "_"
 		plain[i].Anonymous = false
 	}
 	layout := reflect.StructOf(plain)
-	if !embeds {
+	if !special {
 		return layout
 	}
 	texts := make([]string, len(fields))
@@ -99,7 +99,24 @@ func StructOf(fields []reflect.StructField) reflect.Type {
 	offsetOf(unsafe.Pointer(&described[0]))
 	d := Declare("struct { "+strings.Join(texts, "; ")+" }", "", layout, 0)
 	(*structTail)(d.value.tail()).fields = described
+	if layout.Comparable() {
+		d.value.equal = equalFields(layout)
+		offsetOf(FuncPointer(reflect.ValueOf(d.value.equal)))
+	}
 	return d.Type()
+}
+
+// equalFields returns the == of a struct. That of package reflect compares blank fields too.
+func equalFields(t reflect.Type) func(p, q unsafe.Pointer) bool {
+	fields := slices.DeleteFunc(slices.Collect(t.Fields()), func(f reflect.StructField) bool { return f.Name == "_" })
+	return func(p, q unsafe.Pointer) bool {
+		for _, f := range fields {
+			if !Equal(f.Type)(unsafe.Add(p, f.Offset), unsafe.Add(q, f.Offset)) {
+				return false
+			}
+		}
+		return true
+	}
 }
 
 // InterfaceOf returns a new interface type with the given methods, of which

@@ -91,6 +91,11 @@ func Fits(size int) bool {
 	return err == nil && syscall.Munmap(probe) == nil
 }
 
+// At is unsafe.Slice(p, length).
+func (s Slice) At(p unsafe.Pointer, length int) Header {
+	return Header{reflect.SliceAt(s.typ.Elem(), p, length).UnsafePointer(), length, length}
+}
+
 // Element is &h[i], for an i that is in range.
 func (s Slice) Element(h Header, i int) unsafe.Pointer {
 	return Advance(h.Data, i, int(s.typ.Elem().Size()))
