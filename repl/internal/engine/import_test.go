@@ -56,6 +56,14 @@ func TestImportFromTheWorkingDirectory(t *testing.T) {
 	}
 }
 
+func TestAnOldModuleKeepsItsLoopVariables(t *testing.T) {
+	t.Chdir(writeModule(t))
+	newSession(t).expect(`import "example.com/old"
+var seen []int
+for _, p := range append(old.Addresses([]int{7, 8}), old.Newer([]int{7, 8})...) { seen = append(seen, *p) }
+seen`, "[1 8 1 8 1 7 8]")
+}
+
 func TestImportFromTheSessionsModule(t *testing.T) {
 	dir := writeModule(t)
 	t.Chdir(t.TempDir())

@@ -24,6 +24,7 @@ type listing struct {
 	GoFiles, IgnoredGoFiles, EmbedFiles, Imports []string
 	ImportMap                                    map[string]string
 	Standard                                     bool
+	Module                                       *struct{ GoVersion string }
 	Error                                        *struct{ Err string }
 }
 
@@ -49,7 +50,7 @@ func (l *Loader) list(ctx context.Context, path string) (map[string]*listing, er
 
 func listIn(ctx context.Context, dir, path string) (map[string]*listing, error) {
 	cmd := exec.CommandContext(ctx, "go", "list", "-e", "-deps", "-buildvcs=false", "-tags=purego,noasm",
-		"-json=ImportPath,Name,Dir,GoFiles,IgnoredGoFiles,EmbedFiles,Imports,ImportMap,Standard,Error", "--", path)
+		"-json=ImportPath,Name,Dir,GoFiles,IgnoredGoFiles,EmbedFiles,Imports,ImportMap,Standard,Module,Error", "--", path)
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED=0")
 	out, err := cmd.Output()
 	if errors.Is(err, exec.ErrNotFound) {
@@ -81,6 +82,15 @@ func (p *listing) imports() map[string]string {
 	}
 	maps.Copy(imports, p.ImportMap)
 	return imports
+}
+
+// language returns the version of Go that the package is written in, or "" for the newest.
+func (p *listing) language() string {
+	const undeclared = "1.16" // as the go command takes it
+	if p.Module == nil {
+		return ""
+	}
+	return "go" + cmp.Or(p.Module.GoVersion, undeclared)
 }
 
 func (p *listing) read() (map[string]string, error) {

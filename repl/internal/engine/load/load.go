@@ -44,10 +44,11 @@ type Loader struct {
 
 // A sourcePackage is a package that was imported from source.
 type sourcePackage struct {
-	types   *types.Package
-	files   map[string]string
-	imports map[string]*types.Package
-	inits   []func() // those that have yet to finish
+	types    *types.Package
+	language string // its version of Go, or ""
+	files    map[string]string
+	imports  map[string]*types.Package
+	inits    []func() // those that have yet to finish
 }
 
 // New returns a loader with an empty program. moduleDir may be nil.
@@ -93,7 +94,7 @@ func (l *Loader) fromSource(path string, listed map[string]*listing, done map[st
 	if err != nil {
 		return nil, err
 	}
-	p := &sourcePackage{files: files, imports: map[string]*types.Package{}}
+	p := &sourcePackage{language: entry.language(), files: files, imports: map[string]*types.Package{}}
 	for written, actual := range entry.imports() {
 		if p.imports[written], err = l.fromSource(actual, listed, done); err != nil {
 			if entry.Standard {
@@ -102,7 +103,7 @@ func (l *Loader) fromSource(path string, listed map[string]*listing, done map[st
 			return nil, fmt.Errorf("%s imports %s: %w", path, actual, err)
 		}
 	}
-	if old := l.loaded[path]; old == nil || !maps.Equal(old.files, p.files) || !maps.Equal(old.imports, p.imports) {
+	if old := l.loaded[path]; old == nil || old.language != p.language || !maps.Equal(old.files, p.files) || !maps.Equal(old.imports, p.imports) {
 		if err := l.add(p, path, syntax.Imported); err != nil {
 			if _, ok := errors.AsType[types.Error](err); ok {
 				err = entry.explain(err)
@@ -128,7 +129,7 @@ func (l *Loader) add(p *sourcePackage, path string, origin syntax.Origin) error 
 		}
 		files = append(files, file)
 	}
-	config := types.Config{Importer: p, Context: l.Program.Context}
+	config := types.Config{Importer: p, Context: l.Program.Context, GoVersion: p.language}
 	if origin == syntax.Standard {
 		config.Importer = l.Library
 	}

@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/token"
 	"go/types"
+	"go/version"
 	"slices"
 
 	"kiln/repl/internal/engine/vm"
@@ -37,7 +38,7 @@ func (f *function) forStmt(s *ast.ForStmt, t target) {
 			f.branch(s.Cond, false, t.end)
 		}
 	}, func() {
-		if init, ok := s.Init.(*ast.AssignStmt); ok { // each turn has its own variables
+		if init, ok := s.Init.(*ast.AssignStmt); ok && !f.turnsShareVariables(s) {
 			for _, e := range init.Lhs {
 				name, _ := e.(*ast.Ident)
 				if v, ok := f.info.Defs[name].(*types.Var); ok && f.boxed[v] {
@@ -49,11 +50,34 @@ func (f *function) forStmt(s *ast.ForStmt, t target) {
 	})
 }
 
+// turnsShareVariables reports whether a loop is in a file from before Go 1.22, which gave each turn its own.
+func (f *function) turnsShareVariables(loop ast.Stmt) bool {
+	for file, language := range f.info.FileVersions {
+		if file.FileStart <= loop.Pos() && loop.Pos() < file.FileEnd {
+			return language != "" && version.Compare(language, "go1.22") < 0
+		}
+	}
+	return false
+}
+
 // bindRange assigns a turn's key and value, as far as the loop names them.
 func (f *function) bindRange(s *ast.RangeStmt, values ...value) {
 	lhs := []ast.Expr{s.Key, s.Value}[:len(values)]
 	f.hoist(lhs...)
 	f.assign(lhs, func() []value { return values })
+}
+
+// declaredOnce declares a loop's variables, and returns a loop that assigns to them.
+func (f *function) declaredOnce(s *ast.RangeStmt) *ast.RangeStmt {
+	assigning := *s
+	for _, e := range []*ast.Expr{&assigning.Key, &assigning.Value} {
+		if name, _ := (*e).(*ast.Ident); !isBlank(*e) {
+			v, use := f.info.Defs[name].(*types.Var), new(*name)
+			f.declare(v, f.zero(f.typeOf(name)))
+			*e, f.info.Uses[use] = use, v
+		}
+	}
+	return &assigning
 }
 
 func (f *function) rangeStmt(s *ast.RangeStmt, t target) {
@@ -62,6 +86,9 @@ func (f *function) rangeStmt(s *ast.RangeStmt, t target) {
 		return
 	}
 	x := f.rangeOperand(s)
+	if s.Tok == token.DEFINE && f.turnsShareVariables(s) {
+		s = f.declaredOnce(s)
+	}
 	f.pos = s.X.Pos()
 	switch u := x.typ.Underlying().(type) {
 	case *types.Chan:
