@@ -142,8 +142,9 @@ func objectOf(d *check.Declaration) types.Object {
 // define has f lowered anew when it is next called.
 func (e *Engine) define(f *function) {
 	e.program.Declare(f.Object.(*types.Func), func() (lower.Body, *Error) {
-		if f.outdated {
-			if err := e.env(e.names).Recheck(f.Declaration); err != nil {
+		env := e.env(e.names)
+		if f.outdated = f.outdated || env.Premature(f.Declaration); f.outdated {
+			if err := env.Recheck(f.Declaration); err != nil {
 				return lower.Body{}, err
 			}
 			f.outdated = false

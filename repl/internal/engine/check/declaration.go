@@ -101,6 +101,18 @@ func (d *Declaration) OutdatedBy(obj types.Object) bool {
 	return ok && !Equivalent(used, obj)
 }
 
+// Premature reports whether d uses a variable of its cell's statements that they have yet to give its name.
+func (env Env) Premature(d *Declaration) bool {
+	for name, obj := range d.uses {
+		if v, ok := obj.(*types.Var); ok && v.Parent() != v.Pkg().Scope() {
+			if now := env.Lookup(name); now == nil || !Equivalent(v, now.Object) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // Recheck checks an outdated function again, with the newest meaning of every
 // name. If that fails it keeps the meanings that outlast their names, as types' do.
 func (env Env) Recheck(d *Declaration) *fault.Error {
@@ -128,7 +140,7 @@ func (env Env) Recheck(d *Declaration) *fault.Error {
 	}
 	cause := " uses something that has since been declared differently: "
 	if strings.HasPrefix(first.Message, "undefined: ") {
-		cause = " uses a variable whose cell ended before giving it a value: "
+		cause = " uses a variable that its cell has not given a value: "
 	}
 	first.Message, first.More = d.Name()+cause+first.Message, nil
 	return first
