@@ -7,7 +7,7 @@ import (
 
 // cachingEncoders are the packages that look for these methods only when they first meet a type.
 var cachingEncoders = map[string][]string{
-	"encoding/json": {"MarshalJSON", "MarshalText"},
+	"encoding/json": {"MarshalJSON", "MarshalText", "IsZero"},
 	"encoding/gob":  {"GobEncode", "GobDecode", "MarshalBinary", "UnmarshalBinary"},
 }
 
