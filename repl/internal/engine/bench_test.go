@@ -9,6 +9,7 @@ func BenchmarkCell(b *testing.B) {
 	for name, source := range map[string]string{
 		"expression": "1 + 1",
 		"variable":   "x := 41\nx + 1",
+		"compiled":   "ops.Ones(2).Add(ops.Zeros(2)).Len()",
 		"function":   "func twice(n int) int { return 2 * n }\ntwice(4)",
 	} {
 		b.Run(name, func(b *testing.B) {

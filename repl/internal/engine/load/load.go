@@ -39,7 +39,8 @@ type Loader struct {
 
 	moduleDir func() string
 	loaded    map[string]*sourcePackage
-	generic   map[string]*types.Package // what stands for a compiled package's generic code
+	symbols   map[string]map[string]reflect.Value // by path
+	generic   map[string]*types.Package           // what stands for a compiled package's generic code
 }
 
 // A sourcePackage is a package that was imported from source.
@@ -53,7 +54,10 @@ type sourcePackage struct {
 
 // New returns a loader with an empty program. moduleDir may be nil.
 func New(library Library, moduleDir func() string, stderr io.Writer) *Loader {
-	l := &Loader{Library: library, moduleDir: moduleDir, loaded: map[string]*sourcePackage{}, generic: map[string]*types.Package{}}
+	l := &Loader{
+		Library: library, moduleDir: moduleDir, loaded: map[string]*sourcePackage{},
+		symbols: map[string]map[string]reflect.Value{}, generic: map[string]*types.Package{},
+	}
 	l.Program = lower.NewProgram(syntax.NewFiles(), l, stderr)
 	return l
 }
@@ -208,6 +212,15 @@ func (l *Loader) Initializers(pkg *types.Package) (steps []func()) {
 	}
 	visit(pkg)
 	return steps
+}
+
+// Symbol returns a function, variable or type of a compiled package, if the library has it.
+func (l *Loader) Symbol(obj types.Object) reflect.Value {
+	path := obj.Pkg().Path()
+	if l.symbols[path] == nil {
+		l.symbols[path] = l.Symbols(path)
+	}
+	return l.symbols[path][obj.Name()]
 }
 
 // Generic returns the interpreted function that stands for a generic function

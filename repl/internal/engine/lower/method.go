@@ -161,7 +161,7 @@ func (p *Program) linkedSymbol(obj types.Object) reflect.Value {
 			return p.linkedMethod(recv.Type(), fn.Name())
 		}
 	}
-	return p.Linker.Symbols(obj.Pkg().Path())[obj.Name()]
+	return p.Linker.Symbol(obj)
 }
 
 // linkedMethod returns an exported method of a compiled type, unless the type's tables are ours.

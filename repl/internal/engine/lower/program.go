@@ -45,8 +45,8 @@ import (
 
 // A Linker finds what compiled packages hold.
 type Linker interface {
-	// Symbols returns a compiled package's functions, variables and types, or nil.
-	Symbols(path string) map[string]reflect.Value
+	// Symbol returns a function, variable or type of a compiled package, or the zero Value.
+	Symbol(obj types.Object) reflect.Value
 	// Generic returns the interpreted function that stands for a generic
 	// function or method of a compiled package, or nil.
 	Generic(fn *types.Func) *types.Func

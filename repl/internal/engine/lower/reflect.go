@@ -190,7 +190,7 @@ func grows(t types.Type, seen map[types.Type]bool) bool {
 // linked returns the compiler's descriptor of t, or nil if this program has none.
 func (p *Program) linked(t *types.Named, name string) reflect.Type {
 	obj := t.Obj()
-	if symbol := p.Linker.Symbols(obj.Pkg().Path())[obj.Name()]; symbol.IsValid() {
+	if symbol := p.Linker.Symbol(obj); symbol.IsValid() {
 		return symbol.Type().Elem()
 	}
 	for arg := range t.TypeArgs().Types() {

@@ -8,7 +8,6 @@ import (
 
 // IndexFunc is [slices.IndexFunc].
 func IndexFunc[S ~[]E, E any](s S, matches func(E) bool) int {
-
 	for i := range s {
 		if matches(s[i]) {
 			return i
