@@ -2,6 +2,7 @@ package repl
 
 import (
 	"errors"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -159,4 +160,28 @@ func TestCUDACellOnGPU(t *testing.T) {
 		y.Floats()`, "=> [2 4 6]\n")
 	mentions(t, c.must("%save"), "twice: ")
 	c.fails("_ = ops.Embedding(ops.Zeros(2, 2), ops.NewInts([]int{5}))", "index 5")
+}
+
+func TestLookingAtAMapThatAGoroutineWrites(t *testing.T) {
+	c := start(t)
+	c.must(`counts, stop, stopped := map[int]int{}, make(chan bool), make(chan bool)
+		go func() {
+			defer close(stopped)
+			for i := 0; ; i++ {
+				select {
+				case <-stop:
+					return
+				default:
+					counts[i%5000]++
+					delete(counts, (i+2500)%5000)
+				}
+			}
+		}()`)
+	defer c.must("close(stop)\n<-stopped")
+	save := "%save " + filepath.Join(t.TempDir(), "counts.kiln")
+	for range 30 {
+		mentions(t, c.must("%vars\n%mem"), "map[int]int")
+		mentions(t, c.must("counts"), "map[")
+		c.must(save)
+	}
 }

@@ -65,8 +65,8 @@ func appendContents(stack []pending, v reflect.Value, field Field) []pending {
 			stack = append(stack, pending{v.Index(i), field})
 		}
 	case reflect.Map:
-		for key, value := range v.Seq2() {
-			stack = append(stack, pending{key, field}, pending{value, field})
+		for _, e := range Entries(v) {
+			stack = append(stack, pending{e.Key, field}, pending{e.Value, field})
 		}
 	case reflect.Struct:
 		for i := range v.NumField() {

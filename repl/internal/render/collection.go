@@ -48,7 +48,7 @@ func membersOf(v reflect.Value) (members []member) {
 		}
 	case kind == reflect.Map && v.Type().Elem() == tensorType:
 		for _, e := range sortedEntries(v) {
-			members = append(members, member{describeValue(e.key, maxCellBytes), e.value})
+			members = append(members, member{describeValue(e.Key, maxCellBytes), e.Value})
 		}
 	case (kind == reflect.Slice || kind == reflect.Array) && v.Type().Elem() == tensorType:
 		for i := range v.Len() {

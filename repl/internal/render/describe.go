@@ -10,6 +10,7 @@ import (
 
 	"kiln/ops"
 	"kiln/repl/internal/canvas"
+	"kiln/repl/internal/reach"
 )
 
 // Limits on the text of a value.
@@ -116,9 +117,9 @@ func (d *describer) byKind(v reflect.Value, depth int) {
 	case reflect.Map:
 		entries := sortedEntries(v)
 		d.list("map[", "]", len(entries), func(i int) {
-			d.value(entries[i].key, depth+1)
+			d.value(entries[i].Key, depth+1)
 			d.WriteString(":")
-			d.value(entries[i].value, depth+1)
+			d.value(entries[i].Value, depth+1)
 		})
 	case reflect.Func, reflect.Chan:
 		if v.IsNil() {
@@ -148,25 +149,20 @@ func (d *describer) list(opening, closing string, n int, element func(i int)) {
 	d.WriteString(closing)
 }
 
-type entry struct{ key, value reflect.Value }
-
-func sortedEntries(m reflect.Value) []entry {
-	entries := make([]entry, 0, m.Len())
-	for key, value := range m.Seq2() {
-		entries = append(entries, entry{key, value})
-	}
-	slices.SortFunc(entries, func(a, b entry) int {
+func sortedEntries(m reflect.Value) []reach.Entry {
+	entries := reach.Entries(m)
+	slices.SortFunc(entries, func(a, b reach.Entry) int {
 		switch {
-		case a.key.CanInt():
-			return cmp.Compare(a.key.Int(), b.key.Int())
-		case a.key.CanUint():
-			return cmp.Compare(a.key.Uint(), b.key.Uint())
-		case a.key.CanFloat():
-			return cmp.Compare(a.key.Float(), b.key.Float())
-		case a.key.Kind() == reflect.String:
-			return cmp.Compare(a.key.String(), b.key.String())
+		case a.Key.CanInt():
+			return cmp.Compare(a.Key.Int(), b.Key.Int())
+		case a.Key.CanUint():
+			return cmp.Compare(a.Key.Uint(), b.Key.Uint())
+		case a.Key.CanFloat():
+			return cmp.Compare(a.Key.Float(), b.Key.Float())
+		case a.Key.Kind() == reflect.String:
+			return cmp.Compare(a.Key.String(), b.Key.String())
 		}
-		return cmp.Compare(fmt.Sprint(a.key), fmt.Sprint(b.key))
+		return cmp.Compare(fmt.Sprint(a.Key), fmt.Sprint(b.Key))
 	})
 	return entries
 }

@@ -36,8 +36,8 @@ func (e *encoder) encode(variables []Variable) (err error) {
 	}
 	for _, m := range e.maps {
 		entries := object{Type: nameOf(m.Type())}
-		for key, value := range m.Seq2() {
-			entries.Items = append(entries.Items, e.value(key, 0), e.value(value, 0))
+		for _, entry := range reach.Entries(m) {
+			entries.Items = append(entries.Items, e.value(entry.Key, 0), e.value(entry.Value, 0))
 		}
 		e.manifest.Maps = append(e.manifest.Maps, entries)
 	}
@@ -68,6 +68,11 @@ func (e *encoder) survey(variables []Variable) {
 		})
 	}
 	e.regions = merge(e.regions)
+}
+
+// failChanged is for what has appeared since the survey.
+func failChanged(t reflect.Type) {
+	fail("a goroutine added a %s while the session was being saved; stop it, and save again", t)
 }
 
 func (e *encoder) row(r region, depth int) *node {
@@ -128,7 +133,11 @@ func (e *encoder) byKind(v reflect.Value, depth int) *node {
 		}
 		return n
 	case reflect.Map:
-		return &node{Ref: e.mapIndex[v.UnsafePointer()]}
+		index, surveyed := e.mapIndex[v.UnsafePointer()]
+		if !surveyed {
+			failChanged(v.Type())
+		}
+		return &node{Ref: index}
 	case reflect.Interface:
 		return &node{Holds: nameOf(v.Elem().Type()), Items: []*node{e.value(v.Elem(), depth+1)}}
 	case reflect.Func:

@@ -74,6 +74,9 @@ func height(t reflect.Type) (h int) {
 // locate returns which of the merged regions holds r, and the path to r in it.
 func locate(merged []region, r region) (index int, path []string) {
 	index = sort.Search(len(merged), func(i int) bool { return merged[i].end() > r.begin() })
+	if index == len(merged) || r.begin() < merged[index].begin() || r.end() > merged[index].end() {
+		failChanged(r.elem)
+	}
 	for outer := merged[index]; ; {
 		i := int((r.begin() - outer.begin()) / outer.elem.Size())
 		path = append(path, strconv.Itoa(i))

@@ -236,6 +236,24 @@ type everything struct {
 	tensor *ops.Tensor
 }
 
+func TestWhatAppearsDuringASaveIsRefused(t *testing.T) {
+	var held any
+	for _, late := range []any{map[int]int{}, new(int), []string{"a"}} {
+		e := encoder{names: sharedNames()}
+		held = map[int]int{1: 2}
+		e.survey(variable(&held))
+		held = late
+		err := func() (err error) {
+			defer catch(&err)
+			e.value(reflect.ValueOf(&held).Elem(), 0)
+			return nil
+		}()
+		if err == nil || !strings.Contains(err.Error(), "while the session was being saved") {
+			t.Errorf("a late %T gave %v", late, err)
+		}
+	}
+}
+
 // withManifest returns file with another manifest.
 func withManifest(t testing.TB, file []byte, change func(manifest []byte) []byte) []byte {
 	archive, err := zip.NewReader(bytes.NewReader(file), int64(len(file)))

@@ -239,17 +239,12 @@ func (f *function) markIf(mayPanic bool) {
 }
 
 func (f *function) store(x place, v value) {
-	switch v = f.convert(v, x.typ); {
-	case x.entry == nil:
-		f.reach(x)
-		f.emit("%s = %s", x.text, v)
-	case f.opaque(x.entry.m.typ):
+	if v = f.convert(v, x.typ); x.entry != nil {
 		f.host(f.maps(x.entry.m.typ).Set, nil, x.entry.m, f.borrowed(x.entry.key), f.borrowed(v))
-	default:
-		m := f.inRegister(x.entry.m)
-		f.mark()
-		f.emit("%s[%s] = %s", m, x.entry.key, v)
+		return
 	}
+	f.reach(x)
+	f.emit("%s = %s", x.text, v)
 }
 
 // lookup returns m[key] and, if asked, whether the key is there.

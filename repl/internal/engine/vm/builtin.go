@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"kiln/repl/internal/engine/rtype"
+	"kiln/repl/internal/reach"
 )
 
 // Programs call what is here with arguments of any type that has the same shape.
@@ -184,16 +185,24 @@ func (m Map) Get(p, key, elem unsafe.Pointer) (ok bool) {
 
 // Set is p[*key] = *elem.
 func (m Map) Set(p, key, elem unsafe.Pointer) {
+	reach.BeginMapWrite()
+	defer reach.EndMapWrite()
 	m.value(p).SetMapIndex(at(m.Type.Key(), key), at(m.Type.Elem(), elem))
 }
 
 // Delete is delete(p, *key).
 func (m Map) Delete(p, key unsafe.Pointer) {
+	reach.BeginMapWrite()
+	defer reach.EndMapWrite()
 	m.value(p).SetMapIndex(at(m.Type.Key(), key), reflect.Value{})
 }
 
 // Clear is the built-in clear.
-func (m Map) Clear(p unsafe.Pointer) { m.value(p).Clear() }
+func (m Map) Clear(p unsafe.Pointer) {
+	reach.BeginMapWrite()
+	defer reach.EndMapWrite()
+	m.value(p).Clear()
+}
 
 // Range starts a loop over a map.
 func (m Map) Range(p unsafe.Pointer) *reflect.MapIter { return m.value(p).MapRange() }
