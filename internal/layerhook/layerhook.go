@@ -6,9 +6,9 @@ package layerhook
 
 import "sync/atomic"
 
-// A Hook is told that layer is about to run on inputs. It returns the function
-// that receives the outputs; after a panic that gets zero values or none.
-type Hook func(layer any, inputs []any) (exit func(outputs ...any))
+// A Hook is told that layer is about to run. It returns the function that
+// receives the outputs; after a panic that gets zero values or none.
+type Hook func(layer any) (exit func(outputs ...any))
 
 var installed atomic.Pointer[Hook]
 
@@ -22,9 +22,9 @@ func Install(hook Hook) (restore func()) {
 func Active() bool { return installed.Load() != nil }
 
 // Enter announces a Forward call. The caller must call exit, even on a panic.
-func Enter(layer any, inputs ...any) (exit func(outputs ...any)) {
+func Enter(layer any) (exit func(outputs ...any)) {
 	if hook := installed.Load(); hook != nil {
-		return (*hook)(layer, inputs)
+		return (*hook)(layer)
 	}
 	return func(...any) {}
 }

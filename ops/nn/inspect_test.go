@@ -17,7 +17,7 @@ import (
 type scaler struct{ gain *ops.Tensor }
 
 func (s scaler) Forward(x *ops.Tensor) (y *ops.Tensor) {
-	exit := layerhook.Enter(s, x)
+	exit := layerhook.Enter(s)
 	defer func() { exit(y) }()
 	return x.Mul(s.gain)
 }
@@ -27,7 +27,7 @@ type negator struct{}
 
 func (n negator) Forward(x *ops.Tensor) *ops.Tensor {
 	y := x.Neg()
-	layerhook.Enter(n, x)(y)
+	layerhook.Enter(n)(y)
 	return y
 }
 

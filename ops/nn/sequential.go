@@ -35,7 +35,7 @@ func (s Sequential) Forward(x *ops.Tensor) *ops.Tensor {
 			h, owned = next, builtIn
 		}
 		return h
-	}, x)
+	})
 }
 
 // isBuiltIn reports whether l is known to keep nothing and to return a new handle.

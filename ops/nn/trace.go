@@ -70,7 +70,7 @@ func (t *tracer) listen() (stop func()) {
 	}
 }
 
-func announce(layer any, _ []any) func(...any) {
+func announce(layer any) func(...any) {
 	tracers.Lock()
 	active := slices.Clone(tracers.active)
 	tracers.Unlock()

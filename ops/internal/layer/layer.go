@@ -9,17 +9,13 @@ import (
 	"kiln/ops"
 )
 
-// Call runs forward as a Forward call of l on inputs. It allocates nothing
-// unless something listens.
-func Call(l any, forward func() *ops.Tensor, inputs ...*ops.Tensor) (y *ops.Tensor) {
+// Call runs forward as a Forward call of l. It allocates nothing unless
+// something listens.
+func Call(l any, forward func() *ops.Tensor) (y *ops.Tensor) {
 	if !layerhook.Active() {
 		return forward()
 	}
-	announced := make([]any, len(inputs))
-	for i, x := range inputs {
-		announced[i] = x
-	}
-	exit := layerhook.Enter(l, announced...)
+	exit := layerhook.Enter(l)
 	defer func() { exit(y) }()
 	return forward()
 }

@@ -87,12 +87,12 @@ gain := func() *ops.Tensor { return ops.Ones(1).RequireGrad() }
 net := &Net{[]layer{Scale{gain()}}, map[string]*Scale{"a": {gain()}}}`)
 	s.expect("len(nn.Params(net))", "2")
 	var log []string
-	defer layerhook.Install(func(layer any, inputs []any) func(...any) {
-		log = append(log, fmt.Sprintf("%T %T", layer, inputs[0]))
+	defer layerhook.Install(func(layer any) func(...any) {
+		log = append(log, fmt.Sprintf("%T", layer))
 		return func(outputs ...any) { log = append(log, fmt.Sprint(outputs[0].(*ops.Tensor).Shape())) }
 	})()
 	s.eval("net.Forward(ops.Ones(3))")
-	if got, want := strings.Join(log, ", "), "*main.Net *ops.Tensor, main.Scale *ops.Tensor, [3], [3]"; got != want {
+	if got, want := strings.Join(log, ", "), "*main.Net, main.Scale, [3], [3]"; got != want {
 		t.Errorf("the hook saw %s, want %s", got, want)
 	}
 }

@@ -73,8 +73,7 @@ func (f *Func) call(t *thread, env, args []reflect.Value) (results []reflect.Val
 		}
 	}
 	if code.Layer != nil && layerhook.Active() {
-		inputs := boxed(args, code.Layer.In)
-		exit := layerhook.Enter(inputs[0], inputs[1:]...)
+		exit := layerhook.Enter(boxed(args[:1], code.Layer.In)[0])
 		defer func() { exit(boxed(results, code.Layer.Out)...) }()
 	}
 	if len(in) > 0 {
