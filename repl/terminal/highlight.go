@@ -42,10 +42,8 @@ func colourOf(kind token.Token, text string) (ansi.BasicColor, bool) {
 		return ansi.Magenta, true
 	case kind == token.COMMENT:
 		return ansi.BrightBlack, true
-	case kind == token.STRING || kind == token.CHAR:
-		return ansi.Green, true
 	case kind == token.IDENT:
 		return ansi.Cyan, types.Universe.Lookup(text) != nil
 	}
-	return ansi.Yellow, kind.IsLiteral()
+	return ansi.Green, kind.IsLiteral()
 }

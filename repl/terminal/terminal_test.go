@@ -210,11 +210,11 @@ func TestMenuLeavesThePromptInView(t *testing.T) {
 }
 
 func TestHighlight(t *testing.T) {
-	if got, want := highlight(`for x := 1 // c`), "\x1b[35mfor\x1b[39m x := \x1b[33m1\x1b[39m \x1b[90m// c\x1b[39m"; got != want {
+	if got, want := highlight(`for x := 1 // c`), "\x1b[35mfor\x1b[39m x := \x1b[32m1\x1b[39m \x1b[90m// c\x1b[39m"; got != want {
 		t.Errorf("got %q", got)
 	}
 	for _, code := range []string{"s := `a\r\nb", `"open`, "%time f(0x, '", "/* a\n", "é\x00\xff 1e", "x\n\n"} {
-		if got := strings.NewReplacer("\x1b[32m", "", "\x1b[33m", "", "\x1b[90m", "", "\x1b[39m", "").Replace(highlight(code)); got != code {
+		if got := strings.NewReplacer("\x1b[32m", "", "\x1b[90m", "", "\x1b[39m", "").Replace(highlight(code)); got != code {
 			t.Errorf("%q became %q", code, got)
 		}
 	}
