@@ -12,10 +12,7 @@ import (
 )
 
 // A Kernel is a CUDA function of your own. [CustomGrad] gives it a gradient.
-type Kernel struct {
-	compiled    kernels.UserKernel
-	sharedBytes int
-}
+type Kernel struct{ compiled kernels.UserKernel }
 
 // Dim3 is the size of a grid or of a block. Zero fields mean 1.
 type Dim3 struct{ X, Y, Z int }
@@ -33,7 +30,7 @@ func CompileCUDA(name, source string) ([]*Kernel, error) {
 	compiled, err := compiler.Compile(name, source)
 	all := make([]*Kernel, len(compiled))
 	for i, k := range compiled {
-		all[i] = &Kernel{compiled: k}
+		all[i] = &Kernel{k}
 	}
 	return all, err
 }
@@ -45,10 +42,6 @@ func (k *Kernel) Name() string { return k.compiled.Name() }
 func (k *Kernel) String() string {
 	return fmt.Sprintf("%s(%s)", k.Name(), strings.Join(k.compiled.Params(), ", "))
 }
-
-// WithShared returns the kernel with so many bytes in its extern __shared__ array,
-// as the third value in CUDA's <<<grid, block, bytes>>>.
-func (k *Kernel) WithShared(bytes int) *Kernel { return &Kernel{k.compiled, bytes} }
 
 // Launch runs the kernel. A pointer parameter takes a tensor of the matching type,
 // or nil, and any other a Go number or bool.
@@ -90,7 +83,7 @@ func (k *Kernel) Launch(grid, block Dim3, args ...any) {
 		}
 	}
 	c.working()
-	if err := k.compiled.Launch(c.extent(grid), c.extent(block), k.sharedBytes, encoded); err != nil {
+	if err := k.compiled.Launch(c.extent(grid), c.extent(block), 0, encoded); err != nil {
 		c.failf("%v", err)
 	}
 	for i, t := range written {

@@ -25,11 +25,9 @@ func (k *hostKernel) Launch(grid, block [3]int, sharedBytes int, args [][]byte) 
 func TestALaunchPassesItsArguments(t *testing.T) {
 	host := &hostKernel{}
 	k, y := &Kernel{compiled: host}, Zeros(2, 2)
-	for shared, launcher := range map[int]*Kernel{0: k, 512: k.WithShared(512)} {
-		launcher.Launch(Dim3{X: 3}, Dim3{X: 32, Y: 2}, nil, y.T(), -2, 1)
-		if want := fmt.Sprintf("[3 1 1] [32 2 1] %d 0000000000000000 feffffff 0000803f", shared); host.launched != want {
-			t.Errorf("got %s, want %s", host.launched, want)
-		}
+	k.Launch(Dim3{X: 3}, Dim3{X: 32, Y: 2}, nil, y.T(), -2, 1)
+	if want := "[3 1 1] [32 2 1] 0 0000000000000000 feffffff 0000803f"; host.launched != want {
+		t.Errorf("got %s, want %s", host.launched, want)
 	}
 	if got := fmt.Sprint(y.Floats()); got != "[1 3 2 4]" {
 		t.Errorf("a kernel that wrote to a transposed view left %s", got)

@@ -87,7 +87,7 @@ func (k *userKernel) geometry(grid, block [3]int, sharedBytes int) (driver.Geome
 		return g, fmt.Errorf("a block has at most %d bytes of shared memory, got %d", k.b.gpu.SharedBytes, sharedBytes)
 	}
 	if sharedBytes == 0 && k.signature.NeedsShared {
-		return g, errors.New("the kernel has an extern __shared__ array; give its size with WithShared")
+		return g, errors.New("the kernel has an extern __shared__ array, which this launch gives no room; declare it with a fixed size")
 	}
 	return g, nil
 }
