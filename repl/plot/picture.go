@@ -108,8 +108,8 @@ func Heatmap(t *ops.Tensor) *Picture {
 // describeWhole tells of outliers and flaws, which may lie in the part of a tensor that is not drawn.
 func (p *Picture) describeWhole(s ops.Stats) {
 	if s.Min <= s.Max {
-		p.grid.Notes = append(p.grid.Notes, fmt.Sprintf("the whole goes from %s to %s",
-			chart.NumberWithin(s.Min, s.Min, s.Max), chart.NumberWithin(s.Max, s.Min, s.Max)))
+		lo, hi := chart.Ends(s.Min, s.Max)
+		p.grid.Notes = append(p.grid.Notes, "the whole goes from "+lo+" to "+hi)
 	}
 	if s.NaNs+s.Infs > 0 {
 		p.grid.Warnings = []string{fmt.Sprintf("the whole has %d NaN or Inf", s.NaNs+s.Infs)}

@@ -40,11 +40,6 @@ func (e *extent) add(x float64) {
 	e.fractions = e.fractions || x != math.Trunc(x)
 }
 
-// ends writes the lowest and the highest.
-func (e extent) ends() (lo, hi string) {
-	return NumberWithin(e.lo, e.lo, e.hi), NumberWithin(e.hi, e.lo, e.hi)
-}
-
 // scale covers the data, with a margin that is a share of their range.
 func (a Axis) scale(data extent, margin float64) scale {
 	if !data.seen {

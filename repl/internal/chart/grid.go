@@ -225,7 +225,7 @@ func addKey(c *canvas.Canvas, k key, x float64) {
 	for i := range width {
 		ramp.Values = append(ramp.Values, float32(i))
 	}
-	lo, hi := extent{lo: k.lo, hi: k.hi}.ends()
+	lo, hi := Ends(k.lo, k.hi)
 	start := x + math.Round(1.15*canvas.TextWidth(lo, smallSize)) + 6
 	c.Add(label(start-5, c.Height+11, lo, smallSize, canvas.End),
 		canvas.Bitmap{Box: canvas.Box{X: start, Y: c.Height + 3, W: width, H: 8}, Image: ramp.image(key{0, width - 1, k.colors, k.root})},
@@ -289,7 +289,7 @@ func (g Grid) Text() string {
 	}
 	if tiles := g.tiles(); g.hasKey(tiles) {
 		k := g.keyFor(tiles...)
-		lo, hi := extent{lo: k.lo, hi: k.hi}.ends()
+		lo, hi := Ends(k.lo, k.hi)
 		lines = append(lines, "the colours go from "+lo+" to "+hi)
 	}
 	lines = slices.Concat(lines, g.notes(), g.warnings())

@@ -308,7 +308,7 @@ func (s Series) summary() string {
 	case len(s.Y) == 0:
 		return "no points"
 	case s.Mark == Bars:
-		lo, hi := extent{lo: s.X[0], hi: s.X[len(s.Y)]}.ends()
+		lo, hi := Ends(s.X[0], s.X[len(s.Y)])
 		return fmt.Sprintf("%.0f values, in bins from %s to %s", finiteSum(s.Y), lo, hi)
 	case !values.seen:
 		return fmt.Sprintf("%d points, none finite", len(s.Y))
@@ -316,7 +316,7 @@ func (s Series) summary() string {
 	if len(s.Y) == 1 {
 		return "1 point, at " + Number(values.lo)
 	}
-	lo, hi := values.ends()
+	lo, hi := Ends(values.lo, values.hi)
 	text := fmt.Sprintf("%d points, min %s, max %s", len(s.Y), lo, hi)
 	if s.Mark != Points {
 		text += ", last " + NumberWithin(s.Y[len(s.Y)-1], values.lo, values.hi)

@@ -81,6 +81,11 @@ func NumberWithin(x, lo, hi float64) string {
 	return Number(x)
 }
 
+// Ends writes the ends of a range so that they can be told apart.
+func Ends(lo, hi float64) (from, to string) {
+	return NumberWithin(lo, lo, hi), NumberWithin(hi, lo, hi)
+}
+
 func significant(x float64, digits int) string {
 	if x == 0 {
 		return "0"
