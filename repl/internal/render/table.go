@@ -143,16 +143,16 @@ func (t Table) html(right []bool) string {
 	row := func(tag string, cells []string, last string) {
 		b.WriteString("<tr>")
 		for column := range right {
-			style := "left"
+			text, style := cell(cells, column), "left"
 			if right[column] {
 				style = "right"
-			} else if strings.Contains(cell(cells, column), "█") { // a sparkline, whose empty bins are spaces
+			} else if strings.Contains(text, "█") { // a sparkline, whose empty bins are spaces
 				style += ";white-space:pre;color:" + accent
 			}
-			if text := cell(cells, column); column == len(right)-1 && (strings.Contains(text, " NaN") || strings.Contains(text, " Inf")) { // a count of flaws
+			if column == len(right)-1 && (strings.Contains(text, " NaN") || strings.Contains(text, " Inf")) { // a count of flaws
 				style += ";white-space:pre;font-weight:600;color:" + alarm
 			}
-			fmt.Fprintf(&b, `<%s style="text-align:%s;padding:2px 9px">%s</%[1]s>`, tag, style, html.EscapeString(cell(cells, column)))
+			fmt.Fprintf(&b, `<%s style="text-align:%s;padding:2px 9px">%s</%[1]s>`, tag, style, html.EscapeString(text))
 		}
 		if t.Shares != nil {
 			fmt.Fprintf(&b, `<%s style="padding:2px 9px">%s</%[1]s>`, tag, last)
