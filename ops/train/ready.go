@@ -32,13 +32,16 @@ func (t *Trainer) requireLoss(op string) {
 // surveyParams finds the parameters that the optimizer lacks. It refuses one that was put into the
 // model later, and would never be trained.
 func (t *Trainer) surveyParams(op string) {
-	optimized := map[*ops.Tensor]bool{}
+	known := map[*ops.Tensor]bool{}
 	for _, p := range t.config.Optimizer.Params() {
-		optimized[p] = true
+		known[p] = true
 	}
-	t.unoptimized = slices.DeleteFunc(slices.Clone(t.params), func(p *ops.Tensor) bool { return optimized[p] })
+	t.unoptimized = slices.DeleteFunc(slices.Clone(t.params), func(p *ops.Tensor) bool { return known[p] })
+	for _, p := range t.unoptimized {
+		known[p] = true
+	}
 	for _, p := range nn.NamedParams(t.config.Model) {
-		if !optimized[p.Tensor] && p.Tensor.RequiresGrad() && !slices.Contains(t.unoptimized, p.Tensor) {
+		if !known[p.Tensor] && p.Tensor.RequiresGrad() {
 			panic(ops.Errorf(op, "%s is newer than the trainer, and its optimizer lacks it; "+
 				"make both again, add it with AddGroup, or freeze it", p.Name))
 		}
