@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"time"
 	"unsafe"
 
 	"kiln/repl/internal/reach"
@@ -15,6 +16,7 @@ type decoder struct {
 	names   *Names
 	objects map[int]region
 	maps    map[int]reflect.Value
+	zones   map[string]*time.Location
 	pending []func() // objects and maps are made when first met, and filled later, so cycles close
 }
 
@@ -83,7 +85,7 @@ func (d *decoder) value(v reflect.Value, n *node) {
 	case asTensor:
 		v.Set(reflect.ValueOf(item(d.tensors, n.Ref)))
 	case asTime:
-		v.Set(reflect.ValueOf(decodeTime(n)))
+		v.Set(reflect.ValueOf(d.decodeTime(n)))
 	case byKind:
 		d.byKind(v, n)
 	}

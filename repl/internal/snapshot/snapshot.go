@@ -19,6 +19,7 @@ import (
 	"io/fs"
 	"os"
 	"reflect"
+	"time"
 
 	"kiln/ops"
 )
@@ -153,7 +154,7 @@ func (s *Snapshot) Program() Program { return s.manifest.Program }
 // Fill gives variables, which must be of the saved types, their saved values.
 func (s *Snapshot) Fill(variables []Variable, names *Names) (err error) {
 	defer catch(&err)
-	d := decoder{Snapshot: s, names: names, objects: map[int]region{}, maps: map[int]reflect.Value{}}
+	d := decoder{Snapshot: s, names: names, objects: map[int]region{}, maps: map[int]reflect.Value{}, zones: map[string]*time.Location{}}
 	d.decode(variables)
 	return nil
 }

@@ -19,15 +19,25 @@ func encodeTime(t time.Time) *node {
 }
 
 // decodeTime falls back on a fixed offset where the system does not know the zone.
-func decodeTime(n *node) (t time.Time) {
+func (d *decoder) decodeTime(n *node) (t time.Time) {
 	if err := t.UnmarshalBinary(n.Bytes); err != nil {
 		fail("%w", err)
 	}
-	if location, err := time.LoadLocation(n.Zone); n.Zone != "" && err == nil {
+	if location := d.location(n.Zone); location != nil {
 		return t.In(location)
 	}
 	if _, offset := t.Zone(); n.Text != "" {
 		return t.In(time.FixedZone(n.Text, offset))
 	}
 	return t
+}
+
+// location reads each zone's file once. It returns nil for no zone, or an unknown one.
+func (d *decoder) location(zone string) *time.Location {
+	location, tried := d.zones[zone]
+	if !tried && zone != "" {
+		location, _ = time.LoadLocation(zone)
+		d.zones[zone] = location
+	}
+	return location
 }
