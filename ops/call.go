@@ -60,7 +60,7 @@ func beginWith(op string, inputs []*Tensor, optional ...*Tensor) *call {
 	if c.outer != nil {
 		c.op, c.modes = c.outer.op, c.outer.modes
 	} else {
-		c.modes, c.report = modesFor(op), startReport()
+		c.modes, c.report = modesFor(op).settings(), startReport()
 	}
 	addressesInUse.RLock()
 	return c

@@ -30,7 +30,7 @@ var openDevice = sync.OnceValues(func() (string, error) {
 		sharer.OnShortage(memory.Relieve)
 	}
 	if !onCPU() {
-		modes.Precision = TF32
+		sessionModes.precision.Store(uint32(TF32))
 	}
 	return chosen.Description() + note, nil
 })

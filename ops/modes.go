@@ -3,6 +3,9 @@ package ops
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
+
+	"kiln/internal/scope"
 )
 
 // Precision is how matrix products, convolutions and attention are computed.
@@ -27,8 +30,11 @@ func (p Precision) String() string {
 	return [...]string{"fp32", "tf32", "bf16"}[p]
 }
 
-// Modes is all the state that changes what operations do. There is one for the
-// process, which goroutines share.
+// Modes is all the state that changes what operations do.
+//
+// NoGrad, Eval and WithModes make a scope, which holds for the calling goroutine
+// and those that it starts inside. SetEval, SetPrecision, Seed and SetModes change
+// the innermost scope that has that mode, or outside any, the whole session.
 type Modes struct {
 	// NoGrad stops operations from being recorded for Backward.
 	NoGrad bool
@@ -37,80 +43,126 @@ type Modes struct {
 	Precision Precision
 	// Seed and Counter are the place in the random stream.
 	Seed, Counter uint64
-
-	noGrad, eval override
 }
 
-// An override turns a mode on for as long as any goroutine asks, however their
-// calls overlap.
-type override struct {
-	depth  int
-	before bool
+// modeCells are where a scope keeps its modes. It shares with the scope around it
+// those that it does not set.
+type modeCells struct {
+	noGrad, eval *atomic.Bool
+	precision    *atomic.Uint32
+	stream       *randomStream
+}
+
+type randomStream struct {
+	sync.Mutex
+	seed, counter uint64
+}
+
+func newModeCells() *modeCells {
+	return &modeCells{new(atomic.Bool), new(atomic.Bool), new(atomic.Uint32), new(randomStream)}
 }
 
 var (
-	modesMu sync.Mutex
-	modes   Modes
+	sessionModes = newModeCells()
+	scopedModes  = scope.NewKey[*modeCells]()
 )
 
-func changeModes(op string, change func(m *Modes)) {
+// modesFor returns the calling goroutine's modes. The device decides their defaults.
+func modesFor(op string) *modeCells {
 	needDevice(op)
-	modesMu.Lock()
-	defer modesMu.Unlock()
-	change(&modes)
+	if m := scopedModes.Get(); m != nil {
+		return m
+	}
+	return sessionModes
+}
+
+// settings returns all the modes but the random stream.
+func (m *modeCells) settings() Modes {
+	return Modes{NoGrad: m.noGrad.Load(), Eval: m.eval.Load(), Precision: Precision(m.precision.Load())}
+}
+
+func (m *modeCells) set(next Modes) {
+	m.noGrad.Store(next.NoGrad)
+	m.eval.Store(next.Eval)
+	m.precision.Store(uint32(next.Precision))
+	m.stream.moveTo(next.Seed, next.Counter)
+}
+
+func (s *randomStream) moveTo(seed, counter uint64) {
+	s.Lock()
+	defer s.Unlock()
+	s.seed, s.counter = seed, counter
+}
+
+// advance moves the stream on by so many blocks, and returns where it was.
+func (s *randomStream) advance(blocks uint64) (seed, counter uint64) {
+	s.Lock()
+	defer s.Unlock()
+	s.counter += blocks
+	return s.seed, s.counter - blocks
 }
 
 // CurrentModes returns the modes in force.
-func CurrentModes() Modes { return modesFor("CurrentModes") }
-
-func modesFor(op string) (current Modes) {
-	changeModes(op, func(m *Modes) { current = *m })
-	return current
+func CurrentModes() Modes {
+	cells := modesFor("CurrentModes")
+	m := cells.settings()
+	m.Seed, m.Counter = cells.stream.advance(0)
+	return m
 }
 
 // SetModes replaces all the modes.
 func SetModes(next Modes) {
 	checkPrecision("SetModes", next.Precision)
-	if !next.NoGrad {
-		next.noGrad = override{}
-	}
-	if !next.Eval {
-		next.eval = override{}
-	}
-	changeModes("SetModes", func(m *Modes) { *m = next })
+	modesFor("SetModes").set(next)
+}
+
+// WithModes runs f in modes of its own, which begin as m. Whatever f sets or draws
+// leaves the modes and the random stream of other code as they were.
+//
+//	ops.WithModes(ops.Modes{Seed: 7, Precision: ops.FP32}, func() { noise = ops.Randn(4, 4) })
+func WithModes(m Modes, f func()) {
+	needFunction("WithModes", f != nil)
+	checkPrecision("WithModes", m.Precision)
+	cells := newModeCells()
+	cells.set(m)
+	defer scopedModes.Enter(cells)()
+	f()
 }
 
 // NoGrad runs f without recording gradients, which saves time and memory.
-func NoGrad(f func()) { during("NoGrad", &modes.NoGrad, &modes.noGrad, f) }
+func NoGrad(f func()) {
+	cells := *modesFor("NoGrad")
+	cells.run("NoGrad", &cells.noGrad, true, f)
+}
+
+// EnableGrad runs f with gradients being recorded, even inside NoGrad.
+func EnableGrad(f func()) {
+	cells := *modesFor("EnableGrad")
+	cells.run("EnableGrad", &cells.noGrad, false, f)
+}
 
 // Eval runs f with dropout and batch normalization acting as at inference.
-func Eval(f func()) { during("Eval", &modes.Eval, &modes.eval, f) }
+func Eval(f func()) {
+	cells := *modesFor("Eval")
+	cells.run("Eval", &cells.eval, true, f)
+}
 
-func during(op string, mode *bool, o *override, f func()) {
+// run calls f in the scope m, after giving it a cell of its own for one mode.
+func (m *modeCells) run(op string, mode **atomic.Bool, value bool, f func()) {
 	needFunction(op, f != nil)
-	changeModes(op, func(*Modes) {
-		if o.depth == 0 {
-			o.before = *mode
-		}
-		o.depth++
-		*mode = true
-	})
-	defer changeModes(op, func(*Modes) {
-		if o.depth == 1 {
-			*mode = o.before
-		}
-		o.depth = max(o.depth-1, 0)
-	})
+	*mode = new(atomic.Bool)
+	(*mode).Store(value)
+	defer scopedModes.Enter(m)()
 	f()
 }
 
 // SetEval chooses between inference (true) and training (false) from now on.
-func SetEval(eval bool) { changeModes("SetEval", func(m *Modes) { m.Eval = eval }) }
+func SetEval(eval bool) { modesFor("SetEval").eval.Store(eval) }
 
 // SetPrecision chooses FP32, TF32 or BF16 from now on.
 func SetPrecision(p Precision) {
 	checkPrecision("SetPrecision", p)
-	changeModes("SetPrecision", func(m *Modes) { m.Precision = p })
+	modesFor("SetPrecision").precision.Store(uint32(p))
 }
 
 func checkPrecision(op string, p Precision) {
@@ -121,6 +173,4 @@ func checkPrecision(op string, p Precision) {
 
 // Seed restarts the random stream, which is the same on the CPU and on a GPU.
 // A process begins as after Seed(0).
-func Seed(seed int) {
-	changeModes("Seed", func(m *Modes) { m.Seed, m.Counter = uint64(seed), 0 })
-}
+func Seed(seed int) { modesFor("Seed").stream.moveTo(uint64(seed), 0) }

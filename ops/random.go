@@ -10,10 +10,7 @@ import (
 func (c *call) random(dtype DType, shape []int, kind kernels.Distribution, lo, hi float64) *Tensor {
 	t := c.empty(dtype, rowMajor(shape))
 	r := kernels.Random{Kind: kind, Lo: lo, Hi: hi}
-	changeModes(c.op, func(m *Modes) {
-		r.Seed, r.Counter = m.Seed, m.Counter
-		m.Counter += uint64(t.count()+3) / 4
-	})
+	r.Seed, r.Counter = modesFor(c.op).stream.advance(uint64(t.count()+3) / 4)
 	if t.count() > 0 {
 		backend.Random(t.view(), r)
 	}

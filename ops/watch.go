@@ -3,10 +3,10 @@ package ops
 import (
 	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"kiln/internal/scope"
 	"kiln/kernels"
 )
 
@@ -30,54 +30,52 @@ type OpEvent struct {
 	Elapsed func() time.Duration
 }
 
-type watcher struct{ see func(OpEvent) }
+// A watcher is one call of Watch. Those around it see each op too.
+type watcher struct {
+	see     func(OpEvent)
+	outer   *watcher
+	stopped atomic.Bool
+}
 
 var (
-	watchersMu sync.Mutex
-	watchers   atomic.Pointer[[]*watcher] // nil when there are none
-	// reporting hides the ops that watchers run.
-	reporting   atomic.Bool
+	watchers    = scope.NewKey[*watcher]()
 	reportCount atomic.Uint64
 )
 
 // Watch calls see after each operation that does work on the device, until stop is called.
-// It does so on the operation's goroutine. While see runs, no operation is reported.
+// It sees those of the calling goroutine and of goroutines that it starts meanwhile, and
+// runs on the operation's own. The operations that see itself runs are not reported.
 func Watch(see func(OpEvent)) (stop func()) {
 	needFunction("Watch", see != nil)
-	w := &watcher{see}
-	changeWatchers(func(all []*watcher) []*watcher { return append(all, w) })
+	w := &watcher{see: see, outer: watchers.Get().active()}
+	leave, inside := watchers.Enter(w), scope.Current()
 	return func() {
-		changeWatchers(func(all []*watcher) []*watcher {
-			return slices.DeleteFunc(all, func(other *watcher) bool { return other == w })
-		})
+		w.stopped.Store(true)
+		if scope.Current() == inside { // or stop was called out of turn, and w stays there unseen
+			leave()
+		}
 	}
 }
 
-func changeWatchers(change func([]*watcher) []*watcher) {
-	watchersMu.Lock()
-	defer watchersMu.Unlock()
-	var all []*watcher
-	if current := watchers.Load(); current != nil {
-		all = slices.Clone(*current)
+// active returns the first of w and those around it that has not been stopped, or nil.
+func (w *watcher) active() *watcher {
+	for w != nil && w.stopped.Load() {
+		w = w.outer
 	}
-	if all = change(all); len(all) == 0 {
-		watchers.Store(nil)
-	} else {
-		watchers.Store(&all)
-	}
+	return w
 }
 
 // A report gathers the event of an outermost call.
 type report struct {
-	watchers   []*watcher
+	watcher    *watcher
 	start, end kernels.Mark
 	// event is filled in as the op runs.
 	event OpEvent
 }
 
 func startReport() *report {
-	if all := watchers.Load(); all != nil && !reporting.Load() {
-		return &report{watchers: *all, event: OpEvent{ID: reportCount.Add(1)}}
+	if w := watchers.Get().active(); w != nil {
+		return &report{watcher: w, event: OpEvent{ID: reportCount.Add(1)}}
 	}
 	return nil
 }
@@ -160,9 +158,8 @@ func (r *report) finish(c *call, outputs []*Tensor, backward bool) {
 			event.FLOPs += int64(y.count())
 		}
 	}
-	reporting.Store(true)
-	defer reporting.Store(false)
-	for _, w := range r.watchers {
+	defer watchers.Enter(nil)()
+	for w := r.watcher; w != nil; w = w.outer.active() {
 		w.see(event)
 	}
 }

@@ -4,27 +4,25 @@
 // profiles listen with [Install].
 package layerhook
 
-import "sync/atomic"
+import "kiln/internal/scope"
 
 // A Hook is told that layer is about to run. It returns the function that
 // receives the outputs; after a panic that gets zero values or none.
 type Hook func(layer any) (exit func(outputs ...any))
 
-var installed atomic.Pointer[Hook]
+var installed = scope.NewKey[Hook]()
 
-// Install makes hook the listener until restore is called.
-func Install(hook Hook) (restore func()) {
-	previous := installed.Swap(&hook)
-	return func() { installed.Store(previous) }
-}
+// Install makes hook the listener of the calling goroutine, and of those that it
+// starts, until restore is called.
+func Install(hook Hook) (restore func()) { return installed.Enter(hook) }
 
 // Active reports whether anything listens.
-func Active() bool { return installed.Load() != nil }
+func Active() bool { return installed.Get() != nil }
 
 // Enter announces a Forward call. The caller must call exit, even on a panic.
 func Enter(layer any) (exit func(outputs ...any)) {
-	if hook := installed.Load(); hook != nil {
-		return (*hook)(layer)
+	if hook := installed.Get(); hook != nil {
+		return hook(layer)
 	}
 	return func(...any) {}
 }

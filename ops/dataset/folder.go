@@ -9,7 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops/internal/imagefile"
 )
 
@@ -69,7 +69,7 @@ func (l *listing) walk(dir string, above []os.FileInfo) error {
 	}
 	entries, err := os.ReadDir(filepath.Join(l.root, dir))
 	for _, entry := range entries {
-		turn.Poll()
+		interrupt.Poll()
 		name := filepath.Join(dir, entry.Name())
 		info, statErr := os.Stat(filepath.Join(l.root, name))
 		switch {

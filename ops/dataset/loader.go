@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/binfile"
 )
@@ -179,7 +179,7 @@ func await(done chan batch) batch {
 		case b := <-done:
 			return b
 		case <-time.After(10 * time.Millisecond):
-			turn.Poll()
+			interrupt.Poll()
 		}
 	}
 }

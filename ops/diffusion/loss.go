@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
 	"kiln/ops/internal/table"
@@ -95,7 +95,7 @@ func (s *Schedule) LossByTimestep(model Model, x0 *ops.Tensor, n int) TimestepLo
 	var result TimestepLosses
 	layer.Infer(func() {
 		for _, step := range slices.Backward(linspace(s.Steps(), n)) {
-			turn.Poll()
+			interrupt.Poll()
 			var tmp layer.Temps
 			t := ops.NewInts(slices.Repeat([]int{int(step)}, images), images)
 			result.Timesteps = append(result.Timesteps, int(step))

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
 )
@@ -84,7 +84,7 @@ func (s *Sampler) Step() bool {
 	if s.Done() {
 		return false
 	}
-	turn.Poll()
+	interrupt.Poll()
 	from, to := s.levels[s.done], s.levels[s.done+1]
 	var x0, next *ops.Tensor
 	layer.Infer(func() {

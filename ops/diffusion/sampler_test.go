@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/expect"
 )
@@ -93,7 +93,7 @@ func TestAnInterruptedSamplerGoesOn(t *testing.T) {
 	sampler.Step()
 	held := sampler.Images()
 	expect.Panic(t, "interrupt", func() {
-		defer turn.Take(func() {
+		defer interrupt.Enable(func() {
 			if polls++; polls == 3 {
 				panic(ops.Errorf("test", "interrupt"))
 			}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
 	"kiln/ops/nn"
@@ -61,7 +61,7 @@ func (a *Autoencoder) Forward(images *ops.Tensor) *ops.Tensor {
 	return layer.Call(a, func() *ops.Tensor {
 		code := a.Encode(images)
 		defer ops.Discard(code)
-		turn.Poll()
+		interrupt.Poll()
 		return a.Decode(code)
 	})
 }

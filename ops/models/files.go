@@ -38,9 +38,9 @@ func complete[C config[C]](op string, c C) C {
 }
 
 // blank makes a model whose weights will be replaced, and so leaves the random stream alone.
-func blank[C, M any](build func(C) *M, c C) *M {
-	defer ops.SetModes(ops.CurrentModes())
-	return build(c)
+func blank[C, M any](build func(C) *M, c C) (model *M) {
+	ops.WithModes(ops.CurrentModes(), func() { model = build(c) })
+	return model
 }
 
 // readCheckpoint returns the model in one of kiln's checkpoints.

@@ -6,7 +6,7 @@ import (
 	"math"
 	"unicode/utf8"
 
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
 	"kiln/ops/nn"
@@ -148,7 +148,7 @@ func (g *GPT2) features(tokens *ops.Tensor, cache *kvCache) *ops.Tensor {
 	x := ops.Dropout(tmp.Keep(tmp.Keep(ops.Embedding(table, tokens)).Add(positions)), g.Config.Dropout)
 	var branch *ops.Tensor
 	for i, block := range g.Blocks {
-		turn.Poll()
+		interrupt.Poll()
 		nextX, nextBranch := block.extend(x, branch, cache.layer(i), g.Config.Dropout)
 		ops.Discard(x, branch)
 		x, branch = nextX, nextBranch

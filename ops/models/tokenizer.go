@@ -12,7 +12,7 @@ import (
 	"github.com/tiktoken-go/tokenizer/codec"
 
 	"kiln/internal/atomicfile"
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/binfile"
 )
@@ -134,7 +134,7 @@ func bpeRun(text string) string {
 }
 
 func appendBPE(ids []int, text string) []int {
-	turn.Poll()
+	interrupt.Poll()
 	// The codec drops DEL. It splits a text alike with SOH in its place, and neither merges with anything.
 	const del, soh, delToken = "\x7f", "\x01", 221
 	tokens, pieces, err := gpt2Codec().Encode(strings.ReplaceAll(text, del, soh))

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
 	"kiln/ops/nn"
@@ -265,7 +265,7 @@ func (u *UNet) String() string { return nn.Describe(u).String() }
 
 // Forward runs the stage on x, given the SiLU of the UNet's embedding.
 func (s *UNetStage) Forward(x, activated *ops.Tensor) *ops.Tensor {
-	turn.Poll()
+	interrupt.Poll()
 	return layer.Call(s, func() *ops.Tensor {
 		h := s.Res.ForwardActivated(x, activated)
 		if s.Attention != nil {

@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/table"
 )
@@ -50,10 +50,10 @@ func CheckGradients(model any, f func() *ops.Tensor) *GradCheck {
 		defer restoreIfChanged(buffer.Tensor, buffer.Tensor.Clone())
 	}
 	p := prober{f: f, modes: ops.CurrentModes(), random: rand.New(rand.NewPCG(1, 2))}
-	defer ops.SetModes(p.modes)
 	p.modes.Precision, p.modes.NoGrad = ops.FP32, false
 	check := &GradCheck{}
-	grads := p.gradients(params)
+	var grads []*ops.Tensor
+	ops.EnableGrad(func() { grads = p.gradients(params) })
 	for _, grad := range grads {
 		if grad == nil {
 			continue
@@ -84,9 +84,14 @@ type prober struct {
 	noise      float64 // of any gradient
 }
 
+// evaluate calls f with the same random numbers each time.
+func (p *prober) evaluate() (output *ops.Tensor) {
+	ops.WithModes(p.modes, func() { output = p.f() })
+	return output
+}
+
 func (p *prober) gradients(params []Named) []*ops.Tensor {
-	ops.SetModes(p.modes)
-	output := p.f()
+	output := p.evaluate()
 	for _, value := range output.Floats() {
 		weight := math.Copysign(0.5+p.random.Float64(), p.random.Float64()-0.5)
 		p.projection = append(p.projection, float32(weight))
@@ -113,7 +118,7 @@ func (p *prober) check(param Named, grad *ops.Tensor) TensorCheck {
 	}
 	worst := TensorCheck{Error: -1}
 	for _, flat := range p.random.Perm(t.Len())[:min(t.Len(), gradProbes)] {
-		turn.Poll()
+		interrupt.Poll()
 		if c := p.probe(t, unravel(flat, t.Shape()), float64(grads[flat]), largest); !(c.Error <= worst.Error) && !math.IsNaN(worst.Error) {
 			worst = c
 		}
@@ -127,9 +132,8 @@ func (p *prober) probe(t *ops.Tensor, index []int, backward, largest float64) (b
 	value := t.At(index...)
 	defer ops.NoGrad(func() { t.Set(value, index...) })
 	at := func(x float64) (sum float64) {
-		ops.SetModes(p.modes)
 		ops.NoGrad(func() { t.Set(x, index...) })
-		for i, y := range p.f().Floats() {
+		for i, y := range p.evaluate().Floats() {
 			sum += float64(p.projection[i]) * float64(y)
 		}
 		return sum

@@ -160,10 +160,10 @@ func (l *Recorded) Attention() *ops.Tensor {
 	if l.attention == nil {
 		return nil
 	}
-	defer ops.SetPrecision(ops.CurrentModes().Precision)
-	ops.SetPrecision(ops.FP32)
 	q, k, o := l.attention.q.To(ops.Float32), l.attention.k.To(ops.Float32), l.attention.options
-	scores := ops.MatMul(q, k.Transpose(-2, -1)).Scale(cmp.Or(o.Scale, 1/math.Sqrt(float64(q.Dim(-1)))))
+	var scores *ops.Tensor
+	ops.WithModes(ops.Modes{Precision: ops.FP32}, func() { scores = ops.MatMul(q, k.Transpose(-2, -1)) })
+	scores = scores.Scale(cmp.Or(o.Scale, 1/math.Sqrt(float64(q.Dim(-1)))))
 	hidden := ops.Scalar(math.Inf(-1))
 	if o.Mask != nil && o.Mask.DType() == ops.Bool {
 		scores = ops.Where(o.Mask, scores, hidden)

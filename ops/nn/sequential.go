@@ -1,7 +1,7 @@
 package nn
 
 import (
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
 )
@@ -25,7 +25,7 @@ func (s Sequential) Forward(x *ops.Tensor) *ops.Tensor {
 			if l == nil {
 				panic(ops.Errorf("nn.Sequential", "layer %d is nil", i))
 			}
-			turn.Poll()
+			interrupt.Poll()
 			next := l.Forward(h)
 			// A user's layer may return or keep a tensor that it was given or made.
 			builtIn := isBuiltIn(l)

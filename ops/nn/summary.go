@@ -51,9 +51,10 @@ func Summary(model any, inputs ...any) *ModelSummary {
 		defer t.mu.Unlock()
 		s.layers[s.rows[c]].setOutput(output)
 	}
-	defer ops.SetModes(ops.CurrentModes())
 	defer layer.Unfuse()()
-	t.trace(op, model, func() { layer.Infer(func() { layer.Call(model, forward) }) })
+	t.trace(op, model, func() {
+		ops.WithModes(ops.CurrentModes(), func() { layer.Infer(func() { layer.Call(model, forward) }) })
+	})
 	summary := &ModelSummary{Layers: s.layers}
 	summary.total(Params(model))
 	return summary

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"kiln/internal/layerhook"
+	"kiln/internal/scope"
 	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/ops/internal/fields"
@@ -26,18 +28,16 @@ type tracer struct {
 	exit  func(c *call, output *ops.Tensor)
 	op    func(*call, ops.OpEvent) // the call is nil outside all layers
 
+	finished atomic.Bool // goroutines that f started may outlive it
+
 	mu     sync.Mutex
 	nodes  map[any]*fields.Node
 	top    *call
 	madeIn map[uint64]*call // by op ID, for the backward pass
 }
 
-// tracers are those at work, so that one can run inside another.
-var tracers struct {
-	sync.Mutex
-	active  []*tracer
-	restore func()
-}
+// tracers are those at work, outermost first, so that one can run inside another.
+var tracers = scope.NewKey[[]*tracer]()
 
 // trace runs f. Layers are named by their path in model, or if that is nil, in
 // the outermost layer that runs.
@@ -46,37 +46,23 @@ func (t *tracer) trace(op string, model any, f func()) {
 	if model != nil {
 		t.index(fields.Walk(op, model))
 	}
-	defer turn.Keep()() // or steps in the background would be traced too
-	defer t.listen()()
+	defer turn.Keep()() // or steps in the background would change the model under f
+	defer tracers.Enter(append(slices.Clip(tracers.Get()), t))()
+	defer layerhook.Install(announce)()
+	defer t.finished.Store(true)
 	if t.op != nil {
 		defer ops.Watch(t.watch)()
 	}
 	f()
 }
 
-func (t *tracer) listen() (stop func()) {
-	tracers.Lock()
-	defer tracers.Unlock()
-	if len(tracers.active) == 0 {
-		tracers.restore = layerhook.Install(announce)
-	}
-	tracers.active = append(tracers.active, t)
-	return func() {
-		tracers.Lock()
-		defer tracers.Unlock()
-		if tracers.active = slices.DeleteFunc(tracers.active, func(u *tracer) bool { return u == t }); len(tracers.active) == 0 {
-			tracers.restore()
-		}
-	}
-}
-
 func announce(layer any) func(...any) {
-	tracers.Lock()
-	active := slices.Clone(tracers.active)
-	tracers.Unlock()
+	active := tracers.Get()
 	calls := make([]*call, len(active))
 	for i, t := range active {
-		calls[i] = t.push(layer)
+		if !t.finished.Load() {
+			calls[i] = t.push(layer)
+		}
 	}
 	return func(outputs ...any) {
 		for i, t := range active {

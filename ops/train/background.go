@@ -3,10 +3,9 @@ package train
 import (
 	"fmt"
 	"os"
-	"reflect"
-	"runtime"
 	"sync"
 
+	"kiln/internal/scope"
 	"kiln/internal/turn"
 	"kiln/ops"
 )
@@ -48,15 +47,14 @@ func (t *Trainer) Wait() Report {
 		return t.last
 	}
 	// The caller has the turn, so it takes the remaining steps itself.
-	defer ops.SetModes(ops.CurrentModes())
-	ops.SetModes(r.modes)
-	return t.complete(r)
+	r.inOwnModes(func() { t.complete(r) })
+	return t.last
 }
 
 // adopt takes the current run away from its goroutine, between two steps.
 func (t *Trainer) adopt() *run {
 	const op, misuse = "Trainer.Wait", "cannot wait for a run from inside it; a callback can call Stop"
-	if inBackground() {
+	if inBackground.Get() {
 		panic(ops.Errorf(op, misuse))
 	}
 	t.stepping.Lock()
@@ -71,45 +69,41 @@ func (t *Trainer) adopt() *run {
 	return r
 }
 
-// inBackground reports whether the caller is part of a run in the background,
-// which would wait for itself for ever.
-func inBackground() bool {
-	loop := runtime.FuncForPC(reflect.ValueOf((*Trainer).runInBackground).Pointer())
-	callers := make([]uintptr, 4096)
-	for frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers)]); ; {
-		frame, more := frames.Next()
-		if found := frame.Function == loop.Name(); found || !more {
-			return found
-		}
-	}
-}
+// inBackground is true for code that a run in the background calls, which would wait for itself for ever.
+var inBackground = scope.NewKey[bool]()
 
 func (t *Trainer) runInBackground(r *run) {
+	defer inBackground.Enter(true)()
 	for t.takeTurn(r) {
 	}
 }
 
+// inOwnModes runs f in the modes that a run in the background began with, and goes on with its random stream.
+func (r *run) inOwnModes(f func()) {
+	ops.WithModes(r.modes, func() {
+		defer func() { r.modes = ops.CurrentModes() }()
+		f()
+	})
+}
+
 func (t *Trainer) takeTurn(r *run) (more bool) {
-	defer turn.Take(nil)()
+	defer turn.Take()()
 	t.stepping.Lock()
 	defer t.stepping.Unlock()
 	if !r.background {
 		return false
 	}
-	outer := ops.CurrentModes()
-	ops.SetModes(r.modes)
-	defer func() {
-		r.modes = ops.CurrentModes()
-		ops.SetModes(outer)
-	}()
-	defer t.reportFailure(r) // of an observer that is told of the end
-	defer func() {
-		if !more {
-			t.end(r)
-		}
-	}()
-	defer t.reportFailure(r)
-	return t.proceed(r)
+	r.inOwnModes(func() {
+		defer t.reportFailure(r) // of an observer that is told of the end
+		defer func() {
+			if !more {
+				t.end(r)
+			}
+		}()
+		defer t.reportFailure(r)
+		more = t.proceed(r)
+	})
+	return more
 }
 
 func (t *Trainer) reportFailure(r *run) {

@@ -1,7 +1,7 @@
 package train
 
 import (
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
 )
@@ -64,18 +64,18 @@ func (t *Trainer) advance() (report Report) {
 
 // attempt runs f in the trainer's own modes, and takes the step back if f does not return.
 func (t *Trainer) attempt(f func()) {
-	outer, returned := ops.CurrentModes(), false
-	ops.SetModes(ops.Modes{Precision: outer.Precision, Seed: t.random.Seed, Counter: t.random.Counter})
-	defer func() {
-		own := ops.CurrentModes()
-		t.random = stream{own.Seed, own.Counter}
-		ops.SetModes(outer)
-		if !returned || t.rejected != "" {
-			t.abandon()
-		}
-	}()
-	f()
-	returned = true
+	ops.WithModes(ops.Modes{Precision: ops.CurrentModes().Precision, Seed: t.random.Seed, Counter: t.random.Counter}, func() {
+		returned := false
+		defer func() {
+			own := ops.CurrentModes()
+			t.random = stream{own.Seed, own.Counter}
+			if !returned || t.rejected != "" {
+				t.abandon()
+			}
+		}()
+		f()
+		returned = true
+	})
 }
 
 // place returns where the step under way began, or where the next will.
@@ -118,7 +118,7 @@ func (t *Trainer) goTo(p place) {
 }
 
 func (t *Trainer) fetch() {
-	turn.Poll()
+	interrupt.Poll()
 	t.start = t.place()
 	for _, b := range t.buffers {
 		b.saved.CopyFrom(b.live)
@@ -132,7 +132,7 @@ func (t *Trainer) fetch() {
 }
 
 func (t *Trainer) lossOf(b batch) *ops.Tensor {
-	turn.Poll()
+	interrupt.Poll()
 	loss := t.lossFunc(b.inputs, b.labels)
 	if loss == nil {
 		panic(ops.Errorf("train", "the Loss returned nil"))

@@ -20,7 +20,6 @@ import (
 
 	"kiln/ops"
 	"kiln/ops/dataset"
-	"kiln/ops/internal/layer"
 	"kiln/ops/nn"
 	"kiln/ops/optim"
 )
@@ -197,11 +196,9 @@ func (t *Trainer) Validate() float64 {
 	}
 	t.requireLoss("Trainer.Validate")
 	modes := ops.CurrentModes()
-	defer ops.SetModes(modes)
-	modes.Seed, modes.Counter = 0, 0
-	ops.SetModes(modes)
+	modes.NoGrad, modes.Eval, modes.Seed, modes.Counter = true, true, 0, 0
 	var sum, examples float64
-	layer.Infer(func() {
+	ops.WithModes(modes, func() {
 		batches := 0
 		for inputs, labels := range t.config.Validation.All() {
 			n := float64(inputs.Dim(0))

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"kiln/internal/interrupt"
 	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/ops/dataset"
@@ -52,7 +53,7 @@ func interrupted(n int, f func()) {
 	done := make(chan bool)
 	go func() {
 		defer close(done)
-		defer turn.Take(func() {
+		defer interrupt.Enable(func() {
 			if n--; n == 0 {
 				runtime.Goexit()
 			}
@@ -246,7 +247,7 @@ func TestALayerPutInLater(t *testing.T) {
 
 func TestNoStepRunsWhileTheModelIsBorrowed(t *testing.T) {
 	trainer := train.New(config(t))
-	defer turn.Take(nil)()
+	defer turn.Take()()
 	trainer.EMA().Use(func() { expect.Panic(t, "inside EMA.Use", func() { trainer.Run(1) }) })
 	trainer.Start(1 << 30)
 	nap := func() { turn.Yield(func() { time.Sleep(10 * time.Millisecond) }) }
@@ -285,7 +286,7 @@ func TestObservers(t *testing.T) {
 func TestCellsTakeTurnsWithTheBackground(t *testing.T) {
 	want, trainer := unbroken(t), train.New(config(t))
 	cell := func(f func()) {
-		defer turn.Take(nil)()
+		defer turn.Take()()
 		f()
 	}
 	cell(func() {

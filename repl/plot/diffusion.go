@@ -55,10 +55,9 @@ func Noising(image *ops.Tensor, schedules ...*diffusion.Schedule) *Picture {
 	return &Picture{grid}
 }
 
-func fixedNoise(like *ops.Tensor) *ops.Tensor {
-	defer ops.SetModes(ops.CurrentModes())
-	ops.Seed(0)
-	return ops.RandnLike(like)
+func fixedNoise(like *ops.Tensor) (noise *ops.Tensor) {
+	ops.WithModes(ops.Modes{}, func() { noise = ops.RandnLike(like) })
+	return noise
 }
 
 // Trajectory draws a sampler's path as a strip: for each of its first images, the noisy image at

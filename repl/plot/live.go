@@ -138,10 +138,10 @@ func (m *Monitor) sampleIsDue(p train.Progress) bool {
 
 func (m *Monitor) drawSamples(step int) {
 	const trainingPerSample = 50
-	defer ops.SetModes(ops.CurrentModes())
-	ops.SetModes(ops.Modes{NoGrad: true, Eval: true, Precision: ops.CurrentModes().Precision})
 	ops.Synchronize()
 	start := time.Now()
-	m.images.Update(Images(m.sample()).Title("samples at step " + render.Count(int64(step))))
+	ops.WithModes(ops.Modes{NoGrad: true, Eval: true, Precision: ops.CurrentModes().Precision}, func() {
+		m.images.Update(Images(m.sample()).Title("samples at step " + render.Count(int64(step))))
+	})
 	m.sampledStep, m.sampleAfter = step, (trainingPerSample+1)*time.Since(start) // the run's clock counts this too
 }

@@ -3,9 +3,8 @@
 package layer
 
 import (
-	"sync/atomic"
-
 	"kiln/internal/layerhook"
+	"kiln/internal/scope"
 	"kiln/ops"
 )
 
@@ -20,17 +19,14 @@ func Call(l any, forward func() *ops.Tensor) (y *ops.Tensor) {
 	return forward()
 }
 
-var unfusers atomic.Int32
+var unfused = scope.NewKey[bool]()
 
 // Unfuse makes layers run their plain twins until restore is called, so that
 // the output of each one exists and can be looked at.
-func Unfuse() (restore func()) {
-	unfusers.Add(1)
-	return func() { unfusers.Add(-1) }
-}
+func Unfuse() (restore func()) { return unfused.Enter(true) }
 
 // Unfused reports whether layers must run their plain twins.
-func Unfused() bool { return unfusers.Load() > 0 }
+func Unfused() bool { return unfused.Get() }
 
 // Temps collects temporaries, to discard them together:
 //

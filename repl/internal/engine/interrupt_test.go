@@ -170,9 +170,9 @@ func TestInterruptStopsAtAReadThatItCutShort(t *testing.T) {
 func TestWaitingCellYieldsItsTurn(t *testing.T) {
 	s := newSession(t)
 	s.eval("import \"sync/atomic\"\nvar stepped atomic.Bool; done := make(chan bool, 1)")
-	defer turn.Take(nil)()
+	defer turn.Take()()
 	background := func(step func()) {
-		defer turn.Take(nil)()
+		defer turn.Take()()
 		step()
 	}
 	go background(func() { s.variable("stepped").Addr().Interface().(*atomic.Bool).Store(true) })

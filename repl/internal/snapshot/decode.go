@@ -101,7 +101,9 @@ func (d *decoder) byKind(v reflect.Value, n *node) {
 		v.SetString(text)
 	case reflect.Struct:
 		for name, value := range n.Fields {
-			d.value(field(v, name), value)
+			if !retired(v.Type(), name) {
+				d.value(field(v, name), value)
+			}
 		}
 	case reflect.Pointer:
 		assign(v, reflect.NewAt(v.Type().Elem(), d.address(n, v.Type().Elem(), 1)))

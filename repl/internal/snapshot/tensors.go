@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"reflect"
 
-	"kiln/internal/turn"
+	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/repl/internal/reach"
 )
@@ -89,7 +89,7 @@ func (table *tensorTable) write(archive *zip.Writer, m *manifest) error {
 		}
 		entry, err := archive.CreateHeader(&zip.FileHeader{Name: storageName(i), Method: zip.Store})
 		for start := 0; start < whole.Len() && err == nil; start += piece {
-			turn.Poll()
+			interrupt.Poll()
 			_, err = entry.Write(whole.Slice(0, start, min(start+piece, whole.Len())).Bytes())
 		}
 		if err != nil {
@@ -149,7 +149,7 @@ func readStorage(archive fs.FS, name string, dtype ops.DType, limit int64) (*ops
 	whole := ops.Scalar(0).To(dtype).Expand(n).Clone()
 	buffer := make([]byte, min(n, piece)*dtype.Size())
 	for start := 0; start < n; start += piece {
-		turn.Poll()
+		interrupt.Poll()
 		count := min(piece, n-start)
 		if _, err := io.ReadFull(entry, buffer[:count*dtype.Size()]); err != nil {
 			return nil, err

@@ -1,0 +1,14 @@
+package snapshot
+
+import "reflect"
+
+// retiredFields were saved by a release, and held nothing that their type still
+// needs. The decoder passes over them.
+var retiredFields = map[string]bool{
+	"kiln/ops.Modes.noGrad": true,
+	"kiln/ops.Modes.eval":   true,
+}
+
+func retired(owner reflect.Type, field string) bool {
+	return retiredFields[owner.PkgPath()+"."+owner.Name()+"."+field]
+}
