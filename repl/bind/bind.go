@@ -14,16 +14,11 @@ package bind
 //go:generate go run ./internal/generate kiln
 
 import (
-	"bytes"
 	"fmt"
-	"go/token"
 	"go/types"
 	"reflect"
-	"runtime"
 	"slices"
 	"sync"
-
-	"golang.org/x/tools/go/gcexportdata"
 )
 
 // A Package is one bound package. The tables of them are plain data, which the
@@ -45,17 +40,12 @@ type Library struct {
 	packages []Package
 
 	mu       sync.Mutex
-	fset     *token.FileSet
-	imported map[string]*types.Package
+	importer *importer
 }
 
 // New returns a Library that has decoded nothing yet.
 func New() *Library {
-	return &Library{
-		packages: slices.Concat(kilnPackages, cuPackages, stdPackages),
-		fset:     token.NewFileSet(),
-		imported: map[string]*types.Package{"unsafe": types.Unsafe},
-	}
+	return &Library{packages: slices.Concat(kilnPackages, cuPackages, stdPackages), importer: newImporter()}
 }
 
 // Packages lists every bound package, kiln's first.
@@ -74,16 +64,16 @@ func (l *Library) Implicit(name string) (path string, ok bool) {
 
 // Import returns the types of the package at path, the same ones each time.
 func (l *Library) Import(path string) (*types.Package, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if p := l.imported[path]; p != nil && p.Complete() {
-		return p, nil
-	}
-	data := read(path+"."+runtime.GOOS+"_"+runtime.GOARCH+".types", path+".types")
-	if data == nil {
+	if l.index(path) < 0 && path != "unsafe" {
 		return nil, fmt.Errorf("package %s is not built into kiln", path)
 	}
-	return gcexportdata.Read(bytes.NewReader(data), l.fset, l.imported, path)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.importer.Import(path)
+}
+
+func (l *Library) index(path string) int {
+	return slices.IndexFunc(l.packages, func(p Package) bool { return p.Path == path })
 }
 
 // Symbols returns a new map of a package's functions, its variables
@@ -91,7 +81,7 @@ func (l *Library) Import(path string) (*types.Package, error) {
 // bound. Constants are absent, since Import has their values, and so is
 // everything generic.
 func (l *Library) Symbols(path string) map[string]reflect.Value {
-	i := slices.IndexFunc(l.packages, func(p Package) bool { return p.Path == path })
+	i := l.index(path)
 	if i < 0 {
 		return nil
 	}
@@ -114,4 +104,10 @@ type Doc struct {
 // Docs decodes a package's documentation, or returns nil if it is not bound.
 // Keys are "" for the package, "Name", and "Type.Name" for fields and methods.
 // The predeclared names are under the path "builtin".
-func (l *Library) Docs(path string) map[string]Doc { return decodeDocs(path + ".docs") }
+func (l *Library) Docs(path string) map[string]Doc {
+	data := read(path + ".docs")
+	if data == nil {
+		return nil
+	}
+	return decodeDocs(data)
+}

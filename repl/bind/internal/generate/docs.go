@@ -2,19 +2,21 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"go/ast"
 	"go/doc"
 	"go/format"
 	"go/parser"
 	"go/token"
 	"go/types"
+	"maps"
+	"slices"
 	"strings"
 
 	"golang.org/x/tools/go/packages"
+	"golang.org/x/tools/txtar"
 )
 
-// An entry is encoded as package bind decodes a Doc.
+// An entry is what package bind calls a Doc.
 type entry struct{ Decl, Text string }
 
 type manual struct {
@@ -40,7 +42,25 @@ func docs(p *types.Package, fset *token.FileSet, files []*ast.File) ([]byte, err
 		m.addValues(t.Consts, t.Vars)
 		m.addFuncs("", t.Funcs)
 	}
-	return json.Marshal(m.entries)
+	return m.encode(), nil
+}
+
+// encode writes the entries as package bind's decodeDocs reads them.
+func (m manual) encode() []byte {
+	var archive txtar.Archive
+	for _, key := range slices.Sorted(maps.Keys(m.entries)) {
+		var b strings.Builder
+		for line := range strings.Lines(m.entries[key].Text) {
+			b.WriteString(strings.TrimSpace("// "+line) + "\n")
+		}
+		b.WriteString(m.entries[key].Decl + "\n")
+		if key == "" {
+			archive.Comment = []byte(b.String())
+		} else {
+			archive.Files = append(archive.Files, txtar.File{Name: key, Data: []byte(b.String())})
+		}
+	}
+	return txtar.Format(&archive)
 }
 
 func (m manual) print(decl ast.Decl) string {
@@ -122,5 +142,5 @@ func builtinDocs() ([]byte, error) {
 			m.entries[name] = entry{"type " + name, d.Doc.Text()}
 		}
 	}
-	return json.Marshal(m.entries)
+	return m.encode(), nil
 }

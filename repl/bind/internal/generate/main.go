@@ -1,4 +1,4 @@
-// Generate writes the tables and archives of package bind, from that package's
+// Generate writes the tables and data of package bind, from that package's
 // folder. Its argument is the part to write: std, kiln or cu.
 package main
 
@@ -10,10 +10,10 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
-	"go/types"
 	"log"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/google/renameio/v2"
@@ -36,16 +36,30 @@ func write(part string) error {
 	if err != nil {
 		return err
 	}
+	if err := renameio.WriteFile(part+"_generated.go", table, 0o644); err != nil {
+		return err
+	}
+	if part == "kiln" {
+		return writeFolder("data/kiln", entries)
+	}
 	archive, err := pack(entries)
 	if err != nil {
 		return err
 	}
-	return errors.Join(
-		renameio.WriteFile(part+"_generated.go", table, 0o644),
-		renameio.WriteFile("data/"+part+".zip", archive, 0o644))
+	return renameio.WriteFile("data/"+part+".zip", archive, 0o644)
 }
 
-// generate returns a part's Go file and the entries of its archive.
+// writeFolder makes dir hold the entries and nothing else.
+func writeFolder(dir string, entries map[string][]byte) error {
+	err := os.RemoveAll(dir)
+	for name, data := range entries {
+		path := filepath.Join(dir, name)
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, data, 0o644))
+	}
+	return err
+}
+
+// generate returns a part's Go file and its data, by file name.
 func generate(part string) (table []byte, entries map[string][]byte, err error) {
 	pkgs, err := load(platforms[0], parts[part])
 	if err != nil {
@@ -53,9 +67,17 @@ func generate(part string) (table []byte, entries map[string][]byte, err error) 
 	}
 	entries = map[string][]byte{}
 	for _, p := range pkgs {
-		if err := describe(p, entries); err != nil {
+		if entries[p.PkgPath+".docs"], err = packageDocs(p); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", p.PkgPath, err)
 		}
+	}
+	if part == "kiln" {
+		err = addDeclarations(entries, pkgs)
+	} else {
+		err = addExportData(entries, pkgs, "")
+	}
+	if err != nil {
+		return nil, nil, err
 	}
 	if part == "std" {
 		entries["builtin.docs"], err = builtinDocs()
@@ -89,8 +111,7 @@ func load(on platform, paths []string) ([]*packages.Package, error) {
 	return pkgs, nil
 }
 
-// describe adds the archive entries of one package.
-func describe(p *packages.Package, entries map[string][]byte) (err error) {
+func packageDocs(p *packages.Package) ([]byte, error) {
 	fset := token.NewFileSet()
 	var files []*ast.File
 	mode := parser.ParseComments
@@ -100,14 +121,18 @@ func describe(p *packages.Package, entries map[string][]byte) (err error) {
 	for _, name := range p.GoFiles {
 		f, err := parser.ParseFile(fset, name, nil, mode)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		files = append(files, f)
 	}
-	if entries[p.PkgPath+".types"], err = exportData(p.Types); err != nil {
-		return err
+	return docs(p.Types, fset, files)
+}
+
+func addDeclarations(entries map[string][]byte, pkgs []*packages.Package) error {
+	sources, err := declarations(pkgs)
+	for path, source := range sources {
+		entries[path+".decls"] = source
 	}
-	entries[p.PkgPath+".docs"], err = docs(p.Types, fset, files)
 	return err
 }
 
@@ -117,20 +142,23 @@ func addPlatforms(entries map[string][]byte) error {
 		if err != nil {
 			return err
 		}
-		for _, p := range pkgs {
-			if entries[p.PkgPath+"."+on.os+"_"+on.arch+".types"], err = exportData(p.Types); err != nil {
-				return err
-			}
+		if err := addExportData(entries, pkgs, "."+on.os+"_"+on.arch); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// exportData leaves positions out, so that moving a line changes nothing.
-func exportData(p *types.Package) ([]byte, error) {
-	var b bytes.Buffer
-	err := gcexportdata.Write(&b, nil, p)
-	return b.Bytes(), err
+// addExportData leaves positions out, so that moving a line changes nothing.
+func addExportData(entries map[string][]byte, pkgs []*packages.Package, suffix string) error {
+	for _, p := range pkgs {
+		var b bytes.Buffer
+		if err := gcexportdata.Write(&b, nil, p.Types); err != nil {
+			return fmt.Errorf("%s: %w", p.PkgPath, err)
+		}
+		entries[p.PkgPath+suffix+".types"] = b.Bytes()
+	}
+	return nil
 }
 
 func pack(entries map[string][]byte) ([]byte, error) {

@@ -1,33 +1,50 @@
 package main
 
 import (
-	"archive/zip"
 	"bytes"
-	"io/fs"
+	"go/constant"
+	"go/token"
+	"go/types"
 	"os"
-	"strings"
 	"testing"
+
+	"kiln/repl/bind"
 )
 
-// Export data is left out of the comparison: it also changes with unexported
-// fields, while the docs hold every exported declaration.
 func TestKilnBindingsAreCurrent(t *testing.T) {
-	const cure = "is stale: run go generate -run kiln ./repl/bind"
 	table, entries, err := generate("kiln")
 	if err != nil {
 		t.Fatal(err)
 	}
-	if have, _ := os.ReadFile("../../kiln_generated.go"); !bytes.Equal(have, table) {
-		t.Error("kiln_generated.go", cure)
+	files := map[string][]byte{"kiln_generated.go": table}
+	for name, data := range entries {
+		files["data/kiln/"+name] = data
 	}
-	archive, err := zip.OpenReader("../../data/kiln.zip")
+	for name, want := range files {
+		if have, _ := os.ReadFile("../../" + name); !bytes.Equal(have, want) {
+			t.Error(name, "is stale: run go generate -run kiln ./repl/bind")
+		}
+	}
+}
+
+func TestDeclarationsMeanWhatTheSourceDoes(t *testing.T) {
+	pkgs, err := load(platforms[0], kilnPackages)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer archive.Close()
-	for name, want := range entries {
-		if have, _ := fs.ReadFile(archive, name); strings.HasSuffix(name, ".docs") && !bytes.Equal(have, want) {
-			t.Error(name, cure)
+	library := bind.New()
+	for _, p := range pkgs {
+		bound, err := library.Import(p.PkgPath)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, name := range bound.Scope().Names() {
+			got, want := bound.Scope().Lookup(name), p.Types.Scope().Lookup(name)
+			if got.String() != want.String() {
+				t.Errorf("cells see %v, want %v", got, want)
+			} else if c, ok := got.(*types.Const); ok && !constant.Compare(c.Val(), token.EQL, want.(*types.Const).Val()) {
+				t.Errorf("cells see %v = %v, want %v", c, c.Val(), want.(*types.Const).Val())
+			}
 		}
 	}
 }
