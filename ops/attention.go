@@ -23,19 +23,24 @@ type AttentionOptions struct {
 // Attention returns softmax(Scale·q·kᵀ + Mask)·v for q of shape (B, heads, Tq, D),
 // k (B, heads, Tk, D) and v (B, heads, Tk, Dv). The leading axes broadcast, and may
 // be left out. A query that sees no key gives zeros. The Tq by Tk scores are
-// never stored, unless the mask requires a gradient.
+// not kept, unless the mask requires a gradient.
+//
+// When all three have 4 axes, k and v may have fewer heads than q, as in grouped-query
+// attention: with 12 query heads and 4 key heads, heads 0 to 2 use key head 0.
 func Attention(q, k, v *Tensor, o AttentionOptions) *Tensor {
 	c := beginWith("Attention", []*Tensor{q, k, v}, o.Mask)
 	defer c.end()
 	c.reportAttention(o, 0)
-	lead := c.attentionAxes(q, k, v)
+	lead, keyHeads := c.attentionAxes(q, k, v)
 	if len(lead) < 2 {
 		lifted := c.inner(q).Expand(slices.Concat([]int{1}, lead, q.shape[q.rank()-2:])...)
 		return c.result(Attention(lifted, k, v, o).Squeeze(0))
 	}
 	dtype := c.productType(q, k, v)
-	heads := func(t *Tensor) *Tensor { return c.heads(t, dtype, slices.Concat(lead, t.shape[t.rank()-2:])) }
-	a := c.newAttention(heads(q), heads(k), heads(v), o)
+	heads := func(t *Tensor, count int) *Tensor {
+		return c.heads(t, dtype, []int{lead[0], count, t.Dim(-2), t.Dim(-1)})
+	}
+	a := c.newAttention(heads(q, lead[1]), heads(k, keyHeads), heads(v, keyHeads), o)
 	if c.needs(o.Mask) {
 		return c.result(a.composed(c.inner(q), c.inner(k), c.inner(v), c.inner(o.Mask)).To(dtype))
 	}
@@ -53,18 +58,27 @@ func Attention(q, k, v *Tensor, o AttentionOptions) *Tensor {
 	return c.result(a.out)
 }
 
-// attentionAxes checks the operands, and returns the leading axes that they broadcast to.
-func (c *call) attentionAxes(q, k, v *Tensor) (lead []int) {
-	ok := true
-	for _, t := range []*Tensor{q, k, v} {
-		if ok = ok && t.rank() >= 2 && t.rank() <= 4; ok {
-			lead, ok = broadcastShapes(lead, t.shape[:t.rank()-2])
-		}
+// attentionAxes checks the operands. It returns the leading axes of the result, and the
+// number of heads that k and v broadcast to.
+func (c *call) attentionAxes(q, k, v *Tensor) (lead []int, keyHeads int) {
+	lowest, highest := min(q.rank(), k.rank(), v.rank()), max(q.rank(), k.rank(), v.rank())
+	ok := lowest >= 2 && highest <= 4 && q.Dim(-1) == k.Dim(-1) && k.Dim(-2) == v.Dim(-2) && q.Dim(-1) > 0
+	if ok {
+		lead, ok = broadcastShapes(k.shape[:k.rank()-2], v.shape[:v.rank()-2])
 	}
-	if !ok || q.Dim(-1) != k.Dim(-1) || k.Dim(-2) != v.Dim(-2) || q.Dim(-1) == 0 {
-		c.failf("needs q of shape (B, heads, Tq, D), k (B, heads, Tk, D) and v (B, heads, Tk, Dv), got %v, %v and %v", q.shape, k.shape, v.shape)
+	if keyHeads = 1; len(lead) > 0 {
+		keyHeads = lead[len(lead)-1]
 	}
-	return lead
+	if ok && lowest == 4 && keyHeads > 0 && q.shape[1] > keyHeads && q.shape[1]%keyHeads == 0 {
+		lead = with(lead, 1, q.shape[1])
+	}
+	if ok {
+		lead, ok = broadcastShapes(lead, q.shape[:q.rank()-2])
+	}
+	if !ok {
+		c.failf("needs q of shape (B, heads, Tq, D), k (B, keyHeads, Tk, D) and v (B, keyHeads, Tk, Dv), with heads a multiple of keyHeads, got %v, %v and %v", q.shape, k.shape, v.shape)
+	}
+	return lead, keyHeads
 }
 
 // SelfAttention is Attention on qkv of shape (B, T, 3·C), whose last axis holds the
@@ -208,6 +222,13 @@ func (f *flow) attendBackward(dq, dk, dv, dOut *Tensor, a attention) {
 // composed is the plain twin of the kernel, through which a mask gets its gradient.
 func (a attention) composed(q, k, v, mask *Tensor) *Tensor {
 	c := q.scope
+	if heads, keyHeads := a.q.shape[1], a.k.shape[1]; keyHeads > 1 && keyHeads != heads {
+		repeat := func(t *Tensor) *Tensor {
+			batch, length, width := a.q.shape[0], t.Dim(-2), t.Dim(-1)
+			return t.Unsqueeze(2).Expand(batch, keyHeads, heads/keyHeads, length, width).Reshape(batch, heads, length, width)
+		}
+		k, v = repeat(k), repeat(v)
+	}
 	scores := MatMul(q, k.T()).To(Float32).Scale(a.settings.Scale).Add(mask)
 	if a.settings.Causal {
 		lastSeen := c.arange(q.Dim(-2)).AddScalar(float64(a.settings.Offset)).Unsqueeze(1)

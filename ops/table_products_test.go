@@ -96,6 +96,18 @@ func attentionRows() (rows []row) {
 		return ops.Attention(t[0], t[1], t[2], ops.AttentionOptions{Causal: true, Mask: t[3]})
 	}
 	added := func(a []array) array { return attention(a[0], a[1], a[2], a[3], 0, causal(0)) }
+	// grouped takes 6 query heads and 2 key heads, and a mask if there is one.
+	grouped := func(name string, offset int, inputs ...input) {
+		rows = append(rows, row{"Attention/grouped " + name, in(inputs...), func(t []tensor) tensor {
+			return ops.Attention(t[0], t[1], t[2], ops.AttentionOptions{Causal: true, Offset: offset, Mask: append(t, nil)[3]})
+		}, func(a []array) array {
+			repeat := func(keys array) array { return keys.take(1, 6, func(head int) int { return head / 3 }) }
+			return attention(a[0], repeat(a[1]), repeat(a[2]), append(a, array{})[3], 0, causal(offset))
+		}})
+	}
+	grouped("keys", 0, normal(2, 6, 70, 16), normal(2, 2, 70, 16), normal(2, 2, 70, 8))
+	grouped("decode", 30, normal(2, 6, 1, 16), normal(1, 2, 37, 16), normal(1, 2, 37, 16), normal(6, 1, 37).fixed())
+	grouped("learned mask", 0, normal(2, 6, 5, 3), normal(2, 2, 5, 3), normal(1, 2, 5, 3), normal(6, 5, 5))
 	return append(rows,
 		row{"Attention/mask", in(x, x, x, normal(3, 9, 9).fixed()), masked, added},
 		row{"Attention/learned mask", in(x, x, x, normal(3, 9, 9)), masked, added},

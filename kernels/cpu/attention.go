@@ -26,9 +26,13 @@ func attentionOf(a kernels.Attention) *attention {
 	return &attention{a, a.Q.Shape[0] * a.Q.Shape[1], a.Q.Shape[2], a.K.Shape[2], a.Q.Shape[3], a.V.Shape[3]}
 }
 
-// from returns one head of v, without its first rows.
+// from returns the head of v that goes with a query head, without its first rows.
 func (a *attention) from(v kernels.View, head, first int) matrix {
-	return lastAxes(v, head/a.Q.Shape[1], head%a.Q.Shape[1]).at(first, 0)
+	if !v.Present() {
+		return matrix{}
+	}
+	heads := a.Q.Shape[1]
+	return lastAxes(v, head/heads, head%heads*v.Shape[1]/heads).at(first, 0)
 }
 
 // visible returns how many keys a query sees.
@@ -63,6 +67,9 @@ func (a *attention) scores(w *worker, s scoreBlock, q, keys simd.Mat) simd.Mat {
 func (b *backend) Attention(spec kernels.Attention) {
 	b.begin()
 	defer b.end()
+	if spec.Group() > 1 && spec.OneQuery() {
+		spec = spec.GroupAsQueries()
+	}
 	a := attentionOf(spec)
 	blocks := evenCut(a.queries, queryBlock, simd.TileRows)
 	b.each(a.heads*blocks.count(), func(w *worker, task int) {
@@ -121,21 +128,29 @@ type attentionBackward struct {
 }
 
 // AttentionBackward gives each block of keys to one task, so only dq is a sum of parts.
+// A unit of work is a key head, with the rows of dq of all the query heads that use it.
 func (b *backend) AttentionBackward(dq, dk, dv, dOut kernels.View, spec kernels.Attention) {
 	b.begin()
 	defer b.end()
 	a := &attentionBackward{attentionOf(spec), dk, dv, dOut}
-	blocks := cut{a.keys, keyBlock}
-	parts := partsFor(2*a.heads, blocks.count())
-	b.accumulate(a.heads, parts, a.queries, a.depth, func(w *worker, head, part int, sum simd.Mat) {
-		terms := a.prepare(w, head)
+	blocks, group := cut{a.keys, keyBlock}, spec.Group()
+	parts := partsFor(2*a.heads/group, blocks.count())
+	b.accumulate(a.heads/group, parts, group*a.queries, a.depth, func(w *worker, unit, part int, sum simd.Mat) {
+		terms := make([]queryTerms, group)
+		for i := range terms {
+			terms[i] = a.prepare(w, unit*group+i)
+		}
 		start := w.position
 		for block := part; block < blocks.count(); block += parts {
 			key, cols := blocks.piece(block)
-			a.backward(w, scoreBlock{head: head, key: key, cols: cols}, sum, terms)
+			a.backward(w, scoreBlock{head: unit * group, key: key, cols: cols}, sum, terms)
 			w.position = start
 		}
-	}, func(w *worker, head int, sum simd.Mat) { w.store(a.queries, a.depth, a.from(dq, head, 0), sum) })
+	}, func(w *worker, unit int, sum simd.Mat) {
+		for i := range group {
+			w.store(a.queries, a.depth, a.from(dq, unit*group+i, 0), sum.At(i*a.queries, 0))
+		}
+	})
 }
 
 // queryTerms has, for each query, Out·dOut and what makes its probabilities: exp(score - top)·scale.
@@ -159,15 +174,20 @@ func (a *attentionBackward) prepare(w *worker, head int) queryTerms {
 	return t
 }
 
-// backward writes dk and dv for s's keys, and adds their share to dq.
-func (a *attentionBackward) backward(w *worker, s scoreBlock, dq simd.Mat, t queryTerms) {
+// backward writes dk and dv for s's keys, and adds their share to dq. It goes
+// through a group of query heads from s.head on, with an entry of terms for each.
+func (a *attentionBackward) backward(w *worker, s scoreBlock, dq simd.Mat, terms []queryTerms) {
 	k := w.copyOf(s.cols, a.depth, a.from(a.K, s.head, s.key))
 	keys := w.paddedCopy(a.depth, s.cols, matrixOf(k).transposed())
 	values := w.paddedCopy(a.width, s.cols, a.from(a.V, s.head, s.key).transposed())
 	dk, dv := strided(w.filled(s.cols*a.depth, 0), a.depth), strided(w.filled(s.cols*a.width, 0), a.width)
 	zero := w.filled(s.cols, 0)
-	start := w.position
-	for s.query, s.rows = range (cut{a.queries, keyBlock}).pieces {
+	start, firstHead, queries := w.position, s.head, cut{a.queries, keyBlock}
+	for step := range len(terms) * queries.count() {
+		member := step / queries.count()
+		t, dq := terms[member], dq.At(member*a.queries, 0)
+		s.head = firstHead + member
+		s.query, s.rows = queries.piece(step % queries.count())
 		if a.visible(s.query+s.rows-1) <= s.key {
 			continue
 		}

@@ -19,6 +19,7 @@ type correlation struct {
 	corner, spacing [2]int
 	bias            matrix
 	add             image
+	activation      kernels.Activation
 	// factors are the whole of the images and of the filters.
 	factors [2]kernels.View
 }
@@ -30,7 +31,8 @@ func (b *backend) Conv(y, x, w, bias, add kernels.View, c kernels.Conv) {
 	b.correlate(&correlation{
 		windows: windowsOf(x, y, w, c), groups: c.Groups,
 		filter: rowsOf(w, size).transposed(), nextGroup: w.Len() / c.Groups, nextDown: w.Shape[3] * channels, nextAcross: channels,
-		out: imageOf(y), spacing: [2]int{1, 1}, bias: repeated(bias), add: imageOf(add), factors: [2]kernels.View{x, w},
+		out: imageOf(y), spacing: [2]int{1, 1}, bias: repeated(bias), add: imageOf(add), activation: c.Activation,
+		factors: [2]kernels.View{x, w},
 	})
 }
 
@@ -114,6 +116,7 @@ func (b *backend) eachPatch(c *correlation, groups, unit int, compute method) {
 			to := c.destination(p.sample, p.row, p.col).at(0, channel)
 			y := w.stage(p.stops(), n, to)
 			compute(w, p, group, first, n, y, bias, add)
+			w.activate(c.activation, p.stops(), n, y)
 			w.store(p.stops(), n, to, y)
 			return
 		}

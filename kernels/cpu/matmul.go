@@ -14,10 +14,11 @@ const (
 	smallProduct = 1 << 18
 )
 
-// A product is one block of a matrix product: c = a·b + bias + add.
+// A product is one block of a matrix product: c = activation(a·b + bias + add).
 type product struct {
 	rows, cols, depth  int
 	a, b, c, bias, add matrix
+	activation         kernels.Activation
 }
 
 func (b *backend) MatMul(m kernels.MatMul) {
@@ -37,7 +38,7 @@ func (b *backend) MatMul(m kernels.MatMul) {
 		j, k := cols.piece(unit / rows.count() % cols.count())
 		item := unit / rows.count() / cols.count()
 		return product{
-			rows: n, cols: k, depth: depth,
+			rows: n, cols: k, depth: depth, activation: m.Activation,
 			a: lastAxes(m.A, item).at(i, 0), b: lastAxes(m.B, item).at(0, j), bias: repeated(m.Bias).at(0, j),
 			c: rowsOf(m.C, width).at(item*height+i, j), add: rowsOf(m.Add, width).at(item*height+i, j),
 		}
@@ -72,7 +73,15 @@ func (w *worker) conclude(p product, sum simd.Mat) {
 			w.addTo(p.rows, p.cols, sum, w.read(p.rows, p.cols, term))
 		}
 	}
+	w.activate(p.activation, p.rows, p.cols, sum)
 	w.store(p.rows, p.cols, p.c, sum)
+}
+
+// activate applies a to y in place.
+func (w *worker) activate(a kernels.Activation, rows, cols int, y simd.Mat) {
+	if a != kernels.NoActivation {
+		w.Map(a.MapOp())(rows, cols, y, y, none, none, 0, 0)
+	}
 }
 
 // computeShort suits a few rows against a b that is not transposed. It reads b in place, a few long rows at a time.
@@ -123,5 +132,6 @@ func (w *worker) computeTiles(p product) {
 		}
 		bias, add, w.position = none, c, start
 	}
+	w.activate(p.activation, p.rows, p.cols, c)
 	w.store(p.rows, p.cols, p.c, c)
 }

@@ -20,13 +20,24 @@ func (b *bench) checkMatMul(batch, rows, cols, depth, layout int) {
 	m := kernels.MatMul{
 		C: b.blank(result, batch, rows, cols), A: b.matrices(batch, rows, depth, layout&1 != 0), B: b.matrices(batch, depth, cols, layout&2 != 0),
 		Bias: b.maybe(b.normal(result, cols)), Add: b.maybe(b.normal(result, batch, rows, cols)),
+		Activation: b.activation(),
 	}
 	left, right, bias, want := values(m.A), values(permuted(m.B, 0, 2, 1)), valuesOr(m.Bias, 0, cols), valuesOr(m.Add, 0, m.C.Len())
 	for i := range want {
 		want[i] += bias[i%cols] + dot(left[i/cols*depth:][:depth], right[(i/cols/rows*cols+i%cols)*depth:])
 	}
 	b.MatMul(m)
-	b.check(m, m.C, want, 3e-6)
+	b.check(m, m.C, activated(m.Activation, want), 3e-6)
+}
+
+// activation is none half of the time.
+func (b *bench) activation() kernels.Activation { return kernels.Activation(b.pick(0, 0, 0, 1, 2, 3)) }
+
+func activated(a kernels.Activation, values []float64) []float64 {
+	for i, x := range values {
+		values[i] = [...]float64{x, max(x, 0), x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x))), x / (1 + math.Exp(-x))}[a]
+	}
+	return values
 }
 
 func dot(a, b []float64) (sum float64) {
@@ -106,10 +117,11 @@ func (b *bench) checkConv(c convCase) {
 			}
 		}
 	}
-	b.Conv(y, x, w, bias, add, c.Conv)
 	b.ConvBackwardData(dx, dy, w, c.Conv)
 	b.ConvBackwardFilter(dw, dy, x, c.Conv)
-	b.check(c, channelsLast(y), wantY, 1e-5)
+	c.Activation = b.activation()
+	b.Conv(y, x, w, bias, add, c.Conv)
+	b.check(c, channelsLast(y), activated(c.Activation, wantY), 1e-5)
 	b.check(c, channelsLast(dx), wantDX, 1e-5)
 	b.check(c, channelsLast(dw), wantDW, 1e-5)
 }
@@ -155,19 +167,21 @@ func TestWinograd(t *testing.T) {
 	})
 }
 
-func (b *bench) checkAttention(heads, queries, keys, depth, width int) {
-	interleaved := func(draw func(...int) kernels.View, length, size int) kernels.View {
+func (b *bench) checkAttention(keyHeads, queries, keys, depth, width int) {
+	group := b.pick(1, 1, 3)
+	heads := keyHeads * group
+	interleaved := func(draw func(...int) kernels.View, heads, length, size int) kernels.View {
 		return permuted(draw(1, length, heads, size), 0, 2, 1, 3)
 	}
 	hidden := func() float64 { return when(b.rng.IntN(3) == 0, math.Inf(-1), b.rng.NormFloat64()) }
 	a := kernels.Attention{
-		Q: interleaved(b.in, queries, depth), K: interleaved(b.in, keys, depth), V: b.in(1, heads, keys, width),
-		Out: interleaved(b.out, queries, width), LogSumExp: b.blank(kernels.Float32, 1, heads, queries),
+		Q: interleaved(b.in, heads, queries, depth), K: interleaved(b.in, keyHeads, keys, depth), V: b.in(1, keyHeads, keys, width),
+		Out: interleaved(b.out, heads, queries, width), LogSumExp: b.blank(kernels.Float32, 1, heads, queries),
 		Mask:  b.maybe(permuted(b.generate(kernels.Float32, hidden, 1, heads, keys, queries), 0, 1, 3, 2)),
 		Scale: 0.3, Causal: b.rng.IntN(2) == 0, Offset: b.pick(0, -2, keys-queries),
 	}
 	dOut := b.in(1, heads, queries, width)
-	dq, dk, dv := interleaved(b.out, queries, depth), b.out(1, heads, keys, depth), interleaved(b.out, keys, width)
+	dq, dk, dv := interleaved(b.out, heads, queries, depth), b.out(1, keyHeads, keys, depth), interleaved(b.out, keyHeads, keys, width)
 	b.Attention(a)
 	b.AttentionBackward(dq, dk, dv, dOut, a)
 
@@ -180,7 +194,7 @@ func (b *bench) checkAttention(heads, queries, keys, depth, width int) {
 		}
 	}
 	for i := range logSums {
-		query, weights, firstKey, sum := q[i*depth:][:depth], mask[i*keys:][:keys], i/queries*keys, 0.0
+		query, weights, firstKey, sum := q[i*depth:][:depth], mask[i*keys:][:keys], i/queries/group*keys, 0.0
 		for j := range weights {
 			weights[j] = when(a.Causal && j > i%queries+a.Offset, 0, math.Exp(weights[j]+a.Scale*dot(query, k[(firstKey+j)*depth:])))
 			sum += weights[j]
@@ -209,7 +223,7 @@ func (b *bench) checkAttention(heads, queries, keys, depth, width int) {
 
 func TestAttention(t *testing.T) {
 	everywhere(t, func(b *bench) {
-		for _, size := range slices.Repeat([][5]int{{2, 1, 1, 1, 1}, {3, 7, 5, 9, 70}, {1, 200, 131, 8, 5}, {17, 3, 140, 4, 4}, {1, 2, 300, 67, 16}}, 3) {
+		for _, size := range slices.Repeat([][5]int{{2, 1, 1, 1, 1}, {2, 1, 150, 8, 8}, {3, 7, 5, 9, 70}, {1, 200, 131, 8, 5}, {17, 3, 140, 4, 4}, {1, 2, 300, 67, 16}}, 3) {
 			b.checkAttention(size[0], size[1], size[2], size[3], size[4])
 		}
 	})

@@ -190,6 +190,7 @@ func (c *correlation) storeSquares(w *worker, p patch, channel, n int, all simd.
 			to := c.destination(sample, top+row, left).at(0, channel)
 			y := w.stage(width, n, to)
 			w.combine(width, n, y, 1, s.Plane(row), 1, bias)
+			w.activate(c.activation, width, n, y)
 			w.store(width, n, to, y)
 			w.position = start
 		}

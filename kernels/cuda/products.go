@@ -10,12 +10,47 @@ import (
 func (b *Backend) MatMul(m kernels.MatMul) {
 	defer b.enter().writes(m.C).reads(m.A, m.B, m.Bias, m.Add).leave()
 	b.fastest(b.matMulContest(m, func() { b.ownMatMul(m) }))
+	b.activate(m.C, m.Activation)
 }
 
 // Conv convolves images, with our kernels or a library's.
 func (b *Backend) Conv(y, x, w, bias, add kernels.View, c kernels.Conv) {
 	defer b.enter().writes(y).reads(x, w, bias, add).leave()
 	b.fastest(b.convContest(cudnn.Forward, x, w, y, bias, add, c, func() { b.ownConv(y, x, w, bias, add, c) }))
+	b.activate(y, c.Activation)
+}
+
+func (b *Backend) activate(y kernels.View, a kernels.Activation) {
+	if a != kernels.NoActivation {
+		b.apply(kernels.Map{Op: a.MapOp(), Dst: y, A: y})
+	}
+}
+
+// ungrouped returns scratch memory for keys or values with a head for each of group query
+// heads, as (B, H, T, D) and as (B, Hk, group, T, D), and v itself in the second shape.
+func (b *Backend) ungrouped(v kernels.View, group int) (heads, groups, shared kernels.View) {
+	n, s := v.Shape, v.Strides
+	head := n[2] * n[3]
+	groups = kernels.View{
+		Addr: b.scratch(v.Len() * group * v.DType.Size()), DType: v.DType,
+		Shape: []int{n[0], n[1], group, n[2], n[3]}, Strides: []int{n[1] * group * head, group * head, head, n[3], 1},
+	}
+	heads, shared = groups, groups
+	heads.Shape, heads.Strides = []int{n[0], n[1] * group, n[2], n[3]}, []int{n[1] * group * head, head, n[3], 1}
+	shared.Addr, shared.Strides = v.Addr, []int{s[0], s[1], 0, s[2], 1}
+	return heads, groups, shared
+}
+
+// repeatKeys gives each query head a copy of its keys and values.
+func (b *Backend) repeatKeys(a kernels.Attention) kernels.Attention {
+	if group := a.Group(); group > 1 {
+		for _, v := range []*kernels.View{&a.K, &a.V} {
+			heads, groups, shared := b.ungrouped(*v, group)
+			b.apply(kernels.Map{Op: kernels.Copy, Dst: groups, A: shared})
+			*v = heads
+		}
+	}
+	return a
 }
 
 // ConvBackwardData is the gradient of Conv's images.
@@ -35,13 +70,24 @@ func (b *Backend) ConvBackwardFilter(dw, dy, x kernels.View, c kernels.Conv) {
 // Attention attends, always with our kernels.
 func (b *Backend) Attention(a kernels.Attention) {
 	defer b.enter().writes(a.Out, a.LogSumExp).reads(a.Q, a.K, a.V, a.Mask).leave()
-	b.ownAttention(a)
+	b.ownAttention(b.repeatKeys(a))
 }
 
 // AttentionBackward is the gradient of Attention.
 func (b *Backend) AttentionBackward(dq, dk, dv, dOut kernels.View, a kernels.Attention) {
 	defer b.enter().writes(dq, dk, dv).reads(dOut, a.Q, a.K, a.V, a.Mask, a.Out, a.LogSumExp).leave()
-	b.ownAttentionBackward(dq, dk, dv, dOut, a)
+	if a.Group() == 1 {
+		b.ownAttentionBackward(dq, dk, dv, dOut, a)
+		return
+	}
+	dkHeads, dkGroups, dkSum := b.ungrouped(dk, a.Group())
+	dvHeads, dvGroups, dvSum := b.ungrouped(dv, a.Group())
+	b.ownAttentionBackward(dq, dkHeads, dvHeads, dOut, b.repeatKeys(a))
+	for _, pair := range [][2]kernels.View{{dkSum, dkGroups}, {dvSum, dvGroups}} {
+		sum := pair[0]
+		sum.Shape = []int{sum.Shape[0], sum.Shape[1], 1, sum.Shape[3], sum.Shape[4]}
+		b.reduce(kernels.Sum, sum, pair[1], 1)
+	}
 }
 
 // libraryLimit keeps from the libraries tensors that 32-bit offsets do not reach.
