@@ -20,5 +20,6 @@ type row struct {
 func in(inputs ...input) []input { return inputs }
 
 func table() []row {
-	return slices.Concat(elementwiseRows(), reductionRows(), shapeRows(), productRows(), convRows(), attentionRows(), normRows(), imageRows(), lossRows())
+	return slices.Concat(elementwiseRows(), reductionRows(), shapeRows(), productRows(), convRows(), attentionRows(), normRows(), imageRows(), lossRows(),
+		activationRows(), positionRows())
 }
