@@ -28,6 +28,9 @@ type AttentionOptions struct {
 // When all three have 4 axes, k and v may have fewer heads than q, as in grouped-query
 // attention: with 12 query heads and 4 key heads, heads 0 to 2 use key head 0.
 func Attention(q, k, v *Tensor, o AttentionOptions) *Tensor {
+	if hook := installedAttentionHook(); hook != nil {
+		return hook(q, k, v, o)
+	}
 	c := beginWith("Attention", []*Tensor{q, k, v}, o.Mask)
 	defer c.end()
 	c.reportAttention(o, 0)
@@ -85,9 +88,12 @@ func (c *call) attentionAxes(q, k, v *Tensor) (lead []int, keyHeads int) {
 // queries, keys and values of each head in turn, as one Linear makes them. It
 // returns (B, T, C), and copies nothing in either direction.
 func SelfAttention(qkv *Tensor, heads int, o AttentionOptions) *Tensor {
+	if hook := installedAttentionHook(); hook != nil && splitsIntoHeads(qkv, heads) {
+		return hook.packed(qkv, heads, o)
+	}
 	c := beginWith("SelfAttention", []*Tensor{qkv}, o.Mask)
 	defer c.end()
-	if qkv.rank() != 3 || heads < 1 || qkv.shape[2] == 0 || qkv.shape[2]%3 != 0 || qkv.shape[2]/3%heads != 0 {
+	if !splitsIntoHeads(qkv, heads) {
 		c.failf("needs shape (B, T, 3·C), with C a multiple of the %d heads, got %v", heads, qkv.shape)
 	}
 	c.reportAttention(o, heads)

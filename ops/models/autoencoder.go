@@ -63,7 +63,7 @@ func (a *Autoencoder) Forward(images *ops.Tensor) *ops.Tensor {
 		defer ops.Discard(code)
 		interrupt.Poll()
 		return a.Decode(code)
-	})
+	}, &images)
 }
 
 // Encode returns the code of images, (B, Width/2, H/4, W/4).

@@ -113,7 +113,7 @@ func (g *GPT2) Forward(tokens *ops.Tensor) *ops.Tensor {
 		var tmp layer.Temps
 		defer tmp.Discard()
 		return tmp.Keep(ops.Linear(tmp.Keep(g.features(tokens, nil)), g.WTE, nil)).Slice(2, 0, g.Config.Vocab)
-	})
+	}, &tokens)
 }
 
 // Loss returns the mean cross-entropy of targets (B, T), the successors of
@@ -124,7 +124,7 @@ func (g *GPT2) Loss(tokens, targets *ops.Tensor) *ops.Tensor {
 		defer tmp.Discard()
 		logits := tmp.Keep(ops.Linear(tmp.Keep(g.features(tokens, nil)), g.WTE, nil))
 		return ops.CrossEntropy(logits, targets, ops.CrossEntropyOptions{Classes: g.Config.Vocab})
-	})
+	}, &tokens)
 }
 
 // features returns the last norm's output, (B, T, Width), for tokens that follow those in cache, if any.
@@ -187,7 +187,7 @@ func (b *GPT2Block) extend(x, pending *ops.Tensor, cache *layerCache, dropout fl
 			sum, branch = sum.Add(branch), nil
 		}
 		return sum
-	})
+	}, &x)
 	return y, branch
 }
 

@@ -205,7 +205,7 @@ func (u *UNet) ForwardLabeled(x, t, labels *ops.Tensor) *ops.Tensor {
 		layer.Replace(&h, u.NormOut.ForwardSiLU(h, nil))
 		layer.Replace(&h, u.ConvOut.Forward(h))
 		return h
-	})
+	}, &x, &t, &labels)
 }
 
 // embed returns the SiLU of the embedding, (n, 4·Width), which all blocks share.
@@ -275,5 +275,5 @@ func (s *UNetStage) Forward(x, activated *ops.Tensor) *ops.Tensor {
 			layer.Replace(&h, s.Res2.ForwardActivated(h, activated))
 		}
 		return h
-	})
+	}, &x, &activated)
 }

@@ -46,7 +46,7 @@ func (a *AttentionBlock) Forward(x *ops.Tensor) *ops.Tensor {
 		mixed := tmp.Keep(ops.SelfAttention(qkv, a.Heads, ops.AttentionOptions{}))
 		y := tmp.Keep(a.Proj.ForwardAdd(mixed, tokens(x)))
 		return tmp.Keep(y.Reshape(n, h, w, c)).Permute(0, 3, 1, 2)
-	})
+	}, &x)
 }
 
 // SelfAttention is multi-head attention between the positions of a sequence.
@@ -75,7 +75,7 @@ func (a *SelfAttention) ForwardMasked(x, mask *ops.Tensor) *ops.Tensor {
 		defer tmp.Discard()
 		qkv := tmp.Keep(a.QKV.Forward(x))
 		return a.Proj.Forward(tmp.Keep(ops.SelfAttention(qkv, a.Heads, ops.AttentionOptions{Causal: a.Causal, Mask: mask})))
-	})
+	}, &x, &mask)
 }
 
 // CrossAttention is multi-head attention from one sequence to another.
@@ -112,7 +112,7 @@ func (a *CrossAttention) ForwardMasked(x, context, mask *ops.Tensor) *ops.Tensor
 		}
 		mixed := tmp.Keep(ops.Attention(heads(a.Q, x), heads(a.K, context), heads(a.V, context), ops.AttentionOptions{Mask: mask}))
 		return a.Proj.Forward(tmp.Keep(tmp.Keep(mixed.Transpose(1, 2)).Flatten(2)))
-	})
+	}, &x, &context, &mask)
 }
 
 func configureAttention(op, allowed string, width, heads int, options []Option) settings {

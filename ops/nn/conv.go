@@ -64,7 +64,7 @@ func (c *Conv2D) apply(x, bias, residual *ops.Tensor) *ops.Tensor {
 			return ops.Conv2D(padded, c.Weight, bias, c.Options)
 		}
 		return ops.Conv2DAdd(padded, c.Weight, bias, residual, c.Options)
-	})
+	}, &x)
 }
 
 // String describes the layer.
@@ -96,7 +96,7 @@ func (c *Conv1D) Forward(x *ops.Tensor) *ops.Tensor {
 			defer ops.Discard(padded)
 		}
 		return ops.Conv1D(padded, c.Weight, c.Bias, c.Options)
-	})
+	}, &x)
 }
 
 // String describes the layer.
@@ -122,7 +122,7 @@ func NewConvTranspose2D(in, out, kernel int, options ...Option) *ConvTranspose2D
 
 // Forward maps (N, in, H, W) to (N, out, H', W').
 func (c *ConvTranspose2D) Forward(x *ops.Tensor) *ops.Tensor {
-	return layer.Call(c, func() *ops.Tensor { return ops.ConvTranspose2D(x, c.Weight, c.Bias, c.Options) })
+	return layer.Call(c, func() *ops.Tensor { return ops.ConvTranspose2D(x, c.Weight, c.Bias, c.Options) }, &x)
 }
 
 // String describes the layer.

@@ -29,7 +29,7 @@ func NewFunc(name string, f func(x *ops.Tensor) *ops.Tensor) *Func {
 
 // Forward applies the function.
 func (f *Func) Forward(x *ops.Tensor) *ops.Tensor {
-	return layer.Call(f, func() *ops.Tensor { return f.apply(x) })
+	return layer.Call(f, func() *ops.Tensor { return f.apply(x) }, &x)
 }
 
 var activations = map[string]func(*ops.Tensor) *ops.Tensor{

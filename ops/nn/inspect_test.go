@@ -13,22 +13,18 @@ import (
 	"kiln/ops/nn"
 )
 
-// scaler announces itself as the interpreter has a cell's layers do, here with a value receiver.
+// scaler announces itself, with a value receiver.
 type scaler struct{ gain *ops.Tensor }
 
-func (s scaler) Forward(x *ops.Tensor) (y *ops.Tensor) {
-	exit := layerhook.Enter(s)
-	defer func() { exit(y) }()
-	return x.Mul(s.gain)
+func (s scaler) Forward(x *ops.Tensor) *ops.Tensor {
+	return nn.Call(s, func() *ops.Tensor { return x.Mul(s.gain) }, &x)
 }
 
 // negator has nothing to tell one from another.
 type negator struct{}
 
 func (n negator) Forward(x *ops.Tensor) *ops.Tensor {
-	y := x.Neg()
-	layerhook.Enter(n)(y)
-	return y
+	return nn.Call(n, func() *ops.Tensor { return x.Neg() }, &x)
 }
 
 func TestEmptyLayersAreNamedWhereTheyCanBe(t *testing.T) {

@@ -25,7 +25,7 @@ func (s settings) linear(in, out int) *Linear {
 
 // Forward maps (..., in) to (..., out).
 func (l *Linear) Forward(x *ops.Tensor) *ops.Tensor {
-	return layer.Call(l, func() *ops.Tensor { return ops.Linear(x, l.Weight, l.Bias) })
+	return layer.Call(l, func() *ops.Tensor { return ops.Linear(x, l.Weight, l.Bias) }, &x)
 }
 
 // ForwardAdd is Forward(x) + residual, fused.
@@ -33,7 +33,7 @@ func (l *Linear) ForwardAdd(x, residual *ops.Tensor) *ops.Tensor {
 	if layer.Unfused() {
 		return l.Forward(x).Add(residual)
 	}
-	return layer.Call(l, func() *ops.Tensor { return ops.LinearAdd(x, l.Weight, l.Bias, residual) })
+	return layer.Call(l, func() *ops.Tensor { return ops.LinearAdd(x, l.Weight, l.Bias, residual) }, &x)
 }
 
 // String describes the layer.
@@ -54,7 +54,7 @@ func NewEmbedding(count, width int) *Embedding {
 
 // Forward maps integer ids (...) to (..., width).
 func (e *Embedding) Forward(ids *ops.Tensor) *ops.Tensor {
-	return layer.Call(e, func() *ops.Tensor { return ops.Embedding(e.Weight, ids) })
+	return layer.Call(e, func() *ops.Tensor { return ops.Embedding(e.Weight, ids) }, &ids)
 }
 
 // String describes the layer.

@@ -63,7 +63,7 @@ func NewGroupNorm(groups, channels int, options ...Option) *GroupNorm {
 
 // Forward normalizes (N, channels, ...).
 func (n *GroupNorm) Forward(x *ops.Tensor) *ops.Tensor {
-	return layer.Call(n, func() *ops.Tensor { return ops.GroupNorm(x, n.Weight, n.Bias, n.Groups, n.Eps) })
+	return layer.Call(n, func() *ops.Tensor { return ops.GroupNorm(x, n.Weight, n.Bias, n.Groups, n.Eps) }, &x)
 }
 
 // ForwardSiLU is SiLU(Forward(x + shift)), fused. The shift is (N, channels),
@@ -78,7 +78,7 @@ func (n *GroupNorm) ForwardSiLU(x, shift *ops.Tensor) *ops.Tensor {
 		}
 		return ops.SiLU(n.Forward(x))
 	}
-	return layer.Call(n, func() *ops.Tensor { return ops.GroupNormSiLU(x, shift, n.Weight, n.Bias, n.Groups, n.Eps) })
+	return layer.Call(n, func() *ops.Tensor { return ops.GroupNormSiLU(x, shift, n.Weight, n.Bias, n.Groups, n.Eps) }, &x)
 }
 
 // String describes the layer.
@@ -107,7 +107,7 @@ func NewLayerNorm(width int, options ...Option) *LayerNorm {
 // Forward normalizes (..., width).
 func (n *LayerNorm) Forward(x *ops.Tensor) *ops.Tensor {
 	n.size.require("nn.LayerNorm", x, -1)
-	return layer.Call(n, func() *ops.Tensor { return ops.LayerNorm(x, n.Weight, n.Bias, n.Eps) })
+	return layer.Call(n, func() *ops.Tensor { return ops.LayerNorm(x, n.Weight, n.Bias, n.Eps) }, &x)
 }
 
 // AddForward returns x + residual and Forward of that sum, fused.
@@ -120,7 +120,7 @@ func (n *LayerNorm) AddForward(x, residual *ops.Tensor) (sum, normed *ops.Tensor
 	normed = layer.Call(n, func() (y *ops.Tensor) {
 		sum, y = ops.AddLayerNorm(x, residual, n.Weight, n.Bias, n.Eps)
 		return y
-	})
+	}, &x)
 	return sum, normed
 }
 
@@ -146,7 +146,7 @@ func NewRMSNorm(width int, options ...Option) *RMSNorm {
 // Forward normalizes (..., width).
 func (n *RMSNorm) Forward(x *ops.Tensor) *ops.Tensor {
 	n.size.require("nn.RMSNorm", x, -1)
-	return layer.Call(n, func() *ops.Tensor { return ops.RMSNorm(x, n.Weight, n.Eps) })
+	return layer.Call(n, func() *ops.Tensor { return ops.RMSNorm(x, n.Weight, n.Eps) }, &x)
 }
 
 // String describes the layer.
@@ -188,7 +188,7 @@ func (n *InstanceNorm) Forward(x *ops.Tensor) *ops.Tensor {
 		var tmp layer.Temps
 		defer tmp.Discard()
 		return tmp.Keep(ops.InstanceNorm(tmp.Keep(x.Permute(first...)), n.Weight, n.Bias, n.Eps)).Permute(append(last, 1)...)
-	})
+	}, &x)
 }
 
 // String describes the layer.
@@ -221,7 +221,7 @@ func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
 			ops.Discard(next)
 		}
 		return y
-	})
+	}, &x)
 }
 
 // String describes the layer.

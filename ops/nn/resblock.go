@@ -94,5 +94,5 @@ func (b *ResBlock) ForwardActivated(x, activated *ops.Tensor) *ops.Tensor {
 			skip = tmp.Keep(b.Skip.Forward(skip))
 		}
 		return b.Conv2.ForwardAdd(h, skip)
-	})
+	}, &x, &activated)
 }

@@ -11,6 +11,17 @@ type Layer interface {
 	Forward(x *ops.Tensor) *ops.Tensor
 }
 
+// Call runs forward as a Forward call of l, so that recordings, edits and profiles
+// see a block of your own as a layer. Only compiled Go needs it: in a cell every
+// Forward method is a layer. inputs point to the arguments, for edits to replace.
+//
+//	func (b *Block) Forward(x *ops.Tensor) *ops.Tensor {
+//		return nn.Call(b, func() *ops.Tensor { return x.Add(b.body.Forward(x)) }, &x)
+//	}
+func Call(l any, forward func() *ops.Tensor, inputs ...**ops.Tensor) *ops.Tensor {
+	return layer.Call(l, forward, inputs...)
+}
+
 // Sequential runs layers one after another. They are named by their index.
 type Sequential []Layer
 
@@ -35,7 +46,7 @@ func (s Sequential) Forward(x *ops.Tensor) *ops.Tensor {
 			h, owned = next, builtIn
 		}
 		return h
-	})
+	}, &x)
 }
 
 // isBuiltIn reports whether l is known to keep nothing and to return a new handle.

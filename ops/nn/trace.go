@@ -56,7 +56,7 @@ func (t *tracer) trace(op string, model any, f func()) {
 	f()
 }
 
-func announce(layer any) func(...any) {
+func announce(layer any, _ []any) func([]any) {
 	active := tracers.Get()
 	calls := make([]*call, len(active))
 	for i, t := range active {
@@ -64,7 +64,7 @@ func announce(layer any) func(...any) {
 			calls[i] = t.push(layer)
 		}
 	}
-	return func(outputs ...any) {
+	return func(outputs []any) {
 		for i, t := range active {
 			if calls[i] != nil {
 				t.pop(calls[i], firstTensor(outputs))

@@ -1,5 +1,5 @@
 // Package layer holds what built-in layers and models share: how they announce
-// a Forward call, and whether they must run unfused.
+// a Forward call and a step, and whether they must run unfused.
 package layer
 
 import (
@@ -8,15 +8,41 @@ import (
 	"kiln/ops"
 )
 
-// Call runs forward as a Forward call of l. It allocates nothing unless
-// something listens.
-func Call(l any, forward func() *ops.Tensor) (y *ops.Tensor) {
+// Call runs forward as a Forward call of l. inputs point to the variables from which
+// forward reads its tensor arguments, so that an intervention can replace them.
+// It allocates nothing unless something listens.
+func Call(l any, forward func() *ops.Tensor, inputs ...**ops.Tensor) *ops.Tensor {
 	if !layerhook.Active() {
 		return forward()
 	}
-	exit := layerhook.Enter(l)
-	defer func() { exit(y) }()
-	return forward()
+	arguments := make([]any, len(inputs))
+	for i, x := range inputs {
+		arguments[i] = *x
+	}
+	exit := layerhook.Enter(l, arguments)
+	for i, x := range inputs {
+		*x = arguments[i].(*ops.Tensor)
+	}
+	var outputs []any
+	func() {
+		defer func() { exit(outputs) }()
+		outputs = []any{forward()}
+	}()
+	return outputs[0].(*ops.Tensor)
+}
+
+var steps = scope.NewKey[*int]()
+
+// AtStep says that layers run as part of a step of generation or sampling,
+// counted from 0, until leave is called.
+func AtStep(step int) (leave func()) { return steps.Enter(&step) }
+
+// Step returns the step that was announced, if any was.
+func Step() (step int, ok bool) {
+	if p := steps.Get(); p != nil {
+		return *p, true
+	}
+	return 0, false
 }
 
 var unfused = scope.NewKey[bool]()

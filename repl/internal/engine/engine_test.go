@@ -87,11 +87,15 @@ gain := func() *ops.Tensor { return ops.Ones(1).RequireGrad() }
 net := &Net{[]layer{Scale{gain()}}, map[string]*Scale{"a": {gain()}}}`)
 	s.expect("len(nn.Params(net))", "2")
 	var log []string
-	defer layerhook.Install(func(layer any) func(...any) {
+	defer layerhook.Install(func(layer any, inputs []any) func([]any) {
 		log = append(log, fmt.Sprintf("%T", layer))
-		return func(outputs ...any) { log = append(log, fmt.Sprint(outputs[0].(*ops.Tensor).Shape())) }
+		inputs[0] = inputs[0].(*ops.Tensor).AddScalar(1)
+		return func(outputs []any) {
+			log = append(log, fmt.Sprint(outputs[0].(*ops.Tensor).Shape()))
+			outputs[0] = outputs[0].(*ops.Tensor).Scale(10)
+		}
 	})()
-	s.eval("net.Forward(ops.Ones(3))")
+	s.expect("net.Forward(ops.Ones(3)).Floats()", "[300 300 300]")
 	if got, want := strings.Join(log, ", "), "*main.Net, main.Scale, [3], [3]"; got != want {
 		t.Errorf("the hook saw %s, want %s", got, want)
 	}

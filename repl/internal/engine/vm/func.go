@@ -72,9 +72,20 @@ func (f *Func) call(t *thread, env, args []reflect.Value) (results []reflect.Val
 			in, results = append(in, reflect.ValueOf(cell.UnsafePointer())), append(results, cell.Elem())
 		}
 	}
+	returned := false
 	if code.Layer != nil && layerhook.Active() {
-		exit := layerhook.Enter(boxed(args[:1], code.Layer.In)[0])
-		defer func() { exit(boxed(results, code.Layer.Out)...) }()
+		inputs := boxed(args, code.Layer.In)
+		exit := layerhook.Enter(inputs[0], inputs[1:])
+		args = withPointers(args, inputs)
+		defer func() {
+			if !returned {
+				exit(nil)
+				return
+			}
+			outputs := boxed(results, code.Layer.Out)
+			exit(outputs)
+			results = withPointers(results, outputs)
+		}()
 	}
 	if len(in) > 0 {
 		args = append(in, args...)
@@ -87,6 +98,7 @@ func (f *Func) call(t *thread, env, args []reflect.Value) (results []reflect.Val
 		t.panic = fr.panic
 		panic(fr.panic.value)
 	}
+	returned = true
 	return results
 }
 
@@ -108,4 +120,16 @@ func boxed(values []reflect.Value, typeOf func(int) reflect.Type) []any {
 		out[i] = rtype.Retype(v, typeOf(i)).Interface()
 	}
 	return out
+}
+
+// withPointers returns values with each pointer taken from its box, where a layer's
+// hook may have put another tensor.
+func withPointers(values []reflect.Value, boxes []any) []reflect.Value {
+	values = slices.Clone(values)
+	for i, box := range boxes {
+		if v := reflect.ValueOf(box); v.Kind() == reflect.Pointer && values[i].Kind() == reflect.UnsafePointer {
+			values[i] = reflect.ValueOf(v.UnsafePointer())
+		}
+	}
+	return values
 }

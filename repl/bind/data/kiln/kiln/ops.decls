@@ -34,6 +34,8 @@ type AttentionOptions struct {
 	Offset int
 }
 
+func AttentionWeights(q *Tensor, k *Tensor, o AttentionOptions) *Tensor
+
 func AvgPool2D(x *Tensor, size int, options ...PoolOptions) *Tensor
 
 const BF16 Precision = 2
@@ -101,6 +103,8 @@ type Dim3 struct {
 func Discard(tensors ...*Tensor)
 
 func Dropout(x *Tensor, p float64) *Tensor
+
+func ELU(x *Tensor, alpha float64) *Tensor
 
 func Embedding(table *Tensor, ids *Tensor) *Tensor
 
@@ -172,6 +176,8 @@ func (k *Kernel) String() string
 
 func LayerNorm(x *Tensor, w *Tensor, b *Tensor, eps float64) *Tensor
 
+func LeakyReLU(x *Tensor, slope float64) *Tensor
+
 func LerpAll(dst []*Tensor, src []*Tensor, weight float64)
 
 func Linear(x *Tensor, w *Tensor, b *Tensor) *Tensor
@@ -179,6 +185,8 @@ func Linear(x *Tensor, w *Tensor, b *Tensor) *Tensor
 func LinearAdd(x *Tensor, w *Tensor, b *Tensor, residual *Tensor) *Tensor
 
 func Linspace(first float64, last float64, n int) *Tensor
+
+func LogSigmoid(x *Tensor) *Tensor
 
 func LogSoftmax(x *Tensor, axis int) *Tensor
 
@@ -275,6 +283,15 @@ func ResizeBilinear(x *Tensor, height int, width int) *Tensor
 
 func ResizeNearest(x *Tensor, height int, width int) *Tensor
 
+func Rotary(x *Tensor, positions *Tensor, options ...RotaryOptions) *Tensor
+
+type RotaryOptions struct {
+	Base        float64
+	Width       int
+	Frequencies *Tensor
+	Interleaved bool
+}
+
 type SGDOptions struct {
 	Rate        float64
 	Momentum    float64
@@ -301,6 +318,8 @@ func SiLU(x *Tensor) *Tensor
 func Sigmoid(x *Tensor) *Tensor
 
 func Softmax(x *Tensor, axis int) *Tensor
+
+func Softplus(x *Tensor) *Tensor
 
 func Stack(axis int, tensors ...*Tensor) *Tensor
 

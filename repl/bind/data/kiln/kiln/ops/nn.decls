@@ -34,6 +34,8 @@ func (n *BatchNorm) String() string
 
 func Buffers(model any) []Named
 
+func Call(l any, forward func() *ops.Tensor, inputs ...**ops.Tensor) *ops.Tensor
+
 func Causal() Option
 
 func ChannelsLast() Option
