@@ -82,6 +82,15 @@ func TestVersion1StillOpens(t *testing.T) {
 	c.expect(summary, got)
 }
 
+// testdata/version1-plots.kiln holds an animation, whose type has since moved, and a picture.
+func TestVersion1PlotsStillOpen(t *testing.T) {
+	sample, _ := filepath.Abs("testdata/version1-plots.kiln")
+	c := start(t)
+	c.expect("%restore "+sample, "Restored 0 definitions and 2 variables from "+sample+"\n")
+	mentions(t, c.must("display.Show(movie, picture)"), "trajectory of [1 1 4 4]", "2 images of 4 × 4")
+	c.must(`if err := picture.Save("picture.png"); err != nil { panic(err) }`)
+}
+
 func TestBuiltInValuesAreKept(t *testing.T) {
 	c := start(t)
 	c.must(`batches := dataset.NewLoader(dataset.FashionMNIST(), 2)

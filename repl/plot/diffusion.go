@@ -8,12 +8,13 @@ import (
 	"kiln/ops/diffusion"
 	"kiln/repl/internal/chart"
 	"kiln/repl/internal/render"
+	"kiln/repl/internal/views"
 )
 
 // Schedules compares the beta, alpha-bar and log-SNR of noise schedules.
 func Schedules(schedules ...*diffusion.Schedule) *Figure {
 	checkSchedules("plot.Schedules", schedules)
-	return &Figure{render.Schedules(schedules...)}
+	return &Figure{views.Schedules(schedules...)}
 }
 
 func checkSchedules(op string, schedules []*diffusion.Schedule) {
@@ -64,7 +65,7 @@ func fixedNoise(like *ops.Tensor) (noise *ops.Tensor) {
 // several steps, over the clean image that the model predicted there.
 func Trajectory(t diffusion.Trajectory) *Picture {
 	checkTrajectory("plot.Trajectory", t)
-	return &Picture{render.Strip(t)}
+	return &Picture{views.Strip(t)}
 }
 
 // An Animation is a moving picture. A terminal shows it as a strip.
@@ -76,11 +77,11 @@ func (a *Animation) Display() any { return a.form }
 // Animate plays a sampler's trajectory in a loop: the noisy images, over the clean ones predicted.
 func Animate(t diffusion.Trajectory) *Animation {
 	checkTrajectory("plot.Animate", t)
-	return &Animation{render.Movie(t)}
+	return &Animation{views.Movie(t)}
 }
 
 func checkTrajectory(op string, t diffusion.Trajectory) {
-	if !render.Drawable(t) {
+	if !views.Drawable(t) {
 		panic(ops.Errorf(op, "needs a trajectory of images (N, C, H, W) with at least one step"))
 	}
 }

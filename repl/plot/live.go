@@ -11,6 +11,7 @@ import (
 	"kiln/repl/internal/chart"
 	"kiln/repl/internal/render"
 	"kiln/repl/internal/screen"
+	"kiln/repl/internal/views"
 )
 
 // History draws the losses of a trainer so far, with a line for each branch.
@@ -18,7 +19,7 @@ func History(trainer *train.Trainer) *Figure {
 	if trainer == nil {
 		panic(ops.Errorf("plot.History", "needs a trainer, got nil"))
 	}
-	return &Figure{render.Losses(trainer.History())}
+	return &Figure{views.Losses(trainer.History())}
 }
 
 // A Monitor is the live display of a trainer.
@@ -90,7 +91,7 @@ func (m *Monitor) Close() { m.remove() }
 // Display keeps a monitor that ends a cell from being shown twice.
 func (m *Monitor) Display() any { return screen.Shown{} }
 
-func (m *Monitor) losses() any { return render.Figure(render.Losses(m.trainer.History())) }
+func (m *Monitor) losses() any { return render.Figure(views.Losses(m.trainer.History())) }
 
 func (m *Monitor) observe(p train.Progress) {
 	if !p.Done {

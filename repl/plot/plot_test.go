@@ -19,6 +19,7 @@ import (
 	"kiln/ops/diffusion"
 	"kiln/ops/nn"
 	"kiln/repl/internal/render"
+	"kiln/repl/internal/views"
 	"kiln/repl/wire"
 )
 
@@ -30,7 +31,7 @@ func must[T any](value T, err error) T {
 }
 
 func drawn(value any, medium wire.Medium) render.Output {
-	return render.FormOf(value).Draw(render.Target{Medium: medium})
+	return views.FormOf(value).Draw(render.Target{Medium: medium})
 }
 
 func expectParts(t *testing.T, value any, parts ...string) {

@@ -16,6 +16,7 @@ import (
 	"kiln/ops"
 	"kiln/repl/internal/render"
 	"kiln/repl/internal/screen"
+	"kiln/repl/internal/views"
 	"kiln/repl/wire"
 )
 
@@ -87,7 +88,7 @@ func (v *View) run() (forms []render.Form) {
 	for i, c := range v.controls {
 		arguments[i], _ = c.argument(v.settings[i], v.function.Type().In(i))
 	}
-	show := func(value any) { forms = append(forms, render.FormOf(value)) }
+	show := func(value any) { forms = append(forms, views.FormOf(value)) }
 	screen.Divert(show, func() {
 		for _, result := range v.function.Call(arguments) {
 			if value := result.Interface(); value != nil {

@@ -10,44 +10,45 @@ import (
 	"kiln/repl/wire"
 )
 
-// A card is a display made of parts, one under another.
-type card struct {
-	text    string
-	markup  string         // HTML
-	picture *canvas.Canvas // may be nil
-	below   string         // HTML under the picture
-	caption []string       // what stands for the text in a terminal that shows the picture; without one it shows the text
+// A Card is a display made of parts, one under another.
+type Card struct {
+	Text    string
+	Markup  string         // HTML
+	Picture *canvas.Canvas // may be nil
+	Below   string         // HTML under the picture
+	Caption []string       // lines under the picture in a terminal; if there are none, a terminal shows Text instead
 }
 
 // size is what the card takes in a message, but for its picture.
-func (c card) size() int { return encodedSize(c.text + c.markup + c.below) }
+func (c Card) size() int { return encodedSize(c.Text + c.Markup + c.Below) }
 
-func (c card) Draw(target Target) Output {
-	lines := strings.Split(c.text, "\n")
+// Draw implements [Form].
+func (c Card) Draw(target Target) Output {
+	lines := strings.Split(c.Text, "\n")
 	for i, line := range lines {
 		lines[i] = canvas.OneLine(line) // names come from files too
 	}
 	out := Output{Data: wire.Plain(strings.Join(lines, "\n"))}
 	switch {
-	case target.rich():
-		markup := c.markup
-		if c.picture != nil {
-			markup += `<div style="margin-top:6px">` + imageTag(c.picture, MaxBytes-c.size()-400) + "</div>"
+	case target.Rich():
+		markup := c.Markup
+		if c.Picture != nil {
+			markup += `<div style="margin-top:6px">` + imageTag(c.Picture, MaxBytes-c.size()-400) + "</div>"
 		}
 		// Without these classes, Jupyter takes users' text between dollar signs for LaTeX.
-		out.Data[HTMLType] = []byte(`<div class="mathjax_ignore tex2jax_ignore">` + markup + c.below + "</div>")
-	case target.Medium == wire.Terminal && c.picture != nil && c.caption != nil:
+		out.Data[HTMLType] = []byte(`<div class="mathjax_ignore tex2jax_ignore">` + markup + c.Below + "</div>")
+	case target.Medium == wire.Terminal && c.Picture != nil && c.Caption != nil:
 		out = preferText(drawCanvas(out, c.captioned, target))
 	}
 	return out
 }
 
 // captioned returns the picture with the caption under it.
-func (c card) captioned() *canvas.Canvas {
+func (c Card) captioned() *canvas.Canvas {
 	const size = 12
-	both := &canvas.Canvas{Width: c.picture.Width, Height: c.picture.Height}
-	both.Add(c.picture.Shapes...)
-	for _, line := range c.caption {
+	both := &canvas.Canvas{Width: c.Picture.Width, Height: c.Picture.Height}
+	both.Add(c.Picture.Shapes...)
+	for _, line := range c.Caption {
 		line = canvas.FitCells(line, 120)
 		both.Height += 18
 		both.Width = max(both.Width, canvas.TextWidth(line, size))
@@ -65,19 +66,19 @@ func imageTag(c *canvas.Canvas, size int) string {
 	return fmt.Sprintf(`<img src="%s" width="%.0f" style="vertical-align:middle;margin:0">`, canvas.DataURL(mime, data), c.Width)
 }
 
-// span is text in a style.
-func span(style, text string) string {
+// Span is HTML for text in a CSS style.
+func Span(style, text string) string {
 	return fmt.Sprintf(`<span style="%s">%s</span>`, style, html.EscapeString(text))
 }
 
-// line is markup on a line of its own, in the font of code.
-func line(parts ...string) string {
+// Line is HTML for parts of markup on a line of their own, in the font of code.
+func Line(parts ...string) string {
 	return `<div style="` + monospace + `font-size:13px;line-height:24px">` + strings.Join(parts, "&ensp; ") + "</div>"
 }
 
-// folded is markup that shows when its heading is clicked.
-func folded(heading, markup string, open bool) string {
-	return details(open) + `<summary style="cursor:pointer;margin:4px 0">` + span(muted, heading) + "</summary>" + markup + "</details>"
+// Folded is markup that shows when its heading is clicked.
+func Folded(heading, markup string, open bool) string {
+	return details(open) + `<summary style="cursor:pointer;margin:4px 0">` + Span(Muted, heading) + "</summary>" + markup + "</details>"
 }
 
 func details(open bool) string {
@@ -87,6 +88,7 @@ func details(open bool) string {
 	return "<details>"
 }
 
-func preformatted(text string) string {
+// Preformatted is HTML for text that keeps its lines and spaces.
+func Preformatted(text string) string {
 	return `<pre style="` + monospace + `margin:4px 0;padding:0;background:transparent;line-height:17px">` + html.EscapeString(text) + "</pre>"
 }

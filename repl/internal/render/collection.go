@@ -32,7 +32,7 @@ func collectionForm(value any) Form {
 	}
 	v := reflect.Indirect(reflect.ValueOf(value))
 	members := membersOf(v)
-	large := func(m member) bool { return m.tensor() != nil && m.tensor().Len() > maxBriefValues }
+	large := func(m member) bool { return m.tensor() != nil && m.tensor().Len() > MaxBriefValues }
 	if len(members) == 0 || v.Kind() != reflect.Map && !slices.ContainsFunc(members, large) {
 		return nil
 	}
@@ -68,7 +68,7 @@ func tensorTable(members []member) Table {
 			row = append(row, "", m.value.Type().String(), "", "", "", "", "", describeValue(m.value, maxBrief))
 		default:
 			s := t.Stats()
-			row = slices.Concat(row, []string{fmt.Sprint(t.Shape()), t.DType().String(), sparkline(t, s)}, statistics(t, s), []string{flaws(s)})
+			row = slices.Concat(row, []string{fmt.Sprint(t.Shape()), t.DType().String(), Sparkline(t, s)}, Statistics(t, s), []string{Flaws(s)})
 		}
 		table.Rows = append(table.Rows, row)
 	}

@@ -38,11 +38,11 @@ func describe(value any, limit int) string {
 func describeValue(v reflect.Value, limit int) string {
 	d := describer{limit: limit, open: map[place]bool{}}
 	d.value(v, 0)
-	return shorten(d.String(), limit)
+	return Shorten(d.String(), limit)
 }
 
-// shorten cuts text to about limit bytes, between characters.
-func shorten(text string, limit int) string {
+// Shorten cuts text to about limit bytes, between characters.
+func Shorten(text string, limit int) string {
 	if len(text) <= limit {
 		return text
 	}
@@ -74,7 +74,7 @@ func (d *describer) value(v reflect.Value, depth int) {
 	case v.Kind() == reflect.Interface:
 		d.value(v.Elem(), depth)
 	case v.Type() == tensorType && !v.IsNil(): // also in an unexported field
-		d.WriteString(briefTensor((*ops.Tensor)(v.UnsafePointer())))
+		d.WriteString(BriefTensor((*ops.Tensor)(v.UnsafePointer())))
 	case v.CanInterface() && d.byMethod(v.Interface()):
 	default:
 		d.byKind(v, depth)
@@ -128,7 +128,7 @@ func (d *describer) byKind(v reflect.Value, depth int) {
 			d.WriteString(v.Type().String())
 		}
 	case reflect.String:
-		d.WriteString(shorten(v.String(), d.limit))
+		d.WriteString(Shorten(v.String(), d.limit))
 	default:
 		fmt.Fprint(d, v)
 	}

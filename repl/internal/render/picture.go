@@ -24,7 +24,7 @@ func drawCanvas(out Output, layout func() *canvas.Canvas, target Target) Output 
 	}
 	c, room := layout(), MaxBytes-out.Size()
 	var background color.Color = terminalBackground
-	if target.rich() {
+	if target.Rich() {
 		background = color.Transparent
 		svg := c.SVG()
 		switch size := encodedSize(string(svg)); {
@@ -69,7 +69,7 @@ type Figure chart.Figure
 // Draw implements [Form].
 func (f Figure) Draw(target Target) Output {
 	style := map[wire.Medium]chart.TextStyle{wire.PlainText: chart.Braille, wire.Terminal: chart.ColorBraille}[target.Medium]
-	out := drawCanvas(Output{Data: wire.Plain(shorten(chart.Figure(f).Text(style), maxText))}, chart.Figure(f).Canvas, target)
+	out := drawCanvas(Output{Data: wire.Plain(Shorten(chart.Figure(f).Text(style), maxText))}, chart.Figure(f).Canvas, target)
 	if target.Medium == wire.Terminal {
 		return preferText(out)
 	}

@@ -38,8 +38,8 @@ func (p Progress) Draw(target Target) Output {
 	}
 	text := strings.TrimSpace(fmt.Sprintf("▕%-*s▏ %s · %s  %s", cells, textBar(share, cells), count, times, p.Detail))
 	bar := fmt.Sprintf(`<span style="display:inline-block;width:%dpx;height:8px;border-radius:4px;background:rgba(134,140,150,.25)">`+
-		`<span style="display:block;width:%.0fpx;height:8px;border-radius:4px;background:%s"></span></span>`, width, share*width, accent)
-	return card{text: text, markup: line(bar, count, span(muted, times), span("font-weight:600", p.Detail))}.Draw(target)
+		`<span style="display:block;width:%.0fpx;height:8px;border-radius:4px;background:%s"></span></span>`, width, share*width, Accent)
+	return Card{Text: text, Markup: Line(bar, count, Span(Muted, times), Span("font-weight:600", p.Detail))}.Draw(target)
 }
 
 func clock(d time.Duration) string {

@@ -2,8 +2,8 @@
 //
 // It works in two stages. [FormOf] looks at a value: it may call the user's methods and run tensor
 // ops, so it needs the turn. The [Form] that it returns holds only copies, and can be drawn later,
-// on any goroutine. To give a type a display of its own, add a case to one of the
-// functions that FormOf tries.
+// on any goroutine. This package knows tensors, images and plain Go values, and has the parts
+// that displays are made of. Package views adds models, trainers and the like.
 package render
 
 import (
@@ -13,7 +13,6 @@ import (
 	"reflect"
 
 	"kiln/ops"
-	"kiln/ops/dataset"
 	"kiln/repl/wire"
 )
 
@@ -34,8 +33,8 @@ type Target struct {
 	Draft  bool // it will soon be replaced, so it needs no fallback for other viewers
 }
 
-// rich reports whether the target shows HTML and SVG.
-func (t Target) rich() bool { return t.Medium >= wire.Document }
+// Rich reports whether the target shows HTML and SVG.
+func (t Target) Rich() bool { return t.Medium >= wire.Document }
 
 // An Output is a drawn form.
 type Output struct {
@@ -87,15 +86,6 @@ func FormOf(value any) Form {
 	if IsNil(value) {
 		return Text(describe(value, maxText))
 	}
-	for _, special := range []func(any) Form{dataForm, diffusionForm, trainingForm, layerForm, collectionForm} {
-		if form := special(value); form != nil {
-			return form
-		}
-	}
-	return Text(describe(value, maxText))
-}
-
-func dataForm(value any) Form {
 	switch v := value.(type) {
 	case Form:
 		return v
@@ -103,12 +93,11 @@ func dataForm(value any) Form {
 		return photoOf(v)
 	case *ops.Tensor:
 		return tensorCard(v)
-	case *dataset.Set:
-		return preview(v, v.String())
-	case *dataset.Loader:
-		return preview(v.Set(), v.String())
 	}
-	return nil
+	if form := collectionForm(value); form != nil {
+		return form
+	}
+	return Text(describe(value, maxText))
 }
 
 // Plain reports whether a resolved value is a form, or data with no methods. Such a value is
@@ -136,7 +125,7 @@ type Markup struct{ Type, Source, Text string }
 // Draw implements [Form].
 func (m Markup) Draw(target Target) Output {
 	data := wire.Plain(m.Text)
-	if target.rich() {
+	if target.Rich() {
 		data[m.Type] = []byte(m.Source)
 	}
 	return Output{Data: data}

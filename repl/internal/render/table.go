@@ -19,10 +19,10 @@ const (
 // Inline styles: a notebook that is not trusted loses its style sheets and variables. The greys suit light and dark themes.
 const (
 	monospace = "font-family:Menlo,Consolas,monospace;"
-	muted     = "color:#868c96;"
+	Muted     = "color:#868c96;"
 	hairline  = "1px solid rgba(134,140,150,.35)"
-	accent    = "#3d8bfd"
-	alarm     = "#e5484d"
+	Accent    = "#3d8bfd"
+	Alarm     = "#e5484d"
 )
 
 // A Table is rows of text. A column of numbers is aligned right.
@@ -35,14 +35,14 @@ type Table struct {
 }
 
 // Draw implements [Form].
-func (t Table) Draw(target Target) Output { return t.within(MaxBytes).Draw(target) }
+func (t Table) Draw(target Target) Output { return t.Within(MaxBytes).Draw(target) }
 
-// within writes as many rows as fit in size bytes.
-func (t Table) within(size int) card {
+// Within makes a card of as many rows as fit in size bytes.
+func (t Table) Within(size int) Card {
 	right := t.numericColumns()
 	for rows := max(maxTableCells/max(len(right), 1), 1); ; rows = rows * 3 / 4 {
 		part := t.head(rows)
-		if c := (card{text: part.text(right), markup: part.html(right)}); c.size() <= size || rows == 0 {
+		if c := (Card{Text: part.text(right), Markup: part.html(right)}); c.size() <= size || rows == 0 {
 			return c
 		}
 	}
@@ -84,7 +84,7 @@ func cell(row []string, column int) string {
 	return cellText(row[column])
 }
 
-func cellText(text string) string { return canvas.OneLine(shorten(text, maxCellBytes)) }
+func cellText(text string) string { return canvas.OneLine(Shorten(text, maxCellBytes)) }
 
 func (t Table) text(right []bool) string {
 	rows := append(append([][]string{t.Header}, t.Rows...), t.Footer)
@@ -147,10 +147,10 @@ func (t Table) html(right []bool) string {
 			if right[column] {
 				style = "right"
 			} else if strings.Contains(text, "█") { // a sparkline, whose empty bins are spaces
-				style += ";white-space:pre;color:" + accent
+				style += ";white-space:pre;color:" + Accent
 			}
 			if column == len(right)-1 && (strings.Contains(text, " NaN") || strings.Contains(text, " Inf")) { // a count of flaws
-				style += ";white-space:pre;font-weight:600;color:" + alarm
+				style += ";white-space:pre;font-weight:600;color:" + Alarm
 			}
 			fmt.Fprintf(&b, `<%s style="text-align:%s;padding:2px 9px">%s</%[1]s>`, tag, style, html.EscapeString(text))
 		}
@@ -167,7 +167,7 @@ func (t Table) html(right []bool) string {
 	for i, cells := range t.Rows {
 		bar := ""
 		if i < len(t.Shares) {
-			bar = fmt.Sprintf(`<div style="width:%.0fpx;height:8px;border-radius:2px;background:%s"></div>`, 90*unit(t.Shares[i]), accent)
+			bar = fmt.Sprintf(`<div style="width:%.0fpx;height:8px;border-radius:2px;background:%s"></div>`, 90*unit(t.Shares[i]), Accent)
 		}
 		row("td", cells, bar)
 	}

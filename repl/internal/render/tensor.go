@@ -12,15 +12,16 @@ import (
 
 // How a tensor is shown depends on how many values it has.
 const (
-	maxBriefValues = 8   // inside another value, it shows them; alone, it needs no statistics
+	MaxBriefValues = 8   // inside another value, it shows them; alone, it needs no statistics
 	maxShownValues = 100 // beyond this it shows a picture
 	maxLineValues  = 4096
 	maxAlikeLines  = 30 // of values that are all the same
 	sparkBins      = 24
 )
 
-func briefTensor(t *ops.Tensor) string {
-	if t.Len() <= maxBriefValues {
+// BriefTensor gives a small tensor's values, and a larger one's shape and type.
+func BriefTensor(t *ops.Tensor) string {
+	if t.Len() <= MaxBriefValues {
 		return strings.ReplaceAll(strings.Join(strings.Fields(t.String()), " "), "[ ", "[")
 	}
 	return fmt.Sprintf("Tensor %v %v", t.Shape(), t.DType())
@@ -28,7 +29,7 @@ func briefTensor(t *ops.Tensor) string {
 
 func tensorCard(t *ops.Tensor) Form {
 	traits := fmt.Sprintf("%v · %s", t.DType(), ops.Device())
-	if t.Len() > maxBriefValues {
+	if t.Len() > MaxBriefValues {
 		traits += " · " + Bytes(int64(t.Len())*int64(t.DType().Size()))
 	}
 	if t.RequiresGrad() {
@@ -37,22 +38,22 @@ func tensorCard(t *ops.Tensor) Form {
 	t = t.Detach()
 	if t.Rank() == 0 {
 		value := t.String()
-		return card{text: value + "  " + traits, markup: line(span("font-weight:600", value), span(muted, traits))}
+		return Card{Text: value + "  " + traits, Markup: Line(Span("font-weight:600", value), Span(Muted, traits))}
 	}
 	name := fmt.Sprint("Tensor ", t.Shape())
-	c := card{text: name + " " + traits, markup: line(span("font-weight:600", name), span(muted, traits))}
-	c.caption = []string{c.text}
+	c := Card{Text: name + " " + traits, Markup: Line(Span("font-weight:600", name), Span(Muted, traits))}
+	c.Caption = []string{c.Text}
 	stats := t.Stats()
-	if t.Len() > maxBriefValues || stats.NaNs+stats.Infs > 0 {
+	if t.Len() > MaxBriefValues || stats.NaNs+stats.Infs > 0 {
 		c.addStats(t, stats)
 	}
 	flawed := stats.NaNs + stats.Infs
 	if uniform := flawed == t.Len() || flawed == 0 && stats.Min == stats.Max; t.Len() > maxShownValues && !uniform {
-		c.picture = tensorPicture(t, stats)
+		c.Picture = tensorPicture(t, stats)
 	}
-	if t.Len() > 0 && c.picture == nil {
+	if t.Len() > 0 && c.Picture == nil {
 		if values := t.String(); t.Len() <= maxShownValues || strings.Count(values, "\n") < maxAlikeLines {
-			c.text, c.markup = c.text+"\n"+values, c.markup+preformatted(values)
+			c.Text, c.Markup = c.Text+"\n"+values, c.Markup+Preformatted(values)
 		}
 	}
 	return c
@@ -68,31 +69,31 @@ func spread(t *ops.Tensor, stats ops.Stats, bins int) []int {
 	return counts
 }
 
-// sparkline is a tensor's histogram, for a table.
-func sparkline(t *ops.Tensor, stats ops.Stats) string { return chart.Sparkline(spread(t, stats, 14)) }
+// Sparkline is a tensor's histogram, for a table.
+func Sparkline(t *ops.Tensor, stats ops.Stats) string { return chart.Sparkline(spread(t, stats, 14)) }
 
-func (c *card) addStats(t *ops.Tensor, stats ops.Stats) {
+func (c *Card) addStats(t *ops.Tensor, stats ops.Stats) {
 	var words, parts []string
 	spark := ""
 	if stats.NaNs+stats.Infs < t.Len() {
 		counts := spread(t, stats, sparkBins)
 		spark = "  " + chart.Sparkline(counts)
 		parts = append(parts, imageTag(chart.SmallHistogram(counts), MaxBytes))
-		for i, value := range statistics(t, stats) {
+		for i, value := range Statistics(t, stats) {
 			name := []string{"min", "max", "mean", "std"}[i]
-			words, parts = append(words, name+" "+value), append(parts, span(muted, name)+" "+value)
+			words, parts = append(words, name+" "+value), append(parts, Span(Muted, name)+" "+value)
 		}
 	}
-	if flags := flaws(stats); flags != "" {
+	if flags := Flaws(stats); flags != "" {
 		words = append(words, flags)
-		parts = append(parts, span("color:#fff;padding:1px 6px;border-radius:4px;background:"+alarm, flags))
+		parts = append(parts, Span("color:#fff;padding:1px 6px;border-radius:4px;background:"+Alarm, flags))
 	}
 	summary := strings.Join(words, "  ")
-	c.text, c.markup, c.caption = c.text+"\n"+summary+spark, c.markup+line(parts...), append(c.caption, summary)
+	c.Text, c.Markup, c.Caption = c.Text+"\n"+summary+spark, c.Markup+Line(parts...), append(c.Caption, summary)
 }
 
-// flaws counts what is not finite, or is empty.
-func flaws(stats ops.Stats) string {
+// Flaws counts the values that are not finite, as in "2 NaN, 1 Inf". It is empty if there are none.
+func Flaws(stats ops.Stats) string {
 	var flags []string
 	if stats.NaNs > 0 {
 		flags = append(flags, Count(int64(stats.NaNs))+" NaN")

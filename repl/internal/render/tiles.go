@@ -6,7 +6,6 @@ import (
 	"math"
 
 	"kiln/ops"
-	"kiln/ops/dataset"
 	"kiln/repl/internal/chart"
 )
 
@@ -126,25 +125,4 @@ func Photos(t *ops.Tensor, most int) chart.Grid {
 		grid.Notes = []string{fmt.Sprintf("the first %d of %d", most, t.Dim(0))}
 	}
 	return grid
-}
-
-// preview shows examples from all over a set of images, with their classes.
-func preview(set *dataset.Set, text string) Form {
-	const shown = 8
-	shape := set.Shape()
-	if len(shape) != 3 || shape[0] != 1 && shape[0] != 3 || set.Len() == 0 {
-		return Text(text)
-	}
-	indices := make([]int, min(shown, set.Len()))
-	for i := range indices {
-		indices[i] = i * set.Len() / len(indices)
-	}
-	images, labels := set.Batch(indices...)
-	grid := Photos(images, shown)
-	if classes := set.Classes(); classes != nil {
-		for i, label := range labels.Ints() {
-			grid.Bands[0].Tiles[i].Caption = classes[label]
-		}
-	}
-	return card{text: text, markup: line(span("", text)), picture: grid.Canvas(), caption: []string{text}}
 }

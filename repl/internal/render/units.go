@@ -1,10 +1,6 @@
 package render
 
 import (
-	"fmt"
-	"strconv"
-	"strings"
-
 	"github.com/dustin/go-humanize"
 
 	"kiln/ops"
@@ -17,15 +13,8 @@ func Bytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 // Count writes a number with its thousands marked, as in "20,494,211".
 func Count(n int64) string { return humanize.Comma(n) }
 
-// large writes a number to three digits with a prefix, as in "1.57 G".
-func large(n int64) string {
-	rounded, _ := strconv.ParseFloat(fmt.Sprintf("%.3g", float64(n)), 64)
-	value, prefix := humanize.ComputeSI(rounded)
-	return strings.TrimSpace(fmt.Sprintf("%.3g %s", value, prefix))
-}
-
-// statistics writes a tensor's min, max, mean and std, with enough digits to tell its ends apart.
-func statistics(t *ops.Tensor, s ops.Stats) []string {
+// Statistics writes a tensor's min, max, mean and std, with enough digits to tell its ends apart.
+func Statistics(t *ops.Tensor, s ops.Stats) []string {
 	if s.NaNs+s.Infs == t.Len() {
 		return make([]string, 4)
 	}

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"kiln/repl/internal/render"
+	"kiln/repl/internal/views"
 	"kiln/repl/wire"
 )
 
@@ -48,7 +49,7 @@ func printText(output wire.Output) {
 func Medium() wire.Medium { return current().medium }
 
 func draw(value any) render.Output {
-	return render.FormOf(value).Draw(render.Target{Medium: Medium()})
+	return views.FormOf(value).Draw(render.Target{Medium: Medium()})
 }
 
 // Render draws a value without showing it.
@@ -93,7 +94,7 @@ func Result(values ...any) {
 		if value = render.Resolve(value); reflect.TypeOf(value) == reflect.TypeFor[Shown]() {
 			continue
 		}
-		form := render.FormOf(value)
+		form := views.FormOf(value)
 		forms = append(forms, form)
 		if text, ok := form.(render.Text); ok {
 			texts = append(texts, string(text))

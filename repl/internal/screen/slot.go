@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"kiln/repl/internal/render"
+	"kiln/repl/internal/views"
 	"kiln/repl/wire"
 )
 
@@ -43,7 +44,7 @@ func NewSlot() *Slot { return &Slot{id: rand.Text()} }
 func (s *Slot) Update(value any) {
 	value = render.Resolve(value)
 	if render.Plain(value) {
-		value = render.FormOf(value)
+		value = views.FormOf(value)
 	}
 	s.mu.Lock()
 	s.updates++
@@ -106,7 +107,7 @@ func (s *Slot) drawIf(draft bool, suits func(held any) bool) {
 	s.mu.Unlock()
 
 	start := time.Now()
-	s.send(render.FormOf(value), update, draft, start)
+	s.send(views.FormOf(value), update, draft, start)
 }
 
 func (s *Slot) send(form render.Form, update int, draft bool, start time.Time) {

@@ -99,7 +99,7 @@ func (ns *Names) find(name *typeName) reflect.Type {
 		if t := ns.declared[name.Name]; t != nil {
 			return t
 		}
-		if t := ns.compiled()[name.Name]; t != nil {
+		if t := ns.compiled()[cmp.Or(movedTypes[name.Name], name.Name)]; t != nil {
 			return t
 		}
 	}

@@ -12,3 +12,9 @@ var retiredFields = map[string]bool{
 func retired(owner reflect.Type, field string) bool {
 	return retiredFields[owner.PkgPath()+"."+owner.Name()+"."+field]
 }
+
+// movedTypes gives the present names of types that a release saved under others.
+var movedTypes = map[string]string{
+	"kiln/repl/internal/render.moment": "kiln/repl/internal/views.moment",
+	"kiln/repl/internal/render.movie":  "kiln/repl/internal/views.movie",
+}

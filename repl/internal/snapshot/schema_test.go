@@ -27,7 +27,7 @@ var standard = []string{"bytes", "container/list", "image", "math/big", "math/ra
 //   - A line is gone: a type or field was renamed, retyped, moved or removed. Put it back; to change a field's
 //     type or meaning, add a new field beside it. If that cannot be, raise version, have the decoder convert
 //     the older versions, keep a sample of the last beside version1.kiln, and only then edit the line. A field
-//     that held nothing of use may instead go into retiredFields.
+//     that held nothing of use may instead go into retiredFields, and a type that moved into movedTypes.
 //   - A line is new: older files leave that field zero, so see that zero works, or tag it `save:"-"`.
 //     Then run: go test ./repl/internal/snapshot -run Schema -update
 //

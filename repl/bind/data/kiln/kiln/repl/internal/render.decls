@@ -23,3 +23,5 @@ type Target struct {
 	Medium wire.Medium
 	Draft  bool
 }
+
+func (t Target) Rich() bool

@@ -1,4 +1,4 @@
-package render
+package views
 
 import (
 	"fmt"
@@ -8,22 +8,21 @@ import (
 	"kiln/ops"
 	"kiln/ops/diffusion"
 	"kiln/repl/internal/chart"
+	"kiln/repl/internal/render"
 )
 
-func diffusionForm(value any) Form {
-	switch v := value.(type) {
-	case *diffusion.Schedule:
-		return Figure(Schedules(v))
-	case diffusion.TimestepLosses:
-		return Figure(timestepLosses(v))
-	case diffusion.Trajectory:
-		if Drawable(v) {
-			return Grid(Strip(v))
-		}
-	case *diffusion.Sampler:
-		return samplerPicture(v)
+func init() {
+	register(func(s *diffusion.Schedule) render.Form { return render.Figure(Schedules(s)) })
+	register(func(l diffusion.TimestepLosses) render.Form { return render.Figure(timestepLosses(l)) })
+	register(trajectoryPicture)
+	register(samplerPicture)
+}
+
+func trajectoryPicture(t diffusion.Trajectory) render.Form {
+	if !Drawable(t) {
+		return nil
 	}
-	return nil
+	return render.Grid(Strip(t))
 }
 
 // Schedules draws the beta, alpha-bar and log-SNR of each schedule.
@@ -60,7 +59,7 @@ func Schedules(schedules ...*diffusion.Schedule) chart.Figure {
 // timestepLosses draws a model's loss along its schedule.
 func timestepLosses(l diffusion.TimestepLosses) chart.Figure {
 	n := min(len(l.Timesteps), len(l.Losses))
-	series := chart.Series{X: Widen(l.Timesteps[:n]), Y: slices.Clone(l.Losses[:n]), Mark: chart.DottedLine}
+	series := chart.Series{X: render.Widen(l.Timesteps[:n]), Y: slices.Clone(l.Losses[:n]), Mark: chart.DottedLine}
 	panel := chart.Panel{X: chart.Axis{Label: "timestep"}, Y: chart.Axis{Label: "loss", Log: true}, Series: []chart.Series{series}}
 	return chart.Figure{Panels: []chart.Panel{panel}, Height: 260}
 }
@@ -69,7 +68,7 @@ func timestepLosses(l diffusion.TimestepLosses) chart.Figure {
 func Drawable(t diffusion.Trajectory) bool {
 	return len(t.Timesteps) > 0 && len(t.Noisy) == len(t.Timesteps) && len(t.Predicted) == len(t.Timesteps) &&
 		!slices.ContainsFunc(slices.Concat(t.Noisy, t.Predicted), func(x *ops.Tensor) bool {
-			return x == nil || x.Rank() != 4 || x.Len() == 0 || AsImages(x) == nil || !slices.Equal(x.Shape(), t.Noisy[0].Shape())
+			return x == nil || x.Rank() != 4 || x.Len() == 0 || render.AsImages(x) == nil || !slices.Equal(x.Shape(), t.Noisy[0].Shape())
 		})
 }
 
@@ -81,7 +80,9 @@ type moment struct {
 
 // moments picks evenly spaced steps, and ends on the result.
 func moments(t diffusion.Trajectory, count, images, side int) []moment {
-	tiles := func(x *ops.Tensor) []chart.Tile { return ImageTiles(Head(AsImages(x), 0, images), side) }
+	tiles := func(x *ops.Tensor) []chart.Tile {
+		return render.ImageTiles(render.Head(render.AsImages(x), 0, images), side)
+	}
 	steps := len(t.Timesteps)
 	picked := make([]moment, min(count-1, steps))
 	for i := range picked {
@@ -112,16 +113,16 @@ func Strip(t diffusion.Trajectory) chart.Grid {
 }
 
 // samplerPicture shows where a sampler is.
-func samplerPicture(s *diffusion.Sampler) Form {
+func samplerPicture(s *diffusion.Sampler) render.Form {
 	const most = 8
-	if s.Images().Rank() != 4 || AsImages(s.Images()) == nil {
-		return Text(s.String())
+	if s.Images().Rank() != 4 || render.AsImages(s.Images()) == nil {
+		return render.Text(s.String())
 	}
-	grid := Photos(AsImages(s.Images()), most)
+	grid := render.Photos(render.AsImages(s.Images()), most)
 	if predicted := s.Predicted(); predicted != nil && !s.Done() {
-		grid.Bands = append(grid.Bands, Photos(AsImages(predicted), most).Bands...)
+		grid.Bands = append(grid.Bands, render.Photos(render.AsImages(predicted), most).Bands...)
 		grid.Bands[0].Label, grid.Bands[1].Label = "noisy", "predicted"
 	}
 	grid.Title = s.String()
-	return Grid(grid)
+	return render.Grid(grid)
 }

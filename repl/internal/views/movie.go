@@ -1,4 +1,4 @@
-package render
+package views
 
 import (
 	"bytes"
@@ -12,34 +12,35 @@ import (
 	"kiln/ops/diffusion"
 	"kiln/repl/internal/canvas"
 	"kiln/repl/internal/chart"
+	"kiln/repl/internal/render"
 )
 
 // A movie is a trajectory as a GIF, with a pixel for each of the images' pixels. The page enlarges it.
 type movie struct {
 	moments []moment
-	still   Grid
+	still   render.Grid
 	text    string
 }
 
 // Movie animates a trajectory that is [Drawable].
-func Movie(t diffusion.Trajectory) Form {
+func Movie(t diffusion.Trajectory) render.Form {
 	images := 6
-	if AsImages(t.Noisy[0]).Dim(2) > 32 {
+	if render.AsImages(t.Noisy[0]).Dim(2) > 32 {
 		images = 2 // noise does not compress
 	}
-	return movie{moments(t, 26, images, 64), Grid(Strip(t)), t.String()}
+	return movie{moments(t, 26, images, 64), render.Grid(Strip(t)), t.String()}
 }
 
-func (m movie) Draw(target Target) Output {
-	if !target.rich() {
+func (m movie) Draw(target render.Target) render.Output {
+	if !target.Rich() {
 		return m.still.Draw(target)
 	}
 	for stride := 1; ; stride++ {
 		data, width := m.encode(stride)
 		markup := fmt.Sprintf(`<img src="%s" width="%d" style="image-rendering:pixelated">`,
-			canvas.DataURL(GIFType, data), width*max(640/width, 1))
-		markup += line(span(muted+"font-size:11px", "noisy above, predicted below · "+m.text))
-		if out := (card{text: m.text, markup: markup}).Draw(target); out.Size() <= MaxBytes || stride >= len(m.moments) {
+			canvas.DataURL(render.GIFType, data), width*max(640/width, 1))
+		markup += render.Line(render.Span(render.Muted+"font-size:11px", "noisy above, predicted below · "+m.text))
+		if out := (render.Card{Text: m.text, Markup: markup}).Draw(target); out.Size() <= render.MaxBytes || stride >= len(m.moments) {
 			return out
 		}
 	}

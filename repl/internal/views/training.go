@@ -1,4 +1,4 @@
-package render
+package views
 
 import (
 	"fmt"
@@ -9,22 +9,21 @@ import (
 	"kiln/ops"
 	"kiln/ops/train"
 	"kiln/repl/internal/chart"
+	"kiln/repl/internal/render"
 )
 
-func trainingForm(value any) Form {
-	switch v := value.(type) {
-	case train.History:
-		return Figure(Losses(v))
-	case *train.Trainer:
-		figure := Losses(v.History())
-		if figure.Title = v.String(); len(figure.Panels[0].Series) == 0 {
-			return Text(figure.Title)
-		}
-		return Figure(figure)
-	case train.Report:
-		return reportCard(v)
+func init() {
+	register(func(h train.History) render.Form { return render.Figure(Losses(h)) })
+	register(trainerFigure)
+	register(reportCard)
+}
+
+func trainerFigure(t *train.Trainer) render.Form {
+	figure := Losses(t.History())
+	if figure.Title = t.String(); len(figure.Panels[0].Series) == 0 {
+		return render.Text(figure.Title)
 	}
-	return nil
+	return render.Figure(figure)
 }
 
 // Losses draws each branch of a history. The axis is logarithmic where the losses span a wide range.
@@ -85,11 +84,11 @@ func spansWidely(series []chart.Series) bool {
 const fewLayers = 12
 
 // reportCard shows a step as far as it has come: its batch at first or if it stopped the run, and later its layers.
-func reportCard(r train.Report) Form {
-	c := card{text: shorten(r.String(), MaxBytes/5), markup: reportHeadline(r)}
+func reportCard(r train.Report) render.Form {
+	c := render.Card{Text: render.Shorten(r.String(), render.MaxBytes/5), Markup: reportHeadline(r)}
 	if r.Inputs != nil && (r.Layers == nil || r.Stopped != "") {
-		if c.addBatch(r.Inputs, r.Labels); c.picture != nil {
-			c.caption = []string{r.Headline()}
+		if addBatch(&c, r.Inputs, r.Labels); c.Picture != nil {
+			c.Caption = []string{r.Headline()}
 		}
 	}
 	if r.Layers == nil {
@@ -101,18 +100,18 @@ func reportCard(r train.Report) Form {
 	}
 	table, panels := layerTable(r.Layers, gradients), []chart.Panel{byLayer("gradient norm", gradients, 1)}
 	if r.Phase == train.Update {
-		table.addColumn("update / weight", ratios)
+		addColumn(&table, "update / weight", ratios)
 		panels = append(panels, byLayer("update / weight", ratios, 2))
 	}
-	c.below += folded(fmt.Sprintf("%d layers", len(r.Layers)), table.within(MaxBytes/2).markup, len(r.Layers) <= fewLayers)
-	if c.picture == nil && len(r.Layers) > fewLayers {
-		c.picture = chart.Figure{Panels: panels, Height: 190}.Canvas()
+	c.Below += render.Folded(fmt.Sprintf("%d layers", len(r.Layers)), table.Within(render.MaxBytes/2).Markup, len(r.Layers) <= fewLayers)
+	if c.Picture == nil && len(r.Layers) > fewLayers {
+		c.Picture = chart.Figure{Panels: panels, Height: 190}.Canvas()
 	}
 	return c
 }
 
-func layerTable(layers []train.LayerReport, gradients []float64) Table {
-	table := Table{Header: []string{"layer", "weight norm"}}
+func layerTable(layers []train.LayerReport, gradients []float64) render.Table {
+	table := render.Table{Header: []string{"layer", "weight norm"}}
 	for _, l := range layers {
 		table.Rows = append(table.Rows, []string{l.Name, chart.Number(l.WeightNorm)})
 	}
@@ -122,12 +121,12 @@ func layerTable(layers []train.LayerReport, gradients []float64) Table {
 			table.Rows[i] = slices.Insert(row, 0, fmt.Sprint(i))
 		}
 	}
-	table.addColumn("gradient norm", gradients)
+	addColumn(&table, "gradient norm", gradients)
 	return table
 }
 
 // addColumn adds a value to each row, and makes the bars show it.
-func (t *Table) addColumn(name string, values []float64) {
+func addColumn(t *render.Table, name string, values []float64) {
 	t.Header, t.Shares = append(t.Header, name), nil
 	most := 0.0
 	for _, value := range values {
@@ -143,14 +142,16 @@ func (t *Table) addColumn(name string, values []float64) {
 func reportHeadline(r train.Report) string {
 	var phases []string
 	for phase := train.Batch; phase <= train.Update; phase++ {
-		style := muted
+		style := render.Muted
 		if phase == r.Phase {
-			style = "color:#fff;padding:2px 8px;border-radius:10px;background:" + accent
+			style = "color:#fff;padding:2px 8px;border-radius:10px;background:" + render.Accent
 		}
-		phases = append(phases, span(style, phase.String()))
+		phases = append(phases, render.Span(style, phase.String()))
 	}
-	parts := []string{span("font-weight:600", "step "+Count(int64(r.Step))), strings.Join(phases, span(muted, " › "))}
-	figure := func(name string, value float64) { parts = append(parts, span(muted, name)+" "+chart.Number(value)) }
+	parts := []string{render.Span("font-weight:600", "step "+render.Count(int64(r.Step))), strings.Join(phases, render.Span(render.Muted, " › "))}
+	figure := func(name string, value float64) {
+		parts = append(parts, render.Span(render.Muted, name)+" "+chart.Number(value))
+	}
 	if r.Phase >= train.Forward {
 		figure("loss", r.Loss)
 	}
@@ -161,30 +162,30 @@ func reportHeadline(r train.Report) string {
 		figure("rate", r.Rate)
 	}
 	if r.Stopped != "" {
-		return line(parts...) + line(span("font-weight:600;color:"+alarm, "stopped because "+shorten(r.Stopped, 500)))
+		return render.Line(parts...) + render.Line(render.Span("font-weight:600;color:"+render.Alarm, "stopped because "+render.Shorten(r.Stopped, 500)))
 	}
-	return line(parts...)
+	return render.Line(parts...)
 }
 
-func (c *card) addBatch(inputs, labels *ops.Tensor) {
+func addBatch(c *render.Card, inputs, labels *ops.Tensor) {
 	const most = 16
-	text := "batch: " + briefTensor(inputs)
+	text := "batch: " + render.BriefTensor(inputs)
 	if inputs.Len() > 0 && inputs.DType().IsFloat() {
-		text = strings.TrimSpace(text + " " + flaws(inputs.Stats()))
+		text = strings.TrimSpace(text + " " + render.Flaws(inputs.Stats()))
 	}
-	if inputs.Rank() != 4 || inputs.Len() == 0 || AsImages(inputs) == nil {
-		c.markup += line(span(muted, text))
-		if inputs.Len() > maxBriefValues && inputs.Rank() <= 2 {
-			c.markup += preformatted(inputs.String())
+	if inputs.Rank() != 4 || inputs.Len() == 0 || render.AsImages(inputs) == nil {
+		c.Markup += render.Line(render.Span(render.Muted, text))
+		if inputs.Len() > render.MaxBriefValues && inputs.Rank() <= 2 {
+			c.Markup += render.Preformatted(inputs.String())
 		}
 		return
 	}
-	grid := Photos(AsImages(inputs), most)
+	grid := render.Photos(render.AsImages(inputs), most)
 	grid.TileSize, grid.Columns = 64, 8
 	if labels != nil && labels.Rank() == 1 && labels.Len() == inputs.Dim(0) {
-		for i, label := range Floats(Head(labels.Detach(), 0, most)) {
+		for i, label := range render.Floats(render.Head(labels.Detach(), 0, most)) {
 			grid.Bands[0].Tiles[i].Caption = chart.Number(label)
 		}
 	}
-	c.picture, c.below = grid.Canvas(), line(span(muted, text))
+	c.Picture, c.Below = grid.Canvas(), render.Line(render.Span(render.Muted, text))
 }
