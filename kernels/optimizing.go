@@ -5,8 +5,9 @@ type Optimizing interface {
 	// Update applies a rule to every slot. It does nothing at all while an
 	// [IndexFault] raised by earlier work has not been taken.
 	Update(u Update, slots []Slot)
-	// SquaredNorms writes each span's sum of squares to dst, a Float32 vector.
-	SquaredNorms(dst Addr, spans []Span)
+	// Norms writes scale times each span's Euclidean length to dst, a Float32 vector.
+	// The squares neither overflow nor underflow on the way.
+	Norms(dst Addr, spans []Span, scale float64)
 }
 
 // A Span is Len neighbouring Float elements.

@@ -81,7 +81,10 @@ func (c *call) rootOf(t *Tensor) *variable {
 // backwardToLeaves stores gradients only once all are known, so that a pass that
 // fails leaves them as they were.
 func (c *call) backwardToLeaves(t, seed *Tensor) {
-	all := c.differentiate(c.rootOf(t), seed, nil)
+	c.storeGrads(c.differentiate(c.rootOf(t), seed, nil))
+}
+
+func (c *call) storeGrads(all []foundGrad) {
 	for i, found := range all {
 		all[i].grad = found.of.makeRoom(c, found.grad)
 	}

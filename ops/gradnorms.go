@@ -11,14 +11,14 @@ import (
 func Norms(tensors []*Tensor) *Tensor {
 	c := begin("Norms", tensors...)
 	defer c.end()
-	return c.result(c.squaredNorms(tensors).Sqrt())
+	return c.result(c.norms(tensors, 1))
 }
 
 // GradNorms is Norms of the parameters' gradients, with 0 for one that has none.
 func GradNorms(params []*Tensor) *Tensor {
 	c := begin("GradNorms", params...)
 	defer c.end()
-	return c.result(c.squaredNorms(c.storedGrads(params)).Sqrt())
+	return c.result(c.norms(c.storedGrads(params), 1))
 }
 
 // ClipGradNorm scales the parameters' gradients, in place, so that their joint
@@ -36,8 +36,10 @@ func ClipGradNorm(params []*Tensor, limit float64) *Tensor {
 		seen[p] = true
 		return again
 	}))
-	length := c.squaredNorms(grads).Sum().Sqrt()
-	factor := c.full(Float32, rowMajor(nil), limit).Div(length.AddScalar(1e-6)).Clamp(0, 1)
+	// Lengths are taken in this unit, since that of finite gradients may itself be too large for float32.
+	const unit = 1 << 24
+	length := c.norms([]*Tensor{c.norms(grads, 1.0/unit)}, 1).Reshape()
+	factor := c.full(Float32, rowMajor(nil), limit/unit).Div(length.AddScalar(1e-6/unit)).Clamp(0, 1)
 	var slots []kernels.Slot
 	for _, g := range grads {
 		if g != nil && g.count() > 0 {
@@ -48,7 +50,7 @@ func ClipGradNorm(params []*Tensor, limit float64) *Tensor {
 	if len(slots) > 0 {
 		watchingIndices(func() { backend.Update(kernels.Update{Rule: kernels.Rescale, Factor: factor.view().Addr}, slots) })
 	}
-	return c.result(length)
+	return c.result(length.Scale(unit))
 }
 
 // storedGrads has nil for a parameter with no gradient.
@@ -60,8 +62,8 @@ func (c *call) storedGrads(params []*Tensor) []*Tensor {
 	return grads
 }
 
-// squaredNorms gives 0 for a nil tensor.
-func (c *call) squaredNorms(tensors []*Tensor) *Tensor {
+// norms returns scale times the length of each tensor, and 0 for a nil one.
+func (c *call) norms(tensors []*Tensor, scale float64) *Tensor {
 	var zero *Tensor
 	spans := make([]kernels.Span, len(tensors))
 	for i, t := range tensors {
@@ -73,9 +75,9 @@ func (c *call) squaredNorms(tensors []*Tensor) *Tensor {
 		}
 		spans[i] = c.arranged(t, floating(t.dtype), t.packed()).span()
 	}
-	squares := c.empty(Float32, rowMajor([]int{len(tensors)}))
+	lengths := c.empty(Float32, rowMajor([]int{len(tensors)}))
 	if len(spans) > 0 {
-		backend.SquaredNorms(squares.view().Addr, spans)
+		backend.Norms(lengths.view().Addr, spans, scale)
 	}
-	return squares
+	return lengths
 }

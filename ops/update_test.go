@@ -118,3 +118,36 @@ func TestATiedWeightIsClippedOnce(t *testing.T) {
 	checkValues(t, ops.ClipGradNorm([]tensor{w, w}, 1), 5)
 	checkValues(t, w.Grad(), 0.6, 0.8)
 }
+
+func TestNormsOfExtremeGradients(t *testing.T) {
+	for _, value := range []float64{3e19, 3e38, 1e-25} {
+		for _, dtype := range []ops.DType{ops.Float32, ops.BFloat16} {
+			params := []tensor{ops.Zeros(9000).To(dtype).RequireGrad(), ops.Zeros(1000).To(dtype).RequireGrad()}
+			for _, p := range params {
+				p.SetGrad(ops.Full(value, p.Len()))
+			}
+			stored := params[0].Grad().At(0)
+			if norm := ops.GradNorms(params).At(1); value < 1e38 && math.Abs(norm/stored/math.Sqrt(1000)-1) > 1e-4 {
+				t.Errorf("1000 gradients of %g in %v have a norm of %g", value, dtype, norm)
+			}
+			ops.ClipGradNorm(params, 100)
+			if got, want := params[1].Grad().At(7), min(stored, 1); math.Abs(got/want-1) > 0.01 {
+				t.Errorf("gradients of %g in %v are clipped to %g, want %g", value, dtype, got, want)
+			}
+		}
+	}
+}
+
+func TestBackwardToLeavesOtherModelsAlone(t *testing.T) {
+	own, other, unused := vector(2).RequireGrad(), vector(3).RequireGrad(), vector(4).RequireGrad()
+	product := own.Mul(other).RetainGrad()
+	loss := product.Square()
+	if reached, others := loss.Leaves([]tensor{unused, own}); len(reached) != 1 || reached[0] != own || others != 1 {
+		t.Errorf("the loss reaches %v and %d others", reached, others)
+	}
+	loss.BackwardTo([]tensor{own, unused})
+	checkValues(t, ops.Concat(0, own.Grad(), product.Grad()), 36, 12)
+	if other.HasGrad() || unused.HasGrad() || !own.HasGrad() {
+		t.Errorf("the other leaves have the gradients %v and %v", other.Grad(), unused.Grad())
+	}
+}

@@ -3,6 +3,7 @@ package cpu
 import (
 	"math"
 	"sort"
+	"unsafe"
 
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
@@ -31,23 +32,34 @@ func (b *backend) eachBlock(starts []int, run func(w *worker, block, span, first
 	})
 }
 
-func (b *backend) SquaredNorms(dst kernels.Addr, spans []kernels.Span) {
+func (b *backend) Norms(dst kernels.Addr, spans []kernels.Span, scale float64) {
 	w := b.begin()
 	defer b.end()
 	starts := w.blockStarts(len(spans), func(i int) int { return spans[i].Len })
-	squares := take[float32](w, starts[len(spans)])
+	squares := take[float64](w, starts[len(spans)])
 	b.eachBlock(starts, func(w *worker, block, span, first int) {
 		n := min(spanBlock, spans[span].Len-first)
-		x := w.read(1, n, spanOf(spans[span].Addr, spans[span].DType, first))
-		w.RowDot(1, n, simd.ColumnOf(squares[block:]), x, x)
+		squares[block] = w.sumOfSquares(n, w.read(1, n, spanOf(spans[span].Addr, spans[span].DType, first)))
 	})
 	for i := range spans {
 		total := 0.0
 		for _, part := range squares[starts[i]:starts[i+1]] {
-			total += float64(part)
+			total += part
 		}
-		elements[float32](dst, len(spans))[i] = float32(total)
+		elements[float32](dst, len(spans))[i] = float32(scale * math.Sqrt(total))
 	}
+}
+
+// sumOfSquares works in float32, and again in float64 if the squares left float32's range.
+func (w *worker) sumOfSquares(n int, x simd.Mat) (sum float64) {
+	quick := take[float32](w, 1)
+	if w.RowDot(1, n, simd.ColumnOf(quick), x, x); quick[0] >= 0x1p-80 && quick[0] <= math.MaxFloat32 {
+		return float64(quick[0])
+	}
+	for _, value := range unsafe.Slice((*float32)(x.Ptr), n) {
+		sum += float64(value) * float64(value)
+	}
+	return sum
 }
 
 func (b *backend) Update(u kernels.Update, slots []kernels.Slot) {

@@ -63,11 +63,11 @@ func TestSpansOfEverySize(t *testing.T) {
 		for _, n := range []int{1, spanBlock, 17, 4*spanBlock + 1} {
 			x, twin := b.in(n), b.out(n)
 			transfers = append(transfers, kernels.Transfer{Dst: twin.Addr, Src: x.Addr, Bytes: n * b.float.Size()})
-			spans, want = append(spans, span(twin)), append(want, dot(values(x), values(x)))
+			spans, want = append(spans, span(twin)), append(want, 2*math.Sqrt(dot(values(x), values(x))))
 		}
 		b.CopyAll(transfers)
 		norms := b.blank(kernels.Float32, len(spans))
-		b.SquaredNorms(norms.Addr, spans)
+		b.Norms(norms.Addr, spans, 2)
 		b.checkWithin("norms", norms, want, 3e-7, 0)
 	})
 }

@@ -218,7 +218,7 @@ func TestUpdate(t *testing.T) {
 		for _, s := range slots {
 			spans = append(spans, s.Param)
 		}
-		w.SquaredNorms(w.dense(kernels.Float32, len(spans)).Addr, spans)
+		w.Norms(w.dense(kernels.Float32, len(spans)).Addr, spans, 0.5)
 	})
 }
 

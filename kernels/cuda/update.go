@@ -71,16 +71,17 @@ func (b *Backend) Update(u kernels.Update, slots []kernels.Slot) {
 type squaresArgs struct {
 	table           slotTable
 	ofChunk, ofSlot kernels.Addr
+	scale           float64
 }
 
-// SquaredNorms writes each span's sum of squares to dst.
-func (b *Backend) SquaredNorms(dst kernels.Addr, spans []kernels.Span) {
+// Norms writes scale times each span's Euclidean length to dst.
+func (b *Backend) Norms(dst kernels.Addr, spans []kernels.Span, scale float64) {
 	if len(spans) == 0 {
 		return
 	}
 	defer b.enter().leave()
 	table, g := b.sendSlots(len(spans), func(i int) kernels.Slot { return kernels.Slot{Param: spans[i]} })
-	args := squaresArgs{table, b.scratch(4 * g.x), dst}
+	args := squaresArgs{table, b.scratch(8 * g.x), dst, scale}
 	launch(b, kernel{"update", "square_chunks"}, g, &args)
 	launch(b, kernel{"update", "sum_chunks"}, grid{x: len(spans), threads: flatThreads}, &args)
 }

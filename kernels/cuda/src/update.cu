@@ -139,26 +139,38 @@ KERNEL(update, UpdateArgs, kThreads, 5) {
 
 struct SquaresArgs {
   Table table;
-  float *of_chunk, *of_slot;
+  double* of_chunk;
+  float* of_slot;
+  double scale;
 };
 
+// Most GPUs are slow in float64, so the squares are summed in float32 at three scales, of which
+// one neither overflows nor underflows.
 KERNEL(square_chunks, SquaresArgs, kThreads) {
   const Slot slot = a.table.find();
-  float sum[1] = {};
+  float sum[3] = {};
   sweep(slot, [&](i64 at, auto width) {
     constexpr int N = decltype(width)::value;
     float x[N];
     read(slot.param, slot.param_type, at, x);
-    EACH(i, N) sum[0] += x[i] * x[i];
+    EACH(i, N) {
+      const float shrunk = x[i] * 0x1p-80f, grown = x[i] * 0x1p80f;
+      sum[0] += x[i] * x[i], sum[1] += shrunk * shrunk, sum[2] += grown * grown;
+    }
   });
   block_sum(sum);
-  if (threadIdx.x == 0) a.of_chunk[blockIdx.x] = sum[0];
+  if (threadIdx.x == 0) a.of_chunk[blockIdx.x] = isinf(sum[0]) ? sum[1] * 0x1p160 : sum[0] < 0x1p-80f ? sum[2] * 0x1p-160 : sum[0];
 }
 
 KERNEL(sum_chunks, SquaresArgs, kThreads) {
   const Slot& slot = a.table.slots[blockIdx.x];
-  float sum[1] = {};
-  for (i64 chunk = threadIdx.x; chunk * kChunk < slot.length; chunk += kThreads) sum[0] += a.of_chunk[slot.first_block + chunk];
-  block_sum(sum);
-  if (threadIdx.x == 0) a.of_slot[blockIdx.x] = sum[0];
+  double sum = 0;
+  for (i64 chunk = threadIdx.x; chunk * kChunk < slot.length; chunk += kThreads) sum += a.of_chunk[slot.first_block + chunk];
+  __shared__ double of_thread[kThreads];
+  of_thread[threadIdx.x] = sum;
+  for (int half = kThreads / 2; half > 0; half /= 2) {
+    __syncthreads();
+    if (threadIdx.x < half) of_thread[threadIdx.x] += of_thread[threadIdx.x + half];
+  }
+  if (threadIdx.x == 0) a.of_slot[blockIdx.x] = (float)(a.scale * sqrt(of_thread[0]));
 }
