@@ -127,6 +127,20 @@ func TestParamsRefuseWhatTheyCannotSee(t *testing.T) {
 	}
 }
 
+func TestParamsRefuseAWeightThatCannotBeTrained(t *testing.T) {
+	first, second := nn.NewLinear(2, 2), nn.NewLinear(2, 2)
+	net := nn.Sequential{first, second}
+	for _, weight := range []*ops.Tensor{ops.Zeros(2, 2), second.Weight.Scale(0.1), ops.Zeros(4).RequireGrad().Reshape(2, 2)} {
+		second.Weight = weight
+		expect.Panic(t, "1.weight was replaced", func() { nn.Params(net) })
+		expect.Equal(t, "the count", nn.CountParams(net), "8")
+	}
+	for _, weight := range []*ops.Tensor{first.Weight, first.Weight.T(), ops.Zeros(2, 2).RequireGrad().Freeze()} {
+		second.Weight = weight
+		expect.Equal(t, "the first name", nn.NamedParams(net)[0].Name, "0.weight")
+	}
+}
+
 func TestParamsWarnOfAClosureOnce(t *testing.T) {
 	file, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
 	expect.OK(t, err)

@@ -28,26 +28,25 @@ func (o *AdamW) AddGroup(params []*ops.Tensor, options ...Option) *AdamW {
 }
 
 func (o *AdamW) addGroup(op string, params []*ops.Tensor, options []Option) *AdamW {
-	o.add(op, params, o.defaults.with(op, adamWOptions, options), map[string]func(*ops.Tensor) *ops.Tensor{
-		"exp_avg":    ops.ZerosLike,
-		"exp_avg_sq": ops.ZerosLike,
-		"step":       func(*ops.Tensor) *ops.Tensor { return ops.NewInts([]int{0}, 1) },
-	})
+	o.add(op, params, o.defaults.with(op, adamWOptions, options), true)
 	return o
 }
 
-// Step updates each parameter that has a gradient.
-func (o *AdamW) Step() {
-	for _, g := range o.groups {
-		ops.AdamWStep(g.params, g.state["exp_avg"], g.state["exp_avg_sq"], g.state["step"], ops.AdamWOptions{
-			Rate: o.rate * g.rateScale, Beta1: g.beta1, Beta2: g.beta2, Eps: g.eps, WeightDecay: g.weightDecay,
-		})
-	}
+// Set changes settings of every group, such as after a checkpoint has brought its own.
+func (o *AdamW) Set(options ...Option) { o.set("AdamW.Set", adamWOptions, options) }
+
+// Step updates each parameter that has a gradient, in one launch for each group.
+func (o *AdamW) Step() { o.step("AdamW.Step", adamWStep) }
+
+func adamWStep(g *group, params []*ops.Tensor, rate float64) {
+	ops.AdamWStep(params, g.state[firstMoment], g.state[secondMoment], g.state[stepCount], ops.AdamWOptions{
+		Rate: rate, Beta1: g.beta1, Beta2: g.beta2, Eps: g.eps, WeightDecay: g.weightDecay,
+	})
 }
 
 // String describes the optimizer.
 func (o *AdamW) String() string {
-	s := o.defaults
+	s := o.groups[0].settings
 	return fmt.Sprintf("AdamW(%d tensors, rate %g, betas %g and %g, weight decay %g)",
 		len(o.Params()), o.rate, s.beta1, s.beta2, s.weightDecay)
 }

@@ -6,6 +6,7 @@ import (
 
 	"kiln/internal/turn"
 	"kiln/ops"
+	"kiln/ops/internal/buffers"
 )
 
 // EMA is an exponential moving average of parameters. Diffusion models sample
@@ -15,17 +16,26 @@ type EMA struct {
 	Decay float64
 
 	params, averages []*ops.Tensor
-	uses             int `save:"-"` // the calls of Use under way
+	holders          []any // the layers of the model that have buffers
+	uses             int   `save:"-"` // the calls of Use under way
 }
 
-// NewEMA returns an average that starts at the present values of params.
+// NewEMA returns an average that starts at the present values of params, such as nn.Params(model).
+// It is float32, whatever their type.
 func NewEMA(params []*ops.Tensor, decay float64) *EMA {
 	requireRange("optim.NewEMA", "a decay", decay, 1)
-	return &EMA{Decay: decay, params: slices.Clone(params), averages: clones(params)}
+	return &EMA{Decay: decay, params: slices.Clone(params), averages: float32Copies(params), holders: buffers.Holders(params)}
 }
 
 // Update moves the average towards the parameters. Call it after each step.
-func (e *EMA) Update() { ops.LerpAll(e.averages, e.params, 1-e.Decay) }
+func (e *EMA) Update() {
+	for i, average := range e.averages {
+		if average.DType() != ops.Float32 { // from a session of format 1
+			e.averages[i] = float32Copy(average)
+		}
+	}
+	ops.LerpAll(e.averages, e.params, 1-e.Decay)
+}
 
 // Averages returns the average of each parameter, in their order.
 func (e *EMA) Averages() []*ops.Tensor { return slices.Clone(e.averages) }
@@ -33,11 +43,14 @@ func (e *EMA) Averages() []*ops.Tensor { return slices.Clone(e.averages) }
 // Apply overwrites the parameters with their averages.
 func (e *EMA) Apply() { ops.NoGrad(func() { ops.LerpAll(e.params, e.averages, 1) }) }
 
-// Use runs f with the averages in place of the parameters, and then puts the
-// parameters back, even if f panics or is interrupted.
+// Use runs f with the averages in place of the parameters. It then puts back the parameters, and the
+// model's buffers such as running statistics, even if f panics or is interrupted. A trainer of the
+// model that runs in another goroutine waits meanwhile.
 func (e *EMA) Use(f func()) {
+	defer turn.Claim(e.params)()
 	defer turn.Keep()()
-	saved := clones(e.params)
+	defer buffers.Save("EMA.Use", append(buffers.Holders(e.params), e.holders...))()
+	saved := float32Copies(e.params)
 	e.uses++
 	defer func() {
 		e.uses--
@@ -53,21 +66,21 @@ func (e *EMA) Use(f func()) {
 	f()
 }
 
-// InUse reports whether a call of Use is under way, whose end would undo any training.
-func (e *EMA) InUse() bool { return e.uses > 0 }
+// InUse reports whether the caller is inside Use, whose end would undo any training.
+func (e *EMA) InUse() bool {
+	defer turn.Claim(e.params)()
+	return e.uses > 0
+}
 
 // String describes the average.
 func (e *EMA) String() string {
 	return fmt.Sprintf("EMA(%d tensors, decay %g)", len(e.params), e.Decay)
 }
 
-// clones lays each copy out as its original, which updates in one launch need.
-func clones(tensors []*ops.Tensor) []*ops.Tensor {
+func float32Copies(tensors []*ops.Tensor) []*ops.Tensor {
 	copies := make([]*ops.Tensor, len(tensors))
-	ops.NoGrad(func() {
-		for i, t := range tensors {
-			copies[i] = ops.ZerosLike(t).CopyFrom(t)
-		}
-	})
+	for i, t := range tensors {
+		copies[i] = float32Copy(t)
+	}
 	return copies
 }

@@ -1,10 +1,11 @@
 // Package optim updates parameters from their gradients.
 //
-// [AdamW] and [SGD] follow PyTorch, defaults included. A step is one launch for
-// each group of parameters, and passes over those without a gradient, such as
-// frozen ones. Gradients add up until ZeroGrad, so several Backward calls before
-// one Step accumulate. [ops.ClipGradNorm] clips them. A [Schedule] varies the
-// learning rate, and an [EMA] averages the weights.
+// [AdamW], [SGD] and [Muon] follow PyTorch, defaults included. A step passes over parameters
+// without a gradient, such as frozen ones, and is an error if none has one. Gradients add up
+// until ZeroGrad, so several Backward calls before one Step accumulate. [ops.ClipGradNorm] clips
+// them. A [Schedule] varies the learning rate, and an [EMA] averages the weights.
+//
+// Any type with the methods of [Optimizer] can drive a trainer.
 package optim
 
 import (
@@ -12,75 +13,33 @@ import (
 	"slices"
 
 	"kiln/ops"
-	"kiln/ops/internal/option"
 )
 
-// An Optimizer is what a trainer needs of [AdamW] or [SGD].
+// An Optimizer is what a trainer needs in order to update a model. [AdamW], [SGD] and [Muon] are
+// optimizers, and so is any type of yours with these methods.
 type Optimizer interface {
-	// Step updates each parameter that has a gradient.
+	// Step updates each parameter that has a gradient, in place and under ops.NoGrad.
 	Step()
 	// ZeroGrad clears the gradients.
 	ZeroGrad()
 	// Rate is the learning rate, before a group's RateScale.
 	Rate() float64
+	// SetRate changes the learning rate. A trainer with a Schedule calls it around each Step.
 	SetRate(rate float64)
+	// Params returns the tensors that Step updates.
 	Params() []*ops.Tensor
-	// State returns the tensors kept for param under PyTorch's names, not copies.
+	// State returns the tensors that are kept for param, such as its momentum, or nil if there are none.
+	// Snapshots and checkpoints copy from and into them, so they must exist before the first Step.
 	State(param *ops.Tensor) map[string]*ops.Tensor
 }
 
-// An Option changes a setting of an optimizer or of one of its groups.
-type Option struct {
-	name  string
-	apply func(*settings)
-}
-
-type settings struct {
-	rateScale, weightDecay      float64
-	beta1, beta2, eps, momentum float64
-	nesterov                    bool
-}
-
-// WeightDecay sets the decay. The default is 0.01 for AdamW and 0 for SGD.
-func WeightDecay(decay float64) Option {
-	requireRange("optim.WeightDecay", "a decay", decay, math.Inf(1))
-	return Option{"WeightDecay", func(s *settings) { s.weightDecay = decay }}
-}
-
-// RateScale makes a group's learning rate this multiple of the optimizer's.
-func RateScale(scale float64) Option {
-	requireRange("optim.RateScale", "a scale", scale, math.Inf(1))
-	return Option{"RateScale", func(s *settings) { s.rateScale = scale }}
-}
-
-// Betas sets how slowly AdamW's two moments change. The defaults are 0.9 and 0.999.
-func Betas(beta1, beta2 float64) Option {
-	requireRange("optim.Betas", "beta1", beta1, 1)
-	requireRange("optim.Betas", "beta2", beta2, 1)
-	return Option{"Betas", func(s *settings) { s.beta1, s.beta2 = beta1, beta2 }}
-}
-
-// Eps sets what AdamW adds to its denominator. The default is 1e-8.
-func Eps(eps float64) Option {
-	requireRange("optim.Eps", "an epsilon", eps, math.Inf(1))
-	return Option{"Eps", func(s *settings) { s.eps = eps }}
-}
-
-// Momentum gives SGD momentum, such as 0.9.
-func Momentum(momentum float64) Option {
-	requireRange("optim.Momentum", "a momentum", momentum, 1)
-	return Option{"Momentum", func(s *settings) { s.momentum = momentum }}
-}
-
-// Nesterov makes SGD's momentum Nesterov's.
-func Nesterov() Option { return Option{"Nesterov", func(s *settings) { s.nesterov = true }} }
-
-func (s settings) with(op, allowed string, options []Option) settings {
-	for _, o := range options {
-		option.Require(op, allowed, o.name)
-		o.apply(&s)
-	}
-	return s
+// A Configurable is an optimizer with settings beside its rate, which snapshots and checkpoints then hold.
+type Configurable interface {
+	Optimizer
+	// Settings returns the settings of param by name, such as "weight_decay".
+	Settings(param *ops.Tensor) map[string]float64
+	// SetSettings gives parameters what Settings once returned. After an error nothing has changed.
+	SetSettings(settings map[*ops.Tensor]map[string]float64) error
 }
 
 func requireRange(op, what string, value, below float64) {
@@ -93,13 +52,6 @@ func requireRange(op, what string, value, below float64) {
 	panic(ops.Errorf(op, "needs %s of at least 0 and below %v, got %v", what, below, value))
 }
 
-// A group is parameters that share settings, with the state of each by name.
-type group struct {
-	settings
-	params []*ops.Tensor
-	state  map[string][]*ops.Tensor
-}
-
 // grouped is what all optimizers share.
 type grouped struct {
 	rate     float64
@@ -109,7 +61,19 @@ type grouped struct {
 
 // add checks params and makes a group of them. State is made at once, so that a
 // first step can already be captured.
-func (o *grouped) add(op string, params []*ops.Tensor, s settings, state map[string]func(*ops.Tensor) *ops.Tensor) {
+func (o *grouped) add(op string, params []*ops.Tensor, s settings, adam bool) {
+	o.requireNew(op, params)
+	if !adam && s.nesterov && s.momentum == 0 {
+		panic(ops.Errorf(op, "Nesterov needs a Momentum"))
+	}
+	g := newGroup(s, adam)
+	for _, p := range params {
+		g.add(p, nil)
+	}
+	o.groups = append(o.groups, g)
+}
+
+func (o *grouped) requireNew(op string, params []*ops.Tensor) {
 	if len(params) == 0 {
 		panic(ops.Errorf(op, "got no parameters; a tensor becomes one through RequireGrad"))
 	}
@@ -128,13 +92,22 @@ func (o *grouped) add(op string, params []*ops.Tensor, s settings, state map[str
 		}
 		seen[p] = true
 	}
-	g := &group{s, slices.Clone(params), map[string][]*ops.Tensor{}}
-	for name, initial := range state {
-		for _, p := range params {
-			g.state[name] = append(g.state[name], initial(p))
+}
+
+// step calls update for each group, with its parameters in float32 and its learning rate.
+func (o *grouped) step(op string, update func(g *group, params []*ops.Tensor, rate float64)) {
+	if !slices.ContainsFunc(o.groups, func(g *group) bool { return slices.ContainsFunc(g.params, (*ops.Tensor).HasGrad) }) {
+		advice := "call Backward before Step and ZeroGrad after it; if the model was made again, make the optimizer again too"
+		if !slices.ContainsFunc(o.Params(), (*ops.Tensor).RequiresGrad) {
+			advice = "all are frozen, which nn.Unfreeze undoes"
 		}
+		panic(ops.Errorf(op, "none of the optimizer's parameters has a gradient; %s", advice))
 	}
-	o.groups = append(o.groups, g)
+	ops.NoGrad(func() {
+		for _, g := range o.groups {
+			g.inFloat32(func(params []*ops.Tensor) { update(g, params, o.rate*g.rateScale) })
+		}
+	})
 }
 
 // ZeroGrad clears the gradients of all parameters.
@@ -163,16 +136,13 @@ func (o *grouped) Params() (params []*ops.Tensor) {
 	return params
 }
 
-// State returns the tensors kept for param under PyTorch's names, such as
-// "exp_avg". They are the optimizer's own, not copies.
+// State returns the tensors kept for param under PyTorch's names, such as "exp_avg". They are
+// float32, and the optimizer's own, not copies. A bfloat16 parameter also has a float32 "master".
 func (o *grouped) State(param *ops.Tensor) map[string]*ops.Tensor {
-	state := map[string]*ops.Tensor{}
 	for _, g := range o.groups {
 		if i := slices.Index(g.params, param); i >= 0 {
-			for name, tensors := range g.state {
-				state[name] = tensors[i]
-			}
+			return g.stateOf(i)
 		}
 	}
-	return state
+	return map[string]*ops.Tensor{}
 }

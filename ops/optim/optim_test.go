@@ -2,10 +2,12 @@ package optim_test
 
 import (
 	"math"
+	"runtime"
 	"testing"
 
 	"kiln/ops"
 	"kiln/ops/internal/expect"
+	"kiln/ops/nn"
 	"kiln/ops/optim"
 )
 
@@ -84,4 +86,87 @@ func TestMisuse(t *testing.T) {
 	} {
 		expect.Panic(t, want, f)
 	}
+}
+
+// PyTorch orthogonalizes in bfloat16, and takes no filters: its twin of (2, 3, 2, 2) is (2, 12).
+func TestMuonMatchesPyTorch(t *testing.T) {
+	want := expect.Arrays(t, "testdata/steps.safetensors")
+	for name, options := range map[string][]optim.Option{"muon": nil, "muon matched": {optim.MatchAdamW()}} {
+		values := func(n int) *ops.Tensor { return ops.Linspace(-1, 2, n).Square().Sin() }
+		params := tensors{values(21).Reshape(7, 3).RequireGrad(), values(24).Reshape(2, 3, 2, 2).ChannelsLast().RequireGrad(), values(3).RequireGrad()}
+		flat := func() *ops.Tensor { return ops.Concat(0, params[0].Reshape(-1), params[1].Reshape(-1), params[2]) }
+		start, opt := flat(), optim.NewMuon(params, 0.05, options...)
+		for range 4 {
+			for _, p := range params {
+				p.SetGrad(p.Scale(5).Cos())
+			}
+			opt.Step()
+		}
+		expect.Close(t, name, flat().Sub(start), want[name], 0.03)
+	}
+}
+
+var everyOptimizer = map[string]func(tensors) optim.Configurable{
+	"AdamW": func(params tensors) optim.Configurable { return optim.NewAdamW(params, 1e-3) },
+	"SGD":   func(params tensors) optim.Configurable { return optim.NewSGD(params, 1e-4, optim.Momentum(0.9)) },
+	"Muon":  func(params tensors) optim.Configurable { return optim.NewMuon(params, 1e-3) },
+}
+
+func TestBFloat16ParametersMoveAsFloat32Ones(t *testing.T) {
+	for name, build := range everyOptimizer {
+		exact, rounded := ops.Ones(2, 2).RequireGrad(), ops.Ones(2, 2).To(ops.BFloat16).RequireGrad()
+		opt, ema := build(tensors{exact, rounded}), optim.NewEMA(tensors{exact, rounded}, 0.999)
+		for step := range 300 {
+			if step == 100 { // an edit from outside wins over the optimizer's float32 copy
+				ops.NoGrad(func() { exact.Fill(2); rounded.Fill(2) })
+			}
+			exact.Add(rounded).Sum().Backward()
+			opt.Step()
+			opt.ZeroGrad()
+			ema.Update()
+		}
+		expect.Close(t, name, rounded, exact.To(ops.BFloat16), 0)
+		expect.Close(t, "the average under "+name, ema.Averages()[1], ema.Averages()[0], 1e-3)
+		if rounded.At(0, 0) > 1.95 {
+			t.Errorf("%s left the parameter at %v", name, rounded)
+		}
+	}
+}
+
+func TestAStepWithNoGradientIsAnError(t *testing.T) {
+	for _, build := range everyOptimizer {
+		p := ops.Ones(2, 2).RequireGrad()
+		expect.Panic(t, "make the optimizer again", build(tensors{p}).Step)
+		expect.Panic(t, "all are frozen", build(tensors{p.Freeze()}).Step)
+		expect.Close(t, "the parameter", p, ops.Ones(2, 2), 0)
+	}
+}
+
+func TestSettingsChangeAndKeepTheState(t *testing.T) {
+	a, b := ops.Ones(1).RequireGrad(), ops.Ones(1).RequireGrad()
+	opt := optim.NewSGD(tensors{a, b}, 1)
+	opt.Set(optim.Momentum(0.5))
+	a.Add(b).Backward()
+	opt.Step()
+	expect.OK(t, opt.SetSettings(map[*ops.Tensor]map[string]float64{b: {"momentum": 0.25, "rate_scale": 2}}))
+	for _, bad := range []map[string]float64{{"moment": 0.5}, {"momentum": 1}, {"eps": -1}, {"eps": math.NaN()}} {
+		expect.Error(t, opt.SetSettings(map[*ops.Tensor]map[string]float64{a: bad}), "an optimizer")
+	}
+	opt.Step()
+	expect.Equal(t, "the parameters", []any{a.Item(), b.Item(), opt.Settings(a)}, "[-1.5 -2.5 map[momentum:0.5 rate_scale:1]]")
+}
+
+// counter has a buffer that it replaces, and one that cannot be written.
+type counter struct{ calls, mask *ops.Tensor }
+
+func TestEMAPutsBuffersBack(t *testing.T) {
+	norm, count, loose := nn.NewBatchNorm(2), &counter{ops.Zeros(1), ops.Ones(1).Expand(3)}, ops.Zeros(1)
+	ema := optim.NewEMA(nn.Params([]any{nn.NewLinear(2, 2), norm, count, loose}), 0.9)
+	runtime.GC()
+	ema.Use(func() {
+		norm.Forward(ops.Full(5, 3, 2))
+		count.calls = count.calls.AddScalar(1)
+		loose.Fill(1)
+	})
+	expect.Equal(t, "the buffers", []any{norm.RunningMean.Floats(), norm.NumBatchesTracked.Item(), count.calls.Item(), loose.Item()}, "[[0 0] 0 0 0]")
 }

@@ -27,28 +27,24 @@ func (o *SGD) AddGroup(params []*ops.Tensor, options ...Option) *SGD {
 }
 
 func (o *SGD) addGroup(op string, params []*ops.Tensor, options []Option) *SGD {
-	s := o.defaults.with(op, sgdOptions, options)
-	state := map[string]func(*ops.Tensor) *ops.Tensor{}
-	if s.momentum > 0 {
-		state["momentum_buffer"] = ops.ZerosLike
-	} else if s.nesterov {
-		panic(ops.Errorf(op, "Nesterov needs a Momentum"))
-	}
-	o.add(op, params, s, state)
+	o.add(op, params, o.defaults.with(op, sgdOptions, options), false)
 	return o
 }
 
-// Step updates each parameter that has a gradient.
+// Set changes settings of every group, such as after a checkpoint has brought its own.
+func (o *SGD) Set(options ...Option) { o.set("SGD.Set", sgdOptions, options) }
+
+// Step updates each parameter that has a gradient, in one launch for each group.
 func (o *SGD) Step() {
-	for _, g := range o.groups {
-		ops.SGDStep(g.params, g.state["momentum_buffer"], ops.SGDOptions{
-			Rate: o.rate * g.rateScale, Momentum: g.momentum, WeightDecay: g.weightDecay, Nesterov: g.nesterov,
+	o.step("SGD.Step", func(g *group, params []*ops.Tensor, rate float64) {
+		ops.SGDStep(params, g.state[momentumBuffer], ops.SGDOptions{
+			Rate: rate, Momentum: g.momentum, WeightDecay: g.weightDecay, Nesterov: g.nesterov,
 		})
-	}
+	})
 }
 
 // String describes the optimizer.
 func (o *SGD) String() string {
-	return fmt.Sprintf("SGD(%d tensors, rate %g, momentum %g, weight decay %g)",
-		len(o.Params()), o.rate, o.defaults.momentum, o.defaults.weightDecay)
+	s := o.groups[0].settings
+	return fmt.Sprintf("SGD(%d tensors, rate %g, momentum %g, weight decay %g)", len(o.Params()), o.rate, s.momentum, s.weightDecay)
 }

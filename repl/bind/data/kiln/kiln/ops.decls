@@ -369,6 +369,8 @@ func (t *Tensor) At(index ...int) float64
 
 func (t *Tensor) Backward()
 
+func (t *Tensor) BackwardTo(leaves []*Tensor)
+
 func (t *Tensor) BackwardWith(g *Tensor)
 
 func (t *Tensor) Bools() []bool
@@ -431,6 +433,8 @@ func (t *Tensor) Grad() *Tensor
 
 func (t *Tensor) Gt(u *Tensor) *Tensor
 
+func (t *Tensor) HasGrad() bool
+
 func (t *Tensor) Histogram(lo float64, hi float64, bins int) []int
 
 func (t *Tensor) Ints() []int
@@ -444,6 +448,8 @@ func (t *Tensor) IsParameter() bool
 func (t *Tensor) Item() float64
 
 func (t *Tensor) Le(u *Tensor) *Tensor
+
+func (t *Tensor) Leaves(among []*Tensor) (reached []*Tensor, others int)
 
 func (t *Tensor) Len() int
 

@@ -12,11 +12,19 @@ type AdamW struct {
 
 func (o *AdamW) AddGroup(params []*ops.Tensor, options ...Option) *AdamW
 
+func (o *AdamW) Set(options ...Option)
+
 func (o *AdamW) Step()
 
 func (o *AdamW) String() string
 
 func Betas(beta1 float64, beta2 float64) Option
+
+type Configurable interface {
+	SetSettings(settings map[*ops.Tensor]map[string]float64) error
+	Settings(param *ops.Tensor) map[string]float64
+	Optimizer
+}
 
 func Cosine(warmup int, total int, floor float64) Schedule
 
@@ -24,6 +32,7 @@ type EMA struct {
 	Decay    float64
 	params   []*ops.Tensor
 	averages []*ops.Tensor
+	holders  []any
 	uses     int "save:\"-\""
 }
 
@@ -41,13 +50,31 @@ func (e *EMA) Use(f func())
 
 func Eps(eps float64) Option
 
+func MatchAdamW() Option
+
 func Momentum(momentum float64) Option
+
+type Muon struct {
+	grouped
+}
+
+func (o *Muon) AddAdamW(params []*ops.Tensor, options ...Option) *Muon
+
+func (o *Muon) AddGroup(params []*ops.Tensor, options ...Option) *Muon
+
+func (o *Muon) Set(options ...Option)
+
+func (o *Muon) Step()
+
+func (o *Muon) String() string
 
 func Nesterov() Option
 
 func NewAdamW(params []*ops.Tensor, rate float64, options ...Option) *AdamW
 
 func NewEMA(params []*ops.Tensor, decay float64) *EMA
+
+func NewMuon(params []*ops.Tensor, rate float64, options ...Option) *Muon
 
 func NewSGD(params []*ops.Tensor, rate float64, options ...Option) *SGD
 
@@ -72,6 +99,8 @@ type SGD struct {
 }
 
 func (o *SGD) AddGroup(params []*ops.Tensor, options ...Option) *SGD
+
+func (o *SGD) Set(options ...Option)
 
 func (o *SGD) Step()
 
@@ -101,6 +130,10 @@ func (o *grouped) Rate() float64
 
 func (o *grouped) SetRate(rate float64)
 
+func (o *grouped) SetSettings(named map[*ops.Tensor]map[string]float64) error
+
+func (o *grouped) Settings(param *ops.Tensor) map[string]float64
+
 func (o *grouped) State(param *ops.Tensor) map[string]*ops.Tensor
 
 func (o *grouped) ZeroGrad()
@@ -113,4 +146,5 @@ type settings struct {
 	eps         float64
 	momentum    float64
 	nesterov    bool
+	matchAdamW  bool
 }
