@@ -1,10 +1,12 @@
 package diffusion
 
 import (
+	"fmt"
 	"testing"
 
 	"kiln/ops"
 	"kiln/ops/internal/expect"
+	"kiln/ops/tensorio"
 )
 
 const fixture = "testdata/reference.safetensors"
@@ -43,8 +45,8 @@ func TestSchedulesMatchDiffusers(t *testing.T) {
 
 func TestSamplersMatchDiffusers(t *testing.T) {
 	want := expect.Arrays(t, fixture)
-	freshNoise = ops.Ones
-	defer func() { freshNoise = ops.Randn }()
+	randn = ops.Ones
+	defer func() { randn = ops.Randn }()
 	linear := Linear(1000)
 	for name, c := range map[string]struct {
 		sample   func(Model, *Schedule, *ops.Tensor, int, ...Option) *ops.Tensor
@@ -70,4 +72,75 @@ func TestSamplersMatchDiffusers(t *testing.T) {
 			}
 		}
 	}
+}
+
+const schedulersFixture = "testdata/schedulers.safetensors"
+
+func TestSchedulersMatchDiffusers(t *testing.T) {
+	want, configs, err := tensorio.ReadSafetensors(schedulersFixture)
+	expect.OK(t, err)
+	expect.Equal(t, "the number of configurations", len(configs), "48")
+	randn = ops.Ones
+	defer func() { randn = ops.Randn }()
+	for name, config := range configs {
+		scheduler, err := NewScheduler([]byte(config), "")
+		expect.OK(t, err)
+		for i, steps := range []int{1, 7, 10} {
+			tolerance := 1e-4
+			if steps == 1 { // diffusers loses digits in a single step from the highest sigma
+				tolerance = 3e-4
+			}
+			expect.Close(t, fmt.Sprint(steps, " steps of ", config), scheduler.Sample(toy, start(), steps), want[name].Select(0, i), tolerance)
+		}
+	}
+}
+
+func TestFlowsEDMAndInversionMatchDiffusers(t *testing.T) {
+	want := expect.Arrays(t, schedulersFixture)
+	for name, got := range map[string]*ops.Tensor{
+		"flow euler":     Euler(toy, RectifiedFlow().Shifted(3), start(), 5, NoClip()),
+		"flow heun":      Heun(toy, RectifiedFlow().Shifted(3), start(), 5, NoClip()),
+		"edm euler":      Euler(toy, EDM(0.5), start(), 10, NoClip()),
+		"inverted noise": Invert(toy, Linear(1000), start().Scale(0.5), 10, Leading(1)),
+		"inverted v":     Invert(toy, Linear(1000).Predicting(V), start().Scale(0.5), 10, Leading(1)),
+	} {
+		expect.Close(t, name, got, want[name], 1e-4)
+	}
+}
+
+func TestSchedulersRefuseWhatKilnLacks(t *testing.T) {
+	for config, want := range map[string]string{
+		`{"_class_name": "UniPCMultistepScheduler"}`:                                       `"UniPCMultistepScheduler" is not in kiln`,
+		`{"_class_name": "DDPMScheduler", "variance_type": "learned_range"}`:               `variance_type: "learned_range"`,
+		`{"_class_name": "DDIMScheduler", "thresholding": true}`:                           "thresholding: true",
+		`{"_class_name": "PNDMScheduler"}`:                                                 "skip_prk_steps",
+		`{"_class_name": "DPMSolverMultistepScheduler", "solver_order": 3}`:                "solver_order: 3",
+		`{"_class_name": "DPMSolverMultistepScheduler", "lambda_min_clipped": -5.1}`:       "lambda_min_clipped",
+		`{"_class_name": "DDIMScheduler", "num_train_timesteps": "many"}`:                  "a string for num_train_timesteps",
+		`{"_class_name": "DDIMScheduler", "num_train_timesteps": 1000000000}`:              "num_train_timesteps from 2",
+		`{"_class_name": "DDIMScheduler", "num_train_timesteps": 2, "trained_betas": [0]}`: "2 trained_betas",
+		`{"_class_name": "DDIMScheduler", "rescale_betas_zero_snr": true}`:                 "epsilon",
+		`[`: "not a JSON object",
+	} {
+		_, err := NewScheduler([]byte(config), "")
+		expect.Error(t, err, want)
+	}
+	// diffusers too passes over the fields of other classes, which switching classes leaves behind.
+	s, err := NewScheduler([]byte(`{"_class_name": "EulerDiscreteScheduler", "thresholding": true, "lambda_min_clipped": -Infinity}`), "")
+	expect.OK(t, err)
+	expect.Equal(t, "the method of another class", s.As("heun").Method(), "heun")
+	expect.Panic(t, "thresholding", func() { s.As("DDIMScheduler") })
+}
+
+func FuzzScheduler(f *testing.F) {
+	_, configs, err := tensorio.ReadSafetensors(schedulersFixture)
+	expect.OK(f, err)
+	for _, config := range configs {
+		f.Add(config)
+	}
+	f.Fuzz(func(t *testing.T, config string) {
+		if s, err := NewScheduler([]byte(config), ""); err == nil && s.Schedule().Steps() != s.config.Steps {
+			t.Errorf("%s gives the %v", config, s)
+		}
+	})
 }

@@ -10,74 +10,65 @@ import (
 	"kiln/ops/internal/table"
 )
 
-// RandomSteps returns n integer timesteps, drawn uniformly.
-func (s *Schedule) RandomSteps(n int) *ops.Tensor { return ops.RandInt(0, s.Steps(), n) }
-
-// AddNoise returns the images x0 (B, ...) at the timesteps t, which are (B) or
-// one for all: √ᾱₜ·x0 + √(1-ᾱₜ)·noise. Fractional timesteps interpolate ᾱ.
+// AddNoise returns the images x0 (B, ...) as the model sees them at the timesteps
+// t, which are (B) or one for all: αₜ·x0 + σₜ·noise. Timesteps may be fractions.
 func (s *Schedule) AddNoise(x0, t, noise *ops.Tensor) *ops.Tensor {
-	var tmp layer.Temps
-	defer tmp.Discard()
-	signal, spread := s.scalesAt("Schedule.AddNoise", x0, t, noise, &tmp)
-	return tmp.Keep(x0.Mul(signal)).Add(tmp.Keep(noise.Mul(spread)))
+	alpha, sigma := s.scalesAt("Schedule.AddNoise", x0, t, noise)
+	return x0.Mul(alpha).Add(noise.Mul(sigma))
 }
 
 // Target returns what the model should predict from AddNoise(x0, t, noise).
 func (s *Schedule) Target(x0, t, noise *ops.Tensor) *ops.Tensor {
 	const op = "Schedule.Target"
 	s.requireInformative(op)
-	switch s.prediction {
-	case Noise:
+	switch {
+	case s.prediction == Noise:
 		return noise.To(noise.DType())
-	case Clean:
+	case s.prediction == Clean:
 		return x0.To(x0.DType())
+	case s.family == flow:
+		return noise.Sub(x0)
 	}
-	var tmp layer.Temps
-	defer tmp.Discard()
-	signal, spread := s.scalesAt(op, x0, t, noise, &tmp)
-	return tmp.Keep(noise.Mul(signal)).Sub(tmp.Keep(x0.Mul(spread)))
+	alpha, sigma := s.scalesAt(op, x0, t, noise)
+	ofImage, ofNoise := s.velocityFactors()
+	return noise.Mul(alpha.Scale(ofNoise)).Add(x0.Mul(sigma.Scale(ofImage)))
 }
 
 // Loss returns the model's mean squared error on the clean images x0, each at a
-// random timestep with random noise.
+// random timestep with random noise. For a flow that is the flow-matching loss,
+// and for EDM the weighted loss of its paper.
 func (s *Schedule) Loss(model Model, x0 *ops.Tensor) *ops.Tensor {
-	var tmp layer.Temps
-	defer tmp.Discard()
-	return ops.MSE(s.attempt(model, x0, s.RandomSteps(batchSize("Schedule.Loss", x0)), tmp.Keep(ops.RandnLike(x0)), &tmp))
+	return ops.MSE(s.outputAndTarget(model, x0, s.RandomSteps(batchSize("Schedule.Loss", x0)), ops.RandnLike(x0)))
 }
 
 // MinSNRLoss is Loss with each image weighted by MinSNRWeights, which usually
 // trains faster. A gamma of 5 is customary.
 func (s *Schedule) MinSNRLoss(model Model, x0 *ops.Tensor, gamma float64) *ops.Tensor {
-	var tmp layer.Temps
-	defer tmp.Discard()
 	n := batchSize("Schedule.MinSNRLoss", x0)
 	t := s.RandomSteps(n)
-	output, target := s.attempt(model, x0, t, tmp.Keep(ops.RandnLike(x0)), &tmp)
-	squares := tmp.Keep(tmp.Keep(tmp.Keep(output.Sub(target)).Square()).Reshape(n, -1))
-	return tmp.Keep(tmp.Keep(squares.Mean(1)).Mul(tmp.Keep(s.MinSNRWeights(t, gamma)))).Mean()
+	output, target := s.outputAndTarget(model, x0, t, ops.RandnLike(x0))
+	return output.Sub(target).Square().Reshape(n, -1).Mean(1).Mul(s.MinSNRWeights(t, gamma)).Mean()
 }
 
-// MinSNRWeights returns the loss weight of each timestep in t (Hang et al.,
-// 2023): min(SNR, gamma), over SNR for noise and over SNR+1 for v.
+// MinSNRWeights returns the loss weight of each timestep in t (Hang et al., 2023),
+// under which an error in the clean image counts min(SNR, gamma) times. On DDPM's
+// schedules that is min(SNR, gamma) over SNR for noise, and over SNR+1 for v.
 func (s *Schedule) MinSNRWeights(t *ops.Tensor, gamma float64) *ops.Tensor {
 	const op = "Schedule.MinSNRWeights"
 	s.requireInformative(op)
 	if !(gamma > 0) {
 		panic(ops.Errorf(op, "needs a positive gamma, got %v", gamma))
 	}
-	var tmp layer.Temps
-	defer tmp.Discard()
-	squares := tmp.Keep(s.lookUp(t, &tmp).Square())
-	snr := tmp.Keep(tmp.Keep(squares.Select(0, 0)).Div(tmp.Keep(squares.Select(0, 1))))
+	squares := s.lookUp(t).Square()
+	snr := squares.Select(0, 0).Div(squares.Select(0, 1))
 	weights := snr.Clamp(0, gamma)
 	switch s.prediction {
 	case Noise:
-		return tmp.Keep(weights).Div(snr)
-	case V:
-		return tmp.Keep(weights).Div(tmp.Keep(snr.AddScalar(1)))
+		return weights.Div(snr)
+	case Clean:
+		return weights
 	}
-	return weights
+	return weights.Mul(squares.Select(0, 1)).Scale(s.dataDeviation() * s.dataDeviation())
 }
 
 // TimestepLosses is a model's loss at several timesteps.
@@ -96,11 +87,12 @@ func (s *Schedule) LossByTimestep(model Model, x0 *ops.Tensor, n int) TimestepLo
 	layer.Infer(func() {
 		for _, step := range slices.Backward(linspace(s.Steps(), n)) {
 			interrupt.Poll()
-			var tmp layer.Temps
-			t := ops.NewInts(slices.Repeat([]int{int(step)}, images), images)
+			t := ops.Full(step, images)
+			if s.family == discrete {
+				t = t.To(ops.Int64)
+			}
 			result.Timesteps = append(result.Timesteps, int(step))
-			result.Losses = append(result.Losses, tmp.Keep(ops.MSE(s.attempt(model, x0, t, noise, &tmp))).Item())
-			tmp.Discard()
+			result.Losses = append(result.Losses, ops.MSE(s.outputAndTarget(model, x0, t, noise)).Item())
 		}
 	})
 	return result
@@ -115,42 +107,33 @@ func (l TimestepLosses) String() string {
 	return table.Format(0, rows)
 }
 
-// attempt returns the model's output on x0 noised to t, and its target. What
-// the model takes or returns is not discarded, since it may keep it.
-func (s *Schedule) attempt(model Model, x0, t, noise *ops.Tensor, tmp *layer.Temps) (output, target *ops.Tensor) {
-	target = tmp.Keep(s.Target(x0, t, noise))
+// outputAndTarget returns the model's output on x0 noised to t, and what it should have been.
+func (s *Schedule) outputAndTarget(model Model, x0, t, noise *ops.Tensor) (output, target *ops.Tensor) {
+	target = s.Target(x0, t, noise) // first, since the model may change t in place
 	return forward(model, s.AddNoise(x0, t, noise), t), target
 }
 
-func forward(model Model, x, t *ops.Tensor) *ops.Tensor {
-	if model == nil {
-		panic(ops.Errorf("diffusion", "needs a model, got nil"))
-	}
-	output := model.Forward(x, t)
-	if output == nil {
-		panic(ops.Errorf("diffusion", "the model returned nil"))
-	}
-	if !slices.Equal(output.Shape(), x.Shape()) {
-		panic(ops.Errorf("diffusion", "the model must return the shape it is given, %v, got %v", x.Shape(), output.Shape()))
-	}
-	return output
-}
-
-// lookUp returns (2, len(t)): √ᾱ and √(1-ᾱ). A timestep out of range is a bad index.
-func (s *Schedule) lookUp(t *ops.Tensor, tmp *layer.Temps) *ops.Tensor {
-	t = tmp.Keep(t.Reshape(-1))
-	if t.DType() == ops.Int64 {
-		return tmp.Keep(ops.IndexSelect(s.scales, 1, t))
+// lookUp returns (2, len(t)): α and σ. A timestep out of range is a bad index.
+func (s *Schedule) lookUp(t *ops.Tensor) *ops.Tensor {
+	if t = t.Reshape(-1); t.DType() == ops.Int64 {
+		return ops.IndexSelect(s.scales, 1, t)
 	}
 	t = t.To(ops.Float32)
-	variances := func(whole *ops.Tensor) *ops.Tensor { return ops.IndexSelect(s.scales, 1, whole.To(ops.Int64)).Square() }
 	floor := t.Floor()
-	below, above := variances(floor), variances(t.Ceil())
-	return below.Add(above.Sub(below).Mul(t.Sub(floor))).Sqrt()
+	below, above := ops.IndexSelect(s.scales, 1, floor.To(ops.Int64)), ops.IndexSelect(s.scales, 1, t.Ceil().To(ops.Int64))
+	share := t.Sub(floor)
+	between := func(a, b *ops.Tensor) *ops.Tensor { return a.Add(b.Sub(a).Mul(share)) }
+	if s.family != discrete { // a flow's scales are linear, and EDM's timesteps are close enough to treat them so
+		return between(below, above)
+	}
+	// As levelAt does: the logarithms where they are finite, and otherwise ᾱ.
+	squares := between(below.Log(), above.Log()).Scale(2).Exp()
+	finite := ops.Minimum(below, above).Min(0).Gt(ops.Scalar(0))
+	return ops.Where(finite, squares.Div(squares.Sum(0)), between(below.Square(), above.Square())).Sqrt()
 }
 
-// scalesAt returns √ᾱₜ and √(1-ᾱₜ), shaped to broadcast over x0.
-func (s *Schedule) scalesAt(op string, x0, t, noise *ops.Tensor, tmp *layer.Temps) (signal, spread *ops.Tensor) {
+// scalesAt returns αₜ and σₜ, shaped to broadcast over x0.
+func (s *Schedule) scalesAt(op string, x0, t, noise *ops.Tensor) (alpha, sigma *ops.Tensor) {
 	n := batchSize(op, x0)
 	if t == nil || noise == nil {
 		panic(ops.Errorf(op, "needs timesteps and noise, got nil"))
@@ -161,9 +144,8 @@ func (s *Schedule) scalesAt(op string, x0, t, noise *ops.Tensor, tmp *layer.Temp
 	if noise.Rank() != x0.Rank() || !slices.Equal(noise.Shape()[1:], x0.Shape()[1:]) {
 		panic(ops.Errorf(op, "needs noise of the images' shape %v, got %v", x0.Shape(), noise.Shape()))
 	}
-	shape := append([]int{2, t.Len()}, slices.Repeat([]int{1}, x0.Rank()-1)...)
-	both := tmp.Keep(s.lookUp(t, tmp).Reshape(shape...))
-	return tmp.Keep(both.Select(0, 0)), tmp.Keep(both.Select(0, 1))
+	both := s.lookUp(t).Reshape(append([]int{2, t.Len()}, slices.Repeat([]int{1}, x0.Rank()-1)...)...)
+	return both.Select(0, 0), both.Select(0, 1)
 }
 
 func batchSize(op string, x *ops.Tensor) int {
@@ -171,12 +153,4 @@ func batchSize(op string, x *ops.Tensor) int {
 		panic(ops.Errorf(op, "needs a batch (B, ...), got %v", x))
 	}
 	return x.Dim(0)
-}
-
-// requireInformative refuses to predict noise from pure noise, which says nothing of the image.
-func (s *Schedule) requireInformative(op string) {
-	if s.prediction == Noise && s.alphaBar[s.Steps()-1] == 0 {
-		panic(ops.Errorf(op, "a schedule with zero terminal SNR cannot predict noise, since its last timestep "+
-			"is the noise itself; predict v, with schedule.Predicting(diffusion.V)"))
-	}
 }

@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"kiln/ops"
-	"kiln/ops/internal/layer"
 )
 
 // DDPM samples as Ho et al. (2020) do, adding fresh noise at each of steps. Like
@@ -15,19 +14,18 @@ func DDPM(model Model, schedule *Schedule, noise *ops.Tensor, steps int, options
 }
 
 // DDIM samples as Song et al. (2020) do: without fresh noise, unless given Eta.
-// Predicted images are clipped to [-1, 1] unless given Clip or NoClip.
 func DDIM(model Model, schedule *Schedule, noise *ops.Tensor, steps int, options ...Option) *ops.Tensor {
 	return newSampler("diffusion.DDIM", "ddim", model, schedule, noise, steps, options).Run()
 }
 
 // Euler samples by Euler's method in the noise level (Karras et al., 2022),
-// which gives the same images as DDIM.
+// which gives the same images as DDIM. It is the usual sampler of a flow.
 func Euler(model Model, schedule *Schedule, noise *ops.Tensor, steps int, options ...Option) *ops.Tensor {
 	return newSampler("diffusion.Euler", "euler", model, schedule, noise, steps, options).Run()
 }
 
 // Heun samples by Heun's second-order method (Karras et al., 2022), which calls
-// the model twice a step.
+// the model twice a step. It is the usual sampler of EDM.
 func Heun(model Model, schedule *Schedule, noise *ops.Tensor, steps int, options ...Option) *ops.Tensor {
 	return newSampler("diffusion.Heun", "heun", model, schedule, noise, steps, options).Run()
 }
@@ -41,51 +39,91 @@ func DPMSolver(model Model, schedule *Schedule, noise *ops.Tensor, steps int, op
 // Methods returns the names that NewSampler takes.
 func Methods() []string { return []string{"ddpm", "ddim", "euler", "heun", "dpmsolver"} }
 
-// A method moves s.x between two noisy levels, given x0, its predicted clean image.
-type method func(s *Sampler, x0 *ops.Tensor, from, to level) *ops.Tensor
-
-var methods = map[string]method{"ddpm": ddim, "ddim": ddim, "euler": ddim, "heun": heun, "dpmsolver": dpmSolver}
-
-// freshNoise is a variable so that tests can give the noise that diffusers was given.
-var freshNoise = ops.Randn
-
-// move keeps kept of the noise that x holds beside x0, and scales x0 to its new level.
-func move(x, x0 *ops.Tensor, from, to level, kept float64) *ops.Tensor {
-	return combine(kept/from.sigma, x, to.alpha-kept*from.alpha/from.sigma, x0)
+// A step takes x between two levels. The model has given output, which stands for the clean images x0.
+type step struct {
+	x, output, x0 *ops.Tensor
+	from, to      level
+	earlier       []*ops.Tensor // a multistep method leaves here what the next step needs
 }
 
-func ddim(s *Sampler, x0 *ops.Tensor, from, to level) *ops.Tensor {
-	if s.eta == 0 {
-		return move(s.x, x0, from, to, to.sigma)
-	}
-	var tmp layer.Temps
-	defer tmp.Discard()
-	shrink := to.ratio() / from.ratio()
-	fresh := s.eta * to.sigma * math.Sqrt(max(0, 1-shrink*shrink))
-	kept := math.Sqrt(max(0, to.sigma*to.sigma-fresh*fresh))
-	return tmp.Keep(move(s.x, x0, from, to, kept)).Add(tmp.Keep(tmp.Keep(freshNoise(x0.Shape()...)).Scale(fresh)))
+// methods return the images at the end of a step. The last three serve only a Scheduler.
+var methods = map[string]func(*Sampler, *step) *ops.Tensor{
+	"ddpm": ddim, "ddim": ddim, "euler": ddim, "heun": heun, "dpmsolver": dpmSolver,
+	"euler ancestral": ddim, "plms": plms, "lms": lms,
 }
 
-func heun(s *Sampler, x0 *ops.Tensor, from, to level) *ops.Tensor {
-	// The correction grows with the first level's ratio, and from nearly pure
-	// noise, as at the end of the cosine schedule, it would swamp the image.
-	const maxRatio = 1000
-	euler := move(s.x, x0, from, to, to.sigma)
-	if from.ratio() > maxRatio {
-		return euler
-	}
-	var tmp layer.Temps
-	defer tmp.Discard()
-	change := tmp.Keep(tmp.Keep(s.denoise(tmp.Keep(euler), to)).Sub(x0))
-	return combine(1, euler, to.alpha*(from.ratio()/to.ratio()-1)/2, change)
+// move returns to.alpha·x0 + sigma·noise, with the noise that x holds beside x0.
+func (st *step) move(x0 *ops.Tensor, sigma float64) *ops.Tensor {
+	return combine(sigma/st.from.sigma, st.x, st.to.alpha-sigma*st.from.alpha/st.from.sigma, x0)
 }
 
-func dpmSolver(s *Sampler, x0 *ops.Tensor, from, to level) *ops.Tensor {
-	if s.done > 0 {
-		// Steps are measured in log-SNR. After an infinite one the weight is 0.
-		weight := math.Log(from.ratio()/to.ratio()) / math.Log(s.levels[s.done-1].ratio()/from.ratio()) / 2
-		x0 = combine(1+weight, x0, -weight, s.predicted)
-		defer ops.Discard(x0)
+// euler is the first-order step, on which the others build.
+func (st *step) euler() *ops.Tensor { return st.move(st.x0, st.to.sigma) }
+
+func ddim(s *Sampler, st *step) *ops.Tensor {
+	shrink := st.to.ratio() / st.from.ratio()
+	fresh := s.eta * st.to.sigma * math.Sqrt(max(0, 1-shrink*shrink))
+	kept := math.Sqrt(max(0, st.to.sigma*st.to.sigma-fresh*fresh))
+	var next *ops.Tensor
+	if s.asDiffusers && s.name == "ddim" { // it keeps the noise that was predicted before x0 was clipped
+		next = combine(st.to.alpha, st.x0, kept, s.schedule.targetAt(st.from).noise(st.x, st.output))
+	} else {
+		next = st.move(st.x0, kept)
 	}
-	return move(s.x, x0, from, to, to.sigma)
+	if s.largeVariance {
+		fresh *= st.from.sigma / st.to.sigma
+	}
+	if fresh == 0 {
+		return next
+	}
+	return next.Add(s.freshNoise().Scale(fresh))
+}
+
+// heun averages the slopes at the two ends of Euler's step. They differ by the
+// change in the predicted image over the noise at the end.
+func heun(s *Sampler, st *step) *ops.Tensor {
+	const steep = 16
+	fall := st.from.ratio() / st.to.ratio()
+	weight := st.to.alpha * (fall - 1) / 2
+	switch {
+	case s.schedule.family == flow && st.from.sigma < steep*st.to.sigma: // its slopes are taken in σ, not in the ratio
+		weight = (st.from.sigma/st.to.sigma - 1) / 2
+	case fall > steep && !s.asDiffusers:
+		// Over a step this long the weight has no bound, and would swamp the image.
+		// Averaging the two predicted images is of second order too, and is stable.
+		weight = st.to.alpha * (1 - 1/fall) / 2
+	}
+	next := st.euler()
+	_, x0 := s.denoise(next, st.to)
+	return combine(1, next, weight, x0.Sub(st.x0))
+}
+
+// dpmSolver extends the line through the last two predicted images, as a function of
+// log-SNR, to the middle of this step.
+func dpmSolver(s *Sampler, st *step) *ops.Tensor {
+	if s.done == 0 {
+		return st.euler()
+	}
+	before := s.levels[s.done-1]
+	weight := math.Log(st.from.ratio()/st.to.ratio()) / math.Log(before.ratio()/st.from.ratio()) / 2
+	switch {
+	case math.IsNaN(weight) || math.IsInf(weight, 0): // the last step had no length
+		weight = 0
+	case weight > 1 && !s.asDiffusers:
+		// The line would be followed further than the distance that it was measured over, as
+		// in a step to timestep 0. Predictions level off there, so this takes the two steps as equal.
+		weight = 0.5
+	}
+	return st.move(combine(1+weight, st.x0, -weight, s.predicted), st.to.sigma)
+}
+
+// churned returns x with the fresh noise that Churn adds, and the level that it is then at.
+func (s *Sampler) churned(x *ops.Tensor, at level) (*ops.Tensor, level) {
+	const lowest, highest = 0.05, 50
+	if s.churn == 0 || at.ratio() < lowest || at.ratio() > highest {
+		return x, at
+	}
+	raised := s.schedule.levelAt(s.schedule.timestepOf(at.ratio() * (1 + s.churn)))
+	fresh := raised.alpha * math.Sqrt(max(0, raised.ratio()*raised.ratio()-at.ratio()*at.ratio()))
+	return combine(raised.alpha/at.alpha, x, fresh, s.freshNoise()), raised
 }

@@ -1,8 +1,9 @@
 package diffusion
 
 import (
+	"slices"
+
 	"kiln/ops"
-	"kiln/ops/internal/layer"
 )
 
 // A Model denoises x (B, ...) at the timesteps t (B), which may be integers or
@@ -11,32 +12,21 @@ type Model interface {
 	Forward(x, t *ops.Tensor) *ops.Tensor
 }
 
-// ModelFunc makes a Model of a function.
+// ModelFunc makes a Model of a function, which is how a network with other
+// arguments, or several networks, are given to a loss or a sampler:
+//
+//	model := diffusion.ModelFunc(func(x, t *ops.Tensor) *ops.Tensor { return net.Forward(x, t, text) })
+//
+// A sampler calls it without gradients. To take one there, use ops.EnableGrad.
 type ModelFunc func(x, t *ops.Tensor) *ops.Tensor
 
 // Forward calls f.
 func (f ModelFunc) Forward(x, t *ops.Tensor) *ops.Tensor { return f(x, t) }
 
-// Prediction is what a model's output stands for.
-type Prediction int
-
-// What a model can predict. V is √ᾱ·noise - √(1-ᾱ)·x0 (Salimans and Ho, 2022),
-// and Clean is x0 itself.
-const (
-	Noise Prediction = iota
-	V
-	Clean
-)
-
-// String names the prediction.
-func (p Prediction) String() string {
-	return map[Prediction]string{Noise: "noise", V: "v", Clean: "the clean image"}[p]
-}
-
 // A Conditional is a model that also takes integer labels (B).
 type Conditional interface {
 	ForwardLabeled(x, t, labels *ops.Tensor) *ops.Tensor
-	// NullLabel is the label that stands for no class.
+	// NullLabel is the label that stands for no class, or -1 if the model has none.
 	NullLabel() int
 }
 
@@ -47,6 +37,9 @@ type Conditional interface {
 func Guided(model Conditional, labels *ops.Tensor, scale float64) Model {
 	if labels == nil || labels.DType() != ops.Int64 || labels.Rank() > 1 {
 		panic(ops.Errorf("diffusion.Guided", "needs a vector of integer labels, as from ops.NewInts, got %v", labels))
+	}
+	if scale != 1 {
+		requireNullLabel("diffusion.Guided", model)
 	}
 	return &guided{model, labels, scale}
 }
@@ -62,33 +55,48 @@ func (g *guided) Forward(x, t *ops.Tensor) *ops.Tensor {
 	if g.labels.Len() != n && g.labels.Len() != 1 {
 		panic(ops.Errorf("diffusion.Guided", "has %d labels for %d images", g.labels.Len(), n))
 	}
-	var tmp layer.Temps
-	defer tmp.Discard()
-	labels := tmp.Keep(g.labels.Expand(n))
+	labels := g.labels.Expand(n)
 	if g.scale == 1 {
 		return g.model.ForwardLabeled(x, t, labels)
 	}
-	nulls := tmp.Keep(tmp.Keep(ops.NewInts([]int{g.model.NullLabel()}, 1)).Expand(n))
-	both := g.model.ForwardLabeled(ops.Concat(0, x, x), ops.Concat(0, t, t), ops.Concat(0, labels, nulls))
-	both = tmp.Keep(both.To(ops.Float32))
-	return combine(g.scale, tmp.Keep(both.Slice(0, 0, n)), 1-g.scale, tmp.Keep(both.Slice(0, n, 2*n)))
+	t, nulls := t.Reshape(-1).Expand(n), ops.NewInts([]int{g.model.NullLabel()}, 1).Expand(n)
+	both := g.model.ForwardLabeled(ops.Concat(0, x, x), ops.Concat(0, t, t), ops.Concat(0, labels, nulls)).To(ops.Float32)
+	return combine(g.scale, both.Slice(0, 0, n), 1-g.scale, both.Slice(0, n, 2*n))
 }
 
 // DropLabels replaces a share of labels, at random, by the model's null label.
 // Training on these, usually with a share of 0.1, makes guidance possible.
 func DropLabels(model Conditional, labels *ops.Tensor, share float64) *ops.Tensor {
+	const op = "diffusion.DropLabels"
 	if !(share >= 0 && share <= 1) {
-		panic(ops.Errorf("diffusion.DropLabels", "needs a share from 0 to 1, got %v", share))
+		panic(ops.Errorf(op, "needs a share from 0 to 1, got %v", share))
 	}
-	var tmp layer.Temps
-	defer tmp.Discard()
-	dropped := tmp.Keep(tmp.Keep(ops.Rand(labels.Shape()...)).Lt(tmp.Keep(ops.Scalar(share))))
-	return ops.Where(dropped, tmp.Keep(ops.NewInts([]int{model.NullLabel()}, 1)), labels)
+	requireNullLabel(op, model)
+	return ops.Where(ops.Rand(labels.Shape()...).Lt(ops.Scalar(share)), ops.NewInts([]int{model.NullLabel()}, 1), labels)
+}
+
+func requireNullLabel(op string, model Conditional) {
+	if model.NullLabel() < 0 {
+		panic(ops.Errorf(op, "needs a model with a label for no class, and this one has none; bind its labels with Guided at a scale of 1"))
+	}
+}
+
+// forward calls the model, and checks what it returns.
+func forward(model Model, x, t *ops.Tensor) *ops.Tensor {
+	if model == nil {
+		panic(ops.Errorf("diffusion", "needs a model, got nil"))
+	}
+	output := model.Forward(x, t)
+	if output == nil {
+		panic(ops.Errorf("diffusion", "the model returned nil"))
+	}
+	if !slices.Equal(output.Shape(), x.Shape()) {
+		panic(ops.Errorf("diffusion", "the model must return the shape it is given, %v, got %v", x.Shape(), output.Shape()))
+	}
+	return output
 }
 
 // combine is a·x + b·y.
 func combine(a float64, x *ops.Tensor, b float64, y *ops.Tensor) *ops.Tensor {
-	var tmp layer.Temps
-	defer tmp.Discard()
-	return tmp.Keep(x.Scale(a)).Add(tmp.Keep(y.Scale(b)))
+	return x.Scale(a).Add(y.Scale(b))
 }

@@ -18,65 +18,101 @@ type Sampler struct {
 	name       string
 	model      Model
 	schedule   *Schedule
-	levels     []level // one for each step, then clean
-	fractional bool    // some timestep is not whole
+	levels     []level // where each step starts, then where the last one ends
+	fractional bool    // the model gets timesteps as floats
+
+	// These are set by a Scheduler, to follow diffusers.
+	asDiffusers   bool    // leave out kiln's own safeguards
+	largeVariance bool    // DDPM adds noise of variance β
+	landings      []level // where each step ends, if not where the next starts
 
 	done         int
 	x, predicted *ops.Tensor
-	trajectory   *Trajectory // nil if none is kept
+	earlier      []*ops.Tensor // what a multistep method keeps of its last steps, the latest first
+	firstNoise   *ops.Tensor   // kept for Inpaint
+	trajectory   *Trajectory   // nil if none is kept
 
-	// While Run has a graph, it denoises input at the level at.
+	// While Run has a graph, it calls the model on input at the level at.
 	graph *ops.Graph
 	input *ops.Tensor
 	at    level
 }
 
-// A Trajectory is the way from noise to images. Entry i is step i: the model saw
-// Noisy[i] at Timesteps[i], and took the clean images to be Predicted[i]. The
-// last of Predicted is the result.
-type Trajectory struct {
-	Timesteps        []float64
-	Noisy, Predicted []*ops.Tensor
-}
-
 // NewSampler returns a sampler that keeps its trajectory. The method is one of
 // Methods, and the other arguments are those of DDIM.
 func NewSampler(method string, model Model, schedule *Schedule, noise *ops.Tensor, steps int, options ...Option) *Sampler {
-	s := newSampler("diffusion.NewSampler", strings.ToLower(method), model, schedule, noise, steps, options)
-	s.trajectory = &Trajectory{}
+	const op = "diffusion.NewSampler"
+	if method = strings.ToLower(method); !slices.Contains(Methods(), method) {
+		panic(ops.Errorf(op, "needs one of the methods %s, got %q", strings.Join(Methods(), ", "), method))
+	}
+	s := newSampler(op, method, model, schedule, noise, steps, options)
+	s.trajectory = &Trajectory{Codec: s.codec}
 	return s
 }
 
 func newSampler(op, name string, model Model, schedule *Schedule, noise *ops.Tensor, steps int, options []Option) *Sampler {
-	s := &Sampler{settings: settings{clip: 1}, name: name, model: model, schedule: schedule}
-	if methods[name] == nil {
-		panic(ops.Errorf(op, "needs one of the methods %s, got %q", strings.Join(Methods(), ", "), name))
-	}
-	if schedule == nil {
+	s := &Sampler{name: name, model: model, schedule: schedule}
+	s.configure(op, steps, options)
+	s.plan(op, steps)
+	s.start(op, noise)
+	return s
+}
+
+// configure applies the options, and refuses those that mean nothing to the method.
+func (s *Sampler) configure(op string, steps int, options []Option) {
+	if s.schedule == nil {
 		panic(ops.Errorf(op, "needs a schedule, got nil"))
 	}
-	batchSize(op, noise)
-	schedule.requireInformative(op)
-	schedule.requireStepCount(op, steps)
+	s.schedule.requireInformative(op)
+	s.schedule.requireStepCount(op, steps)
 	for _, option := range options {
 		option(&s.settings)
 	}
-	if s.etaGiven && name != "ddim" {
+	if s.etaGiven && s.name != "ddim" {
 		panic(ops.Errorf(op, "the option Eta is only for DDIM"))
 	}
-	if name == "ddpm" {
+	if s.churn > 0 && s.name != "euler" && s.name != "heun" {
+		panic(ops.Errorf(op, "the option Churn is only for Euler and Heun"))
+	}
+	if s.name == "ddpm" {
 		s.eta = 1
 	}
-	timesteps := trailing(schedule.Steps(), steps)
+	s.churn = min(s.churn/float64(steps), math.Sqrt2-1) // from here on, for one step
+	s.fractional = s.schedule.family != discrete || s.churn > 0
+}
+
+// plan chooses the levels to visit.
+func (s *Sampler) plan(op string, steps int) {
+	timesteps := s.schedule.usualTimesteps(steps)
 	if s.timesteps != nil {
-		timesteps, s.timesteps = s.timesteps(op, schedule, steps), nil
+		timesteps, s.timesteps = s.timesteps(op, s.schedule, steps), nil
 	}
 	for _, t := range timesteps {
-		s.levels, s.fractional = append(s.levels, schedule.levelAt(t)), s.fractional || t != math.Floor(t)
+		s.levels, s.fractional = append(s.levels, s.schedule.levelAt(t)), s.fractional || t != math.Floor(t)
 	}
 	s.levels = append(s.levels, clean)
-	ops.NoGrad(func() { s.x = noise.To(ops.Float32).Clone() })
-	return s
+}
+
+// start sets the images that the first step begins with.
+func (s *Sampler) start(op string, noise *ops.Tensor) {
+	if n := batchSize(op, noise); s.seeds != nil && len(s.seeds) != n {
+		panic(ops.Errorf(op, "needs one of Seeds for each of %d images, got %d", n, len(s.seeds)))
+	}
+	if s.clip == 0 {
+		s.clip = math.Inf(1)
+		if isImage := noise.Rank() == 4 && (noise.Dim(1) == 1 || noise.Dim(1) == 3); isImage && s.codec == nil {
+			s.clip = 1
+		}
+	}
+	layer.Infer(func() {
+		s.x = noise.To(ops.Float32).Clone()
+		if s.mask != nil {
+			s.prepareInpainting(op, s.x.Clone())
+		}
+		if s.source != nil {
+			s.x = s.startFrom(op, s.x)
+		}
+	})
 }
 
 // Step takes one step, and reports whether there was one left to take.
@@ -85,20 +121,16 @@ func (s *Sampler) Step() bool {
 		return false
 	}
 	interrupt.Poll()
-	from, to := s.levels[s.done], s.levels[s.done+1]
-	var x0, next *ops.Tensor
+	var taken step
+	var next *ops.Tensor
 	layer.Infer(func() {
-		if x0 = s.denoise(s.x, from); to == clean {
-			next = x0.Detach()
-		} else {
-			next = methods[s.name](s, x0, from, to)
-		}
+		defer layer.AtStep(s.done)()
+		taken, next = s.advance()
 	})
 	if t := s.trajectory; t != nil {
-		t.Timesteps, t.Noisy, t.Predicted = append(t.Timesteps, from.t), append(t.Noisy, s.x.Detach()), append(t.Predicted, x0.Detach())
+		t.Timesteps, t.Noisy, t.Predicted = append(t.Timesteps, taken.from.t), append(t.Noisy, taken.x.Detach()), append(t.Predicted, taken.x0.Detach())
 	}
-	layer.Replace(&s.x, next)
-	layer.Replace(&s.predicted, x0)
+	s.x, s.predicted, s.earlier = next, taken.x0, taken.earlier
 	s.done++
 	if s.onStep != nil {
 		s.onStep(s)
@@ -106,27 +138,69 @@ func (s *Sampler) Step() bool {
 	return true
 }
 
+// advance works out the next step, and changes nothing in the sampler.
+func (s *Sampler) advance() (st step, next *ops.Tensor) {
+	st = step{x: s.x, from: s.levels[s.done], to: s.levels[s.done+1]}
+	if s.name == inversion {
+		next, st.x0 = s.invert(st.from, st.to)
+		return st, next
+	}
+	if s.landings != nil {
+		st.to = s.landings[s.done]
+	}
+	st.x, st.from = s.churned(st.x, st.from)
+	st.output, st.x0 = s.denoise(st.x, s.levelToAsk(st.from, st.to))
+	if st.to.sigma == 0 && s.name != "lms" && s.name != "plms" {
+		next = st.x0.Scale(st.to.alpha)
+	} else {
+		next = methods[s.name](s, &st)
+	}
+	if s.done < len(s.levels)-2 {
+		st.x0 = s.keepKnown(st.x0, clean)
+		return st, s.keepKnown(next, s.levels[s.done+1])
+	}
+	st.x0 = s.keepKnown(next, clean)
+	return st, st.x0.Detach()
+}
+
+// levelToAsk returns the level at which the model is asked about a step's images:
+// the one that they are at, with one exception. The image that follows from predicted
+// noise holds that prediction's error over α. The cosine schedule's first step multiplies
+// a tiny α by hundreds, and if nothing clips the image, the error would swamp the sample.
+// The model is then asked as if at the step's end, where x is still mostly noise.
+func (s *Sampler) levelToAsk(from, to level) level {
+	const faint, steep = 200, 10
+	magnifies := from.ratio() > faint && to.alpha > steep*from.alpha && to.sigma > 0
+	if magnifies && s.schedule.prediction == Noise && math.IsInf(s.clip, 1) && !s.asDiffusers {
+		return to
+	}
+	return from
+}
+
 // Run takes the steps that are left and returns the images.
 func (s *Sampler) Run() *ops.Tensor {
+	s.finish()
+	return s.Images()
+}
+
+func (s *Sampler) finish() {
 	if s.graph == nil {
-		s.graph = ops.Capture(func() *ops.Tensor { return s.predict(s.input, s.at) })
+		s.graph = ops.Capture(func() *ops.Tensor { return s.callModel(s.input, s.at) })
 		defer func() {
 			s.graph.Close()
 			s.graph, s.input = nil, nil
 		}()
 	}
-	for !s.Done() {
-		s.Step()
+	for s.Step() {
 	}
-	return s.Images()
 }
 
 // Trajectory takes the steps that are left and returns all that were taken.
 func (s *Sampler) Trajectory() Trajectory {
 	if s.trajectory == nil {
-		panic(ops.Errorf("Sampler.Trajectory", "only a sampler from diffusion.NewSampler keeps its trajectory"))
+		panic(ops.Errorf("Sampler.Trajectory", "only a sampler from NewSampler keeps its trajectory"))
 	}
-	s.Run()
+	s.finish()
 	return *s.trajectory
 }
 
@@ -138,22 +212,21 @@ func (s *Sampler) Progress() (done, total int) { return s.done, len(s.levels) - 
 
 // Timesteps returns the timestep at which each step starts.
 func (s *Sampler) Timesteps() []float64 {
-	timesteps := make([]float64, len(s.levels)-1)
-	for i := range timesteps {
-		timesteps[i] = s.levels[i].t
-	}
-	return timesteps
+	return spaced(len(s.levels)-1, func(i int) float64 { return s.levels[i].t })
 }
 
 // Images returns the images as they are now: noise at first, and clean at the end.
-func (s *Sampler) Images() *ops.Tensor { return s.x.Detach() }
+func (s *Sampler) Images() *ops.Tensor { return decode(s.codec, s.x) }
+
+// Latents returns Images before they are decoded. The two differ only with the option Latent.
+func (s *Sampler) Latents() *ops.Tensor { return s.x.Detach() }
 
 // Predicted returns the clean images that the last step aimed at, or nil before the first.
 func (s *Sampler) Predicted() *ops.Tensor {
 	if s.predicted == nil {
 		return nil
 	}
-	return s.predicted.Detach()
+	return decode(s.codec, s.predicted)
 }
 
 // String describes the sampler and how far it is.
@@ -162,42 +235,50 @@ func (s *Sampler) String() string {
 	return fmt.Sprintf("%s sampler of %v: %d of %d steps taken", s.name, s.x.Shape(), done, total)
 }
 
-// String describes the trajectory.
-func (t Trajectory) String() string {
-	if len(t.Timesteps) == 0 {
-		return "empty trajectory"
+// denoise returns the model's output for x, and the clean images that it stands for.
+func (s *Sampler) denoise(x *ops.Tensor, at level) (output, x0 *ops.Tensor) {
+	output = s.output(x, at)
+	x0 = s.schedule.targetAt(at).image(x, output)
+	if !math.IsInf(s.clip, 1) {
+		x0 = x0.Clamp(-s.clip, s.clip)
 	}
-	return fmt.Sprintf("trajectory of %v: %d steps, from timestep %.4g to %.4g",
-		t.Noisy[0].Shape(), len(t.Timesteps), t.Timesteps[0], slices.Min(t.Timesteps))
+	return output, x0
 }
 
-// denoise returns the clean images that the model sees in x.
-func (s *Sampler) denoise(x *ops.Tensor, at level) *ops.Tensor {
+// output is callModel, through the graph if there is one.
+func (s *Sampler) output(x *ops.Tensor, at level) *ops.Tensor {
 	if s.graph == nil {
-		return s.predict(x, at)
+		return s.callModel(x, at)
 	}
 	s.input, s.at = x, at
 	return s.graph.Run()
 }
 
-func (s *Sampler) predict(x *ops.Tensor, at level) *ops.Tensor {
-	var tmp layer.Temps
-	defer tmp.Discard()
-	t := ops.Full(at.t, x.Dim(0))
-	if !s.fractional {
-		t = tmp.Keep(t).To(ops.Int64) // as in training, so that a model may look them up
+// callModel returns the model's output in memory of its own, steered if that was asked for.
+func (s *Sampler) callModel(x *ops.Tensor, at level) (output *ops.Tensor) {
+	timesteps := func() *ops.Tensor {
+		if s.fractional {
+			return ops.Full(at.t, x.Dim(0))
+		}
+		return ops.Full(at.t, x.Dim(0)).To(ops.Int64) // as in training, so that a model may look them up
 	}
 	// The model gets tensors of its own, which it may keep or change.
-	output := tmp.Keep(forward(s.model, x.Clone(), t).To(ops.Float32))
-	x0 := output
-	switch s.schedule.prediction {
-	case Noise:
-		x0 = tmp.Keep(tmp.Keep(combine(1, x, -at.sigma, output)).Scale(1 / at.alpha))
-	case V:
-		x0 = tmp.Keep(combine(at.alpha, x, -at.sigma, output))
+	call := func() *ops.Tensor { return forward(s.model, x.Clone(), timesteps()).To(ops.Float32) }
+	const faint = 1000 // at a higher noise ratio, the gradient is only the model's error, magnified
+	if s.steer == nil || at.ratio() > faint {
+		return call().Clone()
 	}
-	if math.IsInf(s.clip, 1) {
-		return x0.Clone()
-	}
-	return x0.Clamp(-s.clip, s.clip)
+	var gradient *ops.Tensor
+	target := s.schedule.targetAt(at)
+	ops.EnableGrad(func() {
+		x = x.Detach().RequireGrad()
+		output = call()
+		loss := s.steer(x, target.image(x, output), timesteps())
+		if loss == nil || !loss.RequiresGrad() {
+			panic(ops.Errorf("diffusion.Steer", "needs a loss that is computed by ops from x or predicted"))
+		}
+		gradient = ops.Gradients(loss.Sum(), x)[0]
+	})
+	// Adding -gradient to the score moves the predicted image by -σ²/α·gradient (Tweedie's formula).
+	return combine(1, output, s.steerScale*target.determinant()*at.ratio(), gradient)
 }

@@ -21,7 +21,7 @@ func (g gaussian) Forward(x, t *ops.Tensor) *ops.Tensor {
 	at, variance := g.schedule.levelAt(t.At(0)), g.deviation*g.deviation
 	centred := x.AddScalar(-at.alpha * g.mean).Scale(1 / (at.alpha*at.alpha*variance + at.sigma*at.sigma))
 	x0, noise := centred.Scale(at.alpha*variance).AddScalar(g.mean), centred.Scale(at.sigma)
-	return map[Prediction]*ops.Tensor{Noise: noise, V: combine(at.alpha, noise, -at.sigma, x0), Clean: x0}[g.schedule.prediction]
+	return g.schedule.Target(x0, t, noise)
 }
 
 // flow is where the exact solution of the sampling equation takes x from the last timestep.
@@ -37,7 +37,7 @@ func someSchedules(steps int) []*Schedule {
 func TestSamplersReachTheExactSolution(t *testing.T) {
 	expect.Precision(t, ops.FP32)
 	noise := ops.Randn(4000, 1)
-	for _, s := range append(someSchedules(1000), Cosine(1000)) {
+	for _, s := range append(someSchedules(1000), Cosine(1000), RectifiedFlow(), RectifiedFlow().Shifted(2).Predicting(Clean), EDM(0.5), EDM(2).Predicting(V)) {
 		model := gaussian{s, 0.3, 0.5}
 		for method, tolerance := range map[string]float64{"ddim": 0.1, "euler": 0.1, "heun": 0.015, "dpmsolver": 0.015} {
 			got := NewSampler(method, model, s, noise, 100, NoClip(), Karras()).Run()
@@ -160,7 +160,21 @@ func TestMisuse(t *testing.T) {
 		"from 1 to 50 steps":                func() { DDIM(toy, s, start(), 51) },
 		"got 0":                             func() { Cosine(0) },
 		"got 1.5 at timestep 1":             func() { FromBetas([]float64{0.1, 1.5}) },
-		"stays at 1 at timestep 0":          func() { FromBetas([]float64{1e-20}) },
+		"still 1 at the last timestep":      func() { FromBetas([]float64{1e-20}) },
+		"starts above 0":                    func() { FromAlphaBar(5, math.Sin) },
+		"got NaN at 0.6":                    func() { FromAlphaBar(5, func(u float64) float64 { return math.Sqrt(0.5 - u) }) },
+		"got 1 throughout":                  func() { FromAlphaBar(5, func(float64) float64 { return 1 }) },
+		"needs a diffusion.RectifiedFlow":   func() { s.Shifted(3) },
+		"only with diffusion.EDM":           func() { s.Predicting(Preconditioned) },
+		"only for Euler and Heun":           func() { DDIM(toy, s, start(), 2, Churn(1)) },
+		"one of Seeds for each of 2":        func() { DDPM(toy, s, start(), 2, Seeds(1)) },
+		"leaves none of 4 steps":            func() { DDIM(toy, s, start(), 4, From(start(), 0.2)) },
+		"match the noise":                   func() { DDIM(toy, s, start(), 4, From(ops.Zeros(2, 3, 4, 4), 0.5)) },
+		"images of floats":                  func() { From(start().To(ops.Int64), 0.5) },
+		"got values from -2 to 2":           func() { Inpaint(start(), start()) },
+		"broadcasts to [2 3 2 2], got [3]":  func() { DDIM(toy, s, start(), 4, Inpaint(start(), ops.Ones(3))) },
+		"computed by ops from x":            func() { DDIM(toy, s, start(), 4, Steer(func(_, _, t *ops.Tensor) *ops.Tensor { return t }, 1)) },
+		"1001":                              func() { RectifiedFlow().AddNoise(start(), ops.Full(1000.5, 1), start()) },
 		"needs a function that falls":       func() { FromAlphaBar(5, math.Exp) },
 		"Timesteps that fall":               func() { DDIM(toy, s, start(), 2, Timesteps(3, 9)) },
 		"only for DDIM":                     func() { Heun(toy, s, start(), 2, Eta(1)) },
@@ -187,4 +201,133 @@ func TestAModelMayChangeItsInput(t *testing.T) {
 		}
 		expect.Close(t, method, sample(inPlace), sample(plain), 0)
 	}
+}
+
+func TestOnlyImagesAreClippedByDefault(t *testing.T) {
+	three := ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return ops.Full(3, x.Shape()...) })
+	for want, shapes := range map[float64][][]int{1: {{2, 1, 2, 2}, {2, 3, 2, 2}}, 3: {{2}, {2, 2}, {2, 3, 5}, {2, 4, 2, 2}, {2, 3, 2, 2, 2}}} {
+		for _, shape := range shapes {
+			for _, method := range Methods() {
+				got := NewSampler(method, three, Linear(100).Predicting(Clean), ops.Randn(shape...), 4).Run()
+				expect.Close(t, fmt.Sprint(method, shape), got, ops.Full(want, shape...), 0)
+			}
+		}
+	}
+}
+
+// A trained model is never exact, and on points no clipping hides its error at the cosine schedule's last timestep.
+func TestASmallErrorInTheNoiseStaysSmall(t *testing.T) {
+	expect.Precision(t, ops.FP32)
+	noise := ops.Randn(2000, 1)
+	for _, s := range []*Schedule{Cosine(1000), Cosine(20), Linear(1000)} {
+		exact := gaussian{s, 2, 0.5}
+		trained := ModelFunc(func(x, t *ops.Tensor) *ops.Tensor { return exact.Forward(x, t).AddScalar(0.02) })
+		for _, method := range Methods() {
+			for _, options := range [][]Option{nil, {Linspace()}, {Karras()}} {
+				stats := NewSampler(method, trained, s, noise, 20, options...).Run().Stats()
+				expect.Near(t, fmt.Sprint("the mean of ", method, " on the ", s), stats.Mean, 2, 0.07)
+			}
+		}
+	}
+}
+
+func TestDPMSolverSurvivesALongStep(t *testing.T) {
+	expect.Precision(t, ops.FP32)
+	noise := ops.Linspace(-2, 2, 9).Reshape(-1, 1)
+	for _, s := range []*Schedule{Cosine(1000), Linear(1000), ScaledLinear(1000), RectifiedFlow()} {
+		for _, steps := range []int{10, 15, 20, 50} {
+			model, uneven := gaussian{s, 0, 0.3}, trailing(1000, steps)
+			uneven[steps/2] = uneven[steps/2-1] - 0.01
+			for name, spacing := range map[string]Option{"linspace": Linspace(), "near the end": Timesteps(append(trailing(1000, steps-1), 3)...), "uneven": Timesteps(uneven...)} {
+				miss := func(method string) float64 {
+					return NewSampler(method, model, s, noise, steps, spacing).Run().Sub(model.flow(noise)).Abs().Max().Item()
+				}
+				if second, first := miss("dpmsolver"), miss("ddim"); !(second < first) {
+					t.Errorf("in %d %s steps on the %v, DPM-Solver misses by %.3g and DDIM by %.3g", steps, name, s, second, first)
+				}
+			}
+		}
+	}
+}
+
+func TestSchedulesOfOnesOwn(t *testing.T) {
+	expect.Precision(t, ops.FP32)
+	noise := ops.Randn(1000, 1)
+	for name, alphaBar := range map[string]func(float64) float64{
+		"flat at first":      func(u float64) float64 { return 1 - math.Pow(u, 6) },
+		"ends below zero":    func(u float64) float64 { return 1 - math.Sqrt(u+0.0001) },
+		"zero long before":   func(u float64) float64 { return 1 - 1.3*u },
+		"flat in the middle": func(u float64) float64 { return 1 - min(u, 0.4)*1.25 - max(u-0.6, 0)*1.25 },
+		"underflows":         func(u float64) float64 { return math.Exp(-2000*math.Pow(u, 12)) * (1 - u) },
+	} {
+		own := FromAlphaBar(1000, alphaBar)
+		expect.Near(t, "ᾱ halfway, "+name, own.AlphaBar()[499], alphaBar(0.5)/alphaBar(0), 1e-6)
+		for _, s := range []*Schedule{own, own.Predicting(V), own.ZeroTerminalSNR().Predicting(Clean)} {
+			model := gaussian{s, 0.3, 0.5}
+			if loss := s.MinSNRLoss(ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return x }), noise, 5).Item(); !(loss < 100) {
+				t.Errorf("%s, predicting %v: the loss is %v", name, s.prediction, loss)
+			}
+			for _, method := range Methods() {
+				for _, options := range [][]Option{nil, {Linspace()}} {
+					stats := NewSampler(method, model, s, noise, 100, options...).Run().Stats()
+					if stats.NaNs+stats.Infs > 0 || math.Abs(stats.Mean-0.3) > 0.06 || math.Abs(stats.Std-0.5) > 0.12 {
+						t.Errorf("%s, %s, predicting %v: the samples have %+v", name, method, s.prediction, stats)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestChurnKeepsTheDistribution(t *testing.T) {
+	expect.Precision(t, ops.FP32)
+	noise := ops.Randn(8000, 1)
+	for _, s := range []*Schedule{EDM(0.5), RectifiedFlow(), Linear(1000)} {
+		model := gaussian{s, 0.3, 0.5}
+		churned := Heun(model, s, noise, 100, Churn(20))
+		expect.Near(t, "the mean on the "+s.name, churned.Stats().Mean, 0.3, 0.06)
+		expect.Near(t, "the deviation on the "+s.name, churned.Stats().Std, 0.5, 0.04)
+		if distance := churned.Sub(model.flow(noise)).Stats().Std; distance < 0.3 {
+			t.Errorf("on the %v, churn moved the samples by only %.3g", s, distance)
+		}
+	}
+}
+
+func TestAPictureDoesNotDependOnItsBatch(t *testing.T) {
+	before := ops.CurrentModes()
+	for _, method := range Methods() {
+		sample := func(seeds ...int) *ops.Tensor {
+			return NewSampler(method, toy, Linear(100), SeededNoise(seeds, 3, 3, 3), 5, Seeds(seeds...), NoClip()).Run()
+		}
+		batch := sample(7, -1, 9)
+		expect.Close(t, method, batch.Slice(0, 1, 2), sample(-1), 1e-6)
+		if batch.Select(0, 0).Eq(batch.Select(0, 2)).Max().Item() != 0 {
+			t.Errorf("%s: two seeds share a value", method)
+		}
+	}
+	expect.Equal(t, "the random stream", ops.CurrentModes(), fmt.Sprint(before))
+	s, seeds := Linear(1000), ops.Arange(300).Ints()
+	stats := DDPM(gaussian{s, 0, 1}, s, SeededNoise(seeds, 20), 100, Seeds(seeds...)).Stats()
+	expect.Near(t, "the deviation, which needs new noise at each step", stats.Std, 1, 0.06)
+}
+
+// Tilting N(m, s²) by exp(c·x0) moves its mean by c·s², and for normal data steering by the predicted image does that exactly.
+func TestSteeringTiltsTheDistribution(t *testing.T) {
+	expect.Precision(t, ops.FP32)
+	noise, weight := ops.Linspace(-2, 2, 5).Reshape(-1, 1), ops.Ones(1).RequireGrad()
+	for _, s := range append(someSchedules(1000), Cosine(1000), RectifiedFlow(), EDM(0.5)) {
+		tilt := Steer(func(_, predicted, _ *ops.Tensor) *ops.Tensor { return predicted.Mul(weight).Neg() }, 2)
+		got, want := Heun(gaussian{s, 0.3, 0.5}, s, noise, 50, tilt), Heun(gaussian{s, 0.8, 0.5}, s, noise, 50)
+		expect.Close(t, "steering on the "+s.name, got, want, 0.01)
+		expect.Equal(t, "a gradient left behind", []bool{weight.Grad() != nil, got.RequiresGrad()}, "[false false]")
+	}
+}
+
+func TestAModelMayTakeGradients(t *testing.T) {
+	score := ModelFunc(func(x, _ *ops.Tensor) (gradient *ops.Tensor) {
+		ops.EnableGrad(func() { gradient = ops.Gradients(x.RequireGrad().Square().Sum().Scale(0.45), x)[0] })
+		return gradient
+	})
+	plain := ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return x.Scale(0.9) })
+	expect.Close(t, "the samples", DDIM(score, Linear(100), start(), 4), DDIM(plain, Linear(100), start(), 4), 1e-5)
 }

@@ -11,34 +11,45 @@ import (
 // maxBeta keeps some signal at the last timestep of the built-in schedules.
 const maxBeta = 0.999
 
+// minAlphaBar is where ᾱ stops falling, so that dividing by its root cannot overflow a float32.
+const minAlphaBar = 1e-20
+
 // A Schedule is the noise at each of a number of timesteps, counted from 0.
 // It never changes: methods that adjust it return a new one.
 type Schedule struct {
 	name            string
 	betas, alphaBar []float64
 	prediction      Prediction
-	// scales is (2, steps) on the device: √ᾱ and √(1-ᾱ).
+	// scales is (2, steps) on the device: the alpha and the sigma of each timestep's level.
 	scales *ops.Tensor `nn:"-"`
+
+	family    family
+	sigmaData float64 // EDM's deviation of the data
+	// Training draws the logarithm of the noise ratio from this normal
+	// distribution, or with a deviation of 0, draws timesteps uniformly.
+	logMean, logDeviation float64
+	logShift              float64 // added to that logarithm, in training and in sampling
 }
 
 // Linear is DDPM's schedule: betas from 1e-4 to 0.02, both scaled by 1000/steps.
-func Linear(steps int) *Schedule {
-	return stretched("linear", steps, func(u float64) float64 { return lerp(1e-4, 0.02, u) })
-}
+func Linear(steps int) *Schedule { return stretched("linear", steps, 1e-4, 0.02) }
 
 // ScaledLinear is Stable Diffusion's schedule: betas from 0.00085 to 0.012,
 // linear in their square root, and scaled by 1000/steps.
-func ScaledLinear(steps int) *Schedule {
-	return stretched("scaled linear", steps, func(u float64) float64 {
-		root := lerp(math.Sqrt(0.00085), math.Sqrt(0.012), u)
-		return root * root
-	})
-}
+func ScaledLinear(steps int) *Schedule { return stretched("scaled linear", steps, 0.00085, 0.012) }
 
 // Sigmoid has betas from 1e-4 to 0.02 along a sigmoid over [-6, 6], as in
 // diffusers, scaled by 1000/steps.
-func Sigmoid(steps int) *Schedule {
-	return stretched("sigmoid", steps, func(u float64) float64 { return lerp(1e-4, 0.02, 1/(1+math.Exp(6-12*u))) })
+func Sigmoid(steps int) *Schedule { return stretched("sigmoid", steps, 1e-4, 0.02) }
+
+// betaShapes give the beta a share u of the way from first to last.
+var betaShapes = map[string]func(first, last, u float64) float64{
+	"linear": lerp,
+	"scaled linear": func(first, last, u float64) float64 {
+		root := lerp(math.Sqrt(first), math.Sqrt(last), u)
+		return root * root
+	},
+	"sigmoid": func(first, last, u float64) float64 { return lerp(first, last, 1/(1+math.Exp(6-12*u))) },
 }
 
 // Cosine is the schedule of Nichol and Dhariwal (2021), whose ᾱ falls as a squared cosine.
@@ -49,47 +60,69 @@ func Cosine(steps int) *Schedule {
 	}).Named("cosine")
 }
 
-// FromBetas returns the schedule with the given betas, each above 0 and below
+// FromBetas returns the schedule with the given betas, each at least 0 and below
 // 1. The last may be 1, which leaves no signal.
 func FromBetas(betas []float64) *Schedule {
+	const op = "diffusion.FromBetas"
 	requireSteps(len(betas))
-	for t, beta := range betas {
-		if valid := beta > 0 && (beta < 1 || beta == 1 && t == len(betas)-1); !valid {
-			panic(ops.Errorf("diffusion.FromBetas", "needs betas above 0 and below 1, got %v at timestep %d", beta, t))
-		}
-	}
 	s := &Schedule{name: "custom", betas: slices.Clone(betas), alphaBar: make([]float64, len(betas))}
-	scales, product := make([]float32, 2*len(betas)), 1.0
+	product := 1.0
 	for t, beta := range betas {
-		if !(product*(1-beta) < product) {
-			panic(ops.Errorf("diffusion.FromBetas", "needs an ᾱ that falls, but it stays at %v at timestep %d", product, t))
+		if valid := beta >= 0 && (beta < 1 || beta == 1 && t == len(betas)-1); !valid {
+			panic(ops.Errorf(op, "needs betas of at least 0 and below 1, got %v at timestep %d", beta, t))
 		}
-		product *= 1 - beta
+		if product *= 1 - beta; beta < 1 {
+			product = max(product, minAlphaBar)
+		}
 		s.alphaBar[t] = product
-		scales[t], scales[len(betas)+t] = float32(math.Sqrt(product)), float32(math.Sqrt(1-product))
 	}
-	s.scales = ops.New(scales, 2, len(betas))
+	if product == 1 {
+		panic(ops.Errorf(op, "needs betas that add noise, but ᾱ is still 1 at the last timestep"))
+	}
+	return s.withScales()
+}
+
+// withScales puts the levels of a new schedule on the device.
+func (s *Schedule) withScales() *Schedule {
+	scales := make([]float32, 2*s.Steps())
+	for t := range s.Steps() {
+		at := s.levelAt(float64(t))
+		scales[t], scales[s.Steps()+t] = float32(at.alpha), float32(at.sigma)
+	}
+	s.scales = ops.New(scales, 2, s.Steps())
 	return s
 }
 
-// FromAlphaBar returns the schedule whose ᾱ follows alphaBar, a function that
-// falls as u goes from 0 to 1, relative to its value at 0. Betas are capped at 0.999.
+// FromAlphaBar returns the schedule whose ᾱ follows alphaBar, relative to its
+// value at 0, as u goes from 0 to 1. The function must never rise. It may be flat,
+// and counts as 0 where it is negative. Betas are capped at 0.999.
 func FromAlphaBar(steps int, alphaBar func(u float64) float64) *Schedule {
+	const op, rounding = "diffusion.FromAlphaBar", 1e-9
 	requireSteps(steps)
-	betas := make([]float64, steps)
+	betas, first := make([]float64, steps), alphaBar(0)
+	if !(first > 0) || math.IsInf(first, 1) {
+		panic(ops.Errorf(op, "needs a function that starts above 0, got %v at 0", first))
+	}
+	before := first
 	for t := range betas {
-		u, next := float64(t)/float64(steps), float64(t+1)/float64(steps)
-		before, after := alphaBar(u), alphaBar(next)
-		if !(after >= 0 && after < before) {
-			panic(ops.Errorf("diffusion.FromAlphaBar", "needs a function that falls and is not negative, got %v at %v and %v at %v", before, u, after, next))
+		u := float64(t+1) / float64(steps)
+		after := max(alphaBar(u), 0)
+		if !(after <= before+rounding*first) {
+			panic(ops.Errorf(op, "needs a function that falls, got %v at %v after %v", after, u, before))
 		}
-		betas[t] = min(1-after/before, maxBeta)
+		if betas[t] = maxBeta; after > 0 && before > 0 {
+			betas[t] = min(max(1-after/before, 0), maxBeta)
+		}
+		before = min(before, after)
+	}
+	if before == first {
+		panic(ops.Errorf(op, "needs a function that falls, got %v throughout", first))
 	}
 	return FromBetas(betas)
 }
 
-// stretched spreads over steps the noise that beta gives over 1,000.
-func stretched(name string, steps int, beta func(u float64) float64) *Schedule {
+// stretched spreads over steps the noise that one of betaShapes adds over 1,000.
+func stretched(name string, steps int, first, last float64) *Schedule {
 	requireSteps(steps)
 	betas := make([]float64, steps)
 	for t := range betas {
@@ -97,7 +130,7 @@ func stretched(name string, steps int, beta func(u float64) float64) *Schedule {
 		if steps > 1 {
 			u = float64(t) / float64(steps-1)
 		}
-		betas[t] = min(beta(u)*1000/float64(steps), maxBeta)
+		betas[t] = min(betaShapes[name](first, last, u)*1000/float64(steps), maxBeta)
 	}
 	return FromBetas(betas).Named(name)
 }
@@ -121,8 +154,11 @@ func (s *Schedule) Named(name string) *Schedule {
 // Predicting returns the schedule for a model that predicts p. Train and sample
 // a model with the same one.
 func (s *Schedule) Predicting(p Prediction) *Schedule {
-	if p < Noise || p > Clean {
-		panic(ops.Errorf("Schedule.Predicting", "needs diffusion.Noise, V or Clean, got %d", int(p)))
+	if p < Noise || p > Preconditioned {
+		panic(ops.Errorf("Schedule.Predicting", "needs diffusion.Noise, V, Clean or Preconditioned, got %d", int(p)))
+	}
+	if p == Preconditioned && s.family != edm {
+		panic(ops.Errorf("Schedule.Predicting", "can predict Preconditioned only with diffusion.EDM, not with the %s schedule", s.name))
 	}
 	changed := *s
 	changed.prediction = p
@@ -139,12 +175,22 @@ func (s *Schedule) ZeroTerminalSNR() *Schedule {
 	if last == 0 {
 		return s
 	}
+	if last == first {
+		panic(ops.Errorf("Schedule.ZeroTerminalSNR", "needs an ᾱ that falls after the first timestep"))
+	}
+	if s.family == edm {
+		panic(ops.Errorf("Schedule.ZeroTerminalSNR", "is not for EDM, whose noise ratio is finite by design"))
+	}
 	betas, previous := make([]float64, s.Steps()), 1.0
 	for t, alphaBar := range s.alphaBar {
 		root := (math.Sqrt(alphaBar) - last) * first / (first - last)
-		betas[t], previous = 1-root*root/previous, root*root
+		squared := max(root*root, minAlphaBar)
+		betas[t], previous = min(max(1-squared/previous, 0), math.Nextafter(1, 0)), squared
 	}
-	return FromBetas(betas).Named(s.name + ", zero terminal SNR").Predicting(s.prediction)
+	betas[len(betas)-1] = 1
+	rescaled := FromBetas(betas).Named(s.name + ", zero terminal SNR").Predicting(s.prediction)
+	rescaled.logMean, rescaled.logDeviation = s.logMean, s.logDeviation
+	return rescaled
 }
 
 // Name returns the schedule's name, such as "cosine".
@@ -180,23 +226,17 @@ func (s *Schedule) LogSNR() []float64 {
 	return logs
 }
 
-// KarrasSigmas returns n noise levels from the schedule's highest finite one to
-// its lowest, spaced as in Karras et al. (2022) with ρ = 7.
+// KarrasSigmas returns n noise ratios from the schedule's highest finite one to
+// its lowest above 0, spaced as in Karras et al. (2022) with ρ = 7.
 func (s *Schedule) KarrasSigmas(n int) []float64 {
-	const rho = 7
 	if n < 1 {
 		panic(ops.Errorf("Schedule.KarrasSigmas", "needs at least 1 level, got %d", n))
 	}
-	all := s.Sigmas()
-	for len(all) > 1 && math.IsInf(all[len(all)-1], 1) {
-		all = all[:len(all)-1]
+	finite := slices.DeleteFunc(s.Sigmas(), func(ratio float64) bool { return ratio == 0 || math.IsInf(ratio, 1) })
+	if len(finite) == 0 {
+		panic(ops.Errorf("Schedule.KarrasSigmas", "needs a schedule with a timestep that holds both signal and noise"))
 	}
-	high, low := math.Pow(all[len(all)-1], 1.0/rho), math.Pow(all[0], 1.0/rho)
-	sigmas := make([]float64, n)
-	for i := range sigmas {
-		sigmas[i] = math.Pow(lerp(high, low, float64(i)/float64(max(n-1, 1))), rho)
-	}
-	return sigmas
+	return karrasRatios(finite[len(finite)-1], finite[0], n)
 }
 
 // String describes the schedule.

@@ -11,7 +11,8 @@ import (
 	"kiln/repl/internal/views"
 )
 
-// Schedules compares the beta, alpha-bar and log-SNR of noise schedules.
+// Schedules compares the beta, alpha-bar and log-SNR of noise schedules, flows and EDM
+// among them, and shows on one axis of log-SNR which noise levels each trains on.
 func Schedules(schedules ...*diffusion.Schedule) *Figure {
 	checkSchedules("plot.Schedules", schedules)
 	return &Figure{views.Schedules(schedules...)}
@@ -68,6 +69,15 @@ func Trajectory(t diffusion.Trajectory) *Picture {
 	return &Picture{views.Strip(t)}
 }
 
+// Paths draws the way that a sampler took 2-D points (N, 2): where they started, where
+// they ended, and the paths of the first of them. Panels puts several side by side.
+func Paths(t diffusion.Trajectory) *Figure {
+	if !views.OfPoints(t) {
+		panic(ops.Errorf("plot.Paths", "needs a trajectory of points (N, 2) with at least one step; plot.Trajectory draws one of images"))
+	}
+	return &Figure{views.Paths(t)}
+}
+
 // An Animation is a moving picture. A terminal shows it as a strip.
 type Animation struct{ form render.Form }
 
@@ -82,6 +92,6 @@ func Animate(t diffusion.Trajectory) *Animation {
 
 func checkTrajectory(op string, t diffusion.Trajectory) {
 	if !views.Drawable(t) {
-		panic(ops.Errorf(op, "needs a trajectory of images (N, C, H, W) with at least one step"))
+		panic(ops.Errorf(op, "needs a trajectory of images (N, C, H, W) with at least one step; plot.Paths draws one of points (N, 2)"))
 	}
 }

@@ -198,6 +198,13 @@ func TestSchedulesAndNoising(t *testing.T) {
 	if expectParts(t, f, "linear (100)", "log-SNR"); strings.Contains(f.String(), "not drawn") {
 		t.Errorf("zero terminal SNR is taken for a fault:\n%v", f)
 	}
+	all := Schedules(diffusion.Linear(1000), diffusion.RectifiedFlow(), diffusion.EDM(0.5))
+	if expectParts(t, all, "rectified flow", "EDM", "drawn in training"); strings.Contains(all.String(), "not drawn") {
+		t.Errorf("the ends of a flow are taken for faults:\n%v", all)
+	}
+	if edm := all.chart.Panels[3].Series[2]; math.Abs(edm.X[slices.Index(edm.Y, slices.Max(edm.Y))]-2.4) > 0.13 {
+		t.Errorf("EDM should train most at a log-SNR of 2.4: %.3f", edm.Y)
+	}
 	before := ops.CurrentModes()
 	bands := Noising(ops.Ones(2, 1, 16, 16), linear, zero).grid.Bands
 	if ops.CurrentModes() != before {
@@ -225,6 +232,32 @@ func TestTrajectories(t *testing.T) {
 		if len(film.Image) < min(c.steps+1, 8) || out.Size() > render.MaxBytes || drawn(Animate(path), wire.Terminal).Data[wire.PNG] == nil {
 			t.Errorf("%v: %d frames in %d bytes", c, len(film.Image), out.Size())
 		}
+	}
+}
+
+func TestPathsOfPoints(t *testing.T) {
+	toOrigin := diffusion.ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return ops.ZerosLike(x) })
+	sampler := diffusion.NewSampler("euler", toOrigin, diffusion.RectifiedFlow().Predicting(diffusion.Clean), ops.New([]float32{4, 8, -4, 0}, 2, 2), 4)
+	sampler.Step()
+	if text := string(drawn(sampler, wire.PlainText).Data["text/plain"]); !strings.Contains(text, "predicted") {
+		t.Errorf("a sampler of points shows as\n%s", text)
+	}
+	series := Paths(sampler.Trajectory()).chart.Panels[0].Series
+	expectFloats(t, series[1].X, 4, 3, 2, 1, 0)
+	expectFloats(t, series[1].Y, 8, 6, 4, 2, 0)
+	expectParts(t, Paths(sampler.Trajectory()), "noise", "paths", "result")
+}
+
+// firstChannel decodes latents to their first channel, at twice the size.
+type firstChannel struct{ diffusion.Codec }
+
+func (firstChannel) ToImages(z *ops.Tensor) *ops.Tensor { return ops.Upsample(z.Slice(1, 0, 1), 2) }
+
+func TestATrajectoryOfLatentsIsDecoded(t *testing.T) {
+	model := diffusion.ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return x })
+	path := diffusion.NewSampler("ddim", model, diffusion.Linear(100), ops.Randn(3, 8, 4, 4), 2, diffusion.Latent(firstChannel{})).Trajectory()
+	if tile := Trajectory(path).grid.Bands[1].Tiles[0]; tile.C != 1 || tile.H != 8 {
+		t.Errorf("a tile has %d channels and %d rows, want 1 and 8", tile.C, tile.H)
 	}
 }
 

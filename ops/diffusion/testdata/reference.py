@@ -1,4 +1,4 @@
-"""Writes reference.safetensors: the schedules, targets and samples of diffusers 0.35, on a toy model."""
+"""Writes reference.safetensors: the schedules, targets and samples of diffusers, on a toy model."""
 
 from pathlib import Path
 from typing import Any

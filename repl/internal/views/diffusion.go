@@ -19,41 +19,62 @@ func init() {
 }
 
 func trajectoryPicture(t diffusion.Trajectory) render.Form {
-	if !Drawable(t) {
-		return nil
+	switch {
+	case Drawable(t):
+		return render.Grid(Strip(t))
+	case OfPoints(t):
+		return render.Figure(Paths(t))
 	}
-	return render.Grid(Strip(t))
+	return nil
 }
 
-// Schedules draws the beta, alpha-bar and log-SNR of each schedule.
+// Schedules draws the beta, alpha-bar and log-SNR of each schedule, and where on the
+// common axis of log-SNR each one trains.
 func Schedules(schedules ...*diffusion.Schedule) chart.Figure {
 	x := chart.Axis{Label: "timestep"}
-	unequal := slices.ContainsFunc(schedules, func(s *diffusion.Schedule) bool { return s.Steps() != schedules[0].Steps() })
+	// A flow's 1,001 timesteps share an axis with the usual 1,000.
+	unequal := slices.ContainsFunc(schedules, func(s *diffusion.Schedule) bool {
+		return math.Abs(float64(s.Steps())/float64(schedules[0].Steps())-1) > 0.002
+	})
 	if unequal {
 		x.Label = "share of the timesteps"
 	}
-	figure := chart.Figure{Panels: []chart.Panel{
+	figure := chart.Figure{Columns: 2, Height: 230, Panels: []chart.Panel{
 		{Title: "beta", X: x, Y: chart.Axis{Log: true, Label: "noise added"}},
 		{Title: "alpha-bar", X: x, Y: chart.Axis{Label: "signal left"}},
 		{Title: "log-SNR", X: x},
+		{Title: "noise levels drawn in training", X: chart.Axis{Label: "log-SNR"}, Y: chart.Axis{Label: "density"}},
 	}}
 	for i, s := range schedules {
-		series, logSNR := chart.Series{Name: s.Name(), Color: i}, s.LogSNR()
+		name, offset, unit := s.Name(), 0.0, 1.0
 		if unequal {
-			series.Name += fmt.Sprintf(" (%d)", s.Steps())
-			for t := range s.Steps() {
-				series.X = append(series.X, float64(t+1)/float64(s.Steps()))
+			name, offset, unit = fmt.Sprintf("%s (%d)", name, s.Steps()), 1, float64(s.Steps())
+		}
+		for p, values := range [][]float64{s.Betas(), s.AlphaBar(), s.LogSNR()} {
+			panel, series := &figure.Panels[p], chart.Series{Name: name, Color: i}
+			for t, y := range values {
+				if !math.IsInf(y, 0) && (y > 0 || !panel.Y.Log) { // a timestep with no signal or no noise is no fault
+					series.X, series.Y = append(series.X, (float64(t)+offset)/unit), append(series.Y, y)
+				}
 			}
+			panel.Series = append(panel.Series, series)
 		}
-		for len(logSNR) > 0 && math.IsInf(logSNR[len(logSNR)-1], -1) { // zero terminal SNR is no fault
-			logSNR = logSNR[:len(logSNR)-1]
-		}
-		for panel, values := range [][]float64{s.Betas(), s.AlphaBar(), logSNR} {
-			series.Y = values
-			figure.Panels[panel].Series = append(figure.Panels[panel].Series, series)
-		}
+		density := chart.Series{Name: name, Color: i}
+		density.X, density.Y = trainingDensity(s)
+		figure.Panels[3].Series = append(figure.Panels[3].Series, density)
 	}
 	return figure
+}
+
+// trainingDensity returns how often training draws each log-SNR, over the range that all common schedules lie in.
+func trainingDensity(s *diffusion.Schedule) (logSNR, density []float64) {
+	const reach, width = 15.0, 0.25
+	above := s.TrainingShare(-reach)
+	for low := -reach; low < reach; low += width {
+		next := s.TrainingShare(low + width)
+		logSNR, density, above = append(logSNR, low+width/2), append(density, (above-next)/width), next
+	}
+	return logSNR, density
 }
 
 // timestepLosses draws a model's loss along its schedule.
@@ -64,11 +85,16 @@ func timestepLosses(l diffusion.TimestepLosses) chart.Figure {
 	return chart.Figure{Panels: []chart.Panel{panel}, Height: 260}
 }
 
-// Drawable reports whether a trajectory has steps, all of them images.
+// Drawable reports whether a trajectory has steps, all of them images or their latents.
 func Drawable(t diffusion.Trajectory) bool {
+	return isWhole(t) && t.Noisy[0].Rank() == 4 && (t.Codec != nil || render.AsImages(t.Noisy[0]) != nil)
+}
+
+// isWhole reports whether a trajectory has steps, whose tensors are of one shape and not empty.
+func isWhole(t diffusion.Trajectory) bool {
 	return len(t.Timesteps) > 0 && len(t.Noisy) == len(t.Timesteps) && len(t.Predicted) == len(t.Timesteps) &&
 		!slices.ContainsFunc(slices.Concat(t.Noisy, t.Predicted), func(x *ops.Tensor) bool {
-			return x == nil || x.Rank() != 4 || x.Len() == 0 || render.AsImages(x) == nil || !slices.Equal(x.Shape(), t.Noisy[0].Shape())
+			return x == nil || x.Len() == 0 || !slices.Equal(x.Shape(), t.Noisy[0].Shape())
 		})
 }
 
@@ -81,7 +107,7 @@ type moment struct {
 // moments picks evenly spaced steps, and ends on the result.
 func moments(t diffusion.Trajectory, count, images, side int) []moment {
 	tiles := func(x *ops.Tensor) []chart.Tile {
-		return render.ImageTiles(render.Head(render.AsImages(x), 0, images), side)
+		return render.ImageTiles(render.AsImages(t.Decode(render.Head(x, 0, images))), side)
 	}
 	steps := len(t.Timesteps)
 	picked := make([]moment, min(count-1, steps))
@@ -115,10 +141,14 @@ func Strip(t diffusion.Trajectory) chart.Grid {
 // samplerPicture shows where a sampler is.
 func samplerPicture(s *diffusion.Sampler) render.Form {
 	const most = 8
-	if s.Images().Rank() != 4 || render.AsImages(s.Images()) == nil {
+	images := s.Images()
+	if isPoints(images) {
+		return render.Figure(samplerPoints(s))
+	}
+	if images.Rank() != 4 || render.AsImages(images) == nil {
 		return render.Text(s.String())
 	}
-	grid := render.Photos(render.AsImages(s.Images()), most)
+	grid := render.Photos(render.AsImages(images), most)
 	if predicted := s.Predicted(); predicted != nil && !s.Done() {
 		grid.Bands = append(grid.Bands, render.Photos(render.AsImages(predicted), most).Bands...)
 		grid.Bands[0].Label, grid.Bands[1].Label = "noisy", "predicted"

@@ -25,7 +25,7 @@ type movie struct {
 // Movie animates a trajectory that is [Drawable].
 func Movie(t diffusion.Trajectory) render.Form {
 	images := 6
-	if render.AsImages(t.Noisy[0]).Dim(2) > 32 {
+	if t.Codec != nil || render.AsImages(t.Noisy[0]).Dim(2) > 32 {
 		images = 2 // noise does not compress
 	}
 	return movie{moments(t, 26, images, 64), render.Grid(Strip(t)), t.String()}

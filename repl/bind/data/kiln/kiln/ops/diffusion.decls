@@ -6,9 +6,16 @@ import (
 	"kiln/ops"
 )
 
+func Churn(amount float64) Option
+
 const Clean Prediction = 2
 
 func Clip(limit float64) Option
+
+type Codec interface {
+	ToImages(latents *ops.Tensor) *ops.Tensor
+	ToLatents(images *ops.Tensor) *ops.Tensor
+}
 
 type Conditional interface {
 	ForwardLabeled(x *ops.Tensor, t *ops.Tensor, labels *ops.Tensor) *ops.Tensor
@@ -25,9 +32,13 @@ func DPMSolver(model Model, schedule *Schedule, noise *ops.Tensor, steps int, op
 
 func DropLabels(model Conditional, labels *ops.Tensor, share float64) *ops.Tensor
 
+func EDM(sigmaData float64) *Schedule
+
 func Eta(eta float64) Option
 
 func Euler(model Model, schedule *Schedule, noise *ops.Tensor, steps int, options ...Option) *ops.Tensor
+
+func From(images *ops.Tensor, strength float64) Option
 
 func FromAlphaBar(steps int, alphaBar func(u float64) float64) *Schedule
 
@@ -37,7 +48,15 @@ func Guided(model Conditional, labels *ops.Tensor, scale float64) Model
 
 func Heun(model Model, schedule *Schedule, noise *ops.Tensor, steps int, options ...Option) *ops.Tensor
 
+func Inpaint(images *ops.Tensor, mask *ops.Tensor) Option
+
+func Invert(model Model, schedule *Schedule, images *ops.Tensor, steps int, options ...Option) *ops.Tensor
+
 func Karras() Option
+
+func Latent(codec Codec) Option
+
+func Leading(offset int) Option
 
 func Linear(steps int) *Schedule
 
@@ -55,6 +74,8 @@ func (f ModelFunc) Forward(x *ops.Tensor, t *ops.Tensor) *ops.Tensor
 
 func NewSampler(method string, model Model, schedule *Schedule, noise *ops.Tensor, steps int, options ...Option) *Sampler
 
+func NewScheduler(config []byte, class string) (*Scheduler, error)
+
 func NoClip() Option
 
 const Noise Prediction = 0
@@ -63,29 +84,40 @@ func OnStep(f func(*Sampler)) Option
 
 type Option func(*settings)
 
+const Preconditioned Prediction = 3
+
 type Prediction int
 
 func (p Prediction) String() string
 
+func RectifiedFlow() *Schedule
+
 type Sampler struct {
 	settings
-	name       string
-	model      Model
-	schedule   *Schedule
-	levels     []level
-	fractional bool
-	done       int
-	x          *ops.Tensor
-	predicted  *ops.Tensor
-	trajectory *Trajectory
-	graph      *ops.Graph
-	input      *ops.Tensor
-	at         level
+	name          string
+	model         Model
+	schedule      *Schedule
+	levels        []level
+	fractional    bool
+	asDiffusers   bool
+	largeVariance bool
+	landings      []level
+	done          int
+	x             *ops.Tensor
+	predicted     *ops.Tensor
+	earlier       []*ops.Tensor
+	firstNoise    *ops.Tensor
+	trajectory    *Trajectory
+	graph         *ops.Graph
+	input         *ops.Tensor
+	at            level
 }
 
 func (s *Sampler) Done() bool
 
 func (s *Sampler) Images() *ops.Tensor
+
+func (s *Sampler) Latents() *ops.Tensor
 
 func (s *Sampler) Predicted() *ops.Tensor
 
@@ -104,11 +136,16 @@ func (s *Sampler) Trajectory() Trajectory
 func ScaledLinear(steps int) *Schedule
 
 type Schedule struct {
-	name       string
-	betas      []float64
-	alphaBar   []float64
-	prediction Prediction
-	scales     *ops.Tensor "nn:\"-\""
+	name         string
+	betas        []float64
+	alphaBar     []float64
+	prediction   Prediction
+	scales       *ops.Tensor "nn:\"-\""
+	family       family
+	sigmaData    float64
+	logMean      float64
+	logDeviation float64
+	logShift     float64
 }
 
 func (s *Schedule) AddNoise(x0 *ops.Tensor, t *ops.Tensor, noise *ops.Tensor) *ops.Tensor
@@ -120,6 +157,8 @@ func (s *Schedule) Betas() []float64
 func (s *Schedule) KarrasSigmas(n int) []float64
 
 func (s *Schedule) LogSNR() []float64
+
+func (s *Schedule) LogitNormal(mean float64, deviation float64) *Schedule
 
 func (s *Schedule) Loss(model Model, x0 *ops.Tensor) *ops.Tensor
 
@@ -139,6 +178,8 @@ func (s *Schedule) Prediction() Prediction
 
 func (s *Schedule) RandomSteps(n int) *ops.Tensor
 
+func (s *Schedule) Shifted(shift float64) *Schedule
+
 func (s *Schedule) Sigmas() []float64
 
 func (s *Schedule) Steps() int
@@ -147,9 +188,38 @@ func (s *Schedule) String() string
 
 func (s *Schedule) Target(x0 *ops.Tensor, t *ops.Tensor, noise *ops.Tensor) *ops.Tensor
 
+func (s *Schedule) TrainingShare(logSNR float64) float64
+
 func (s *Schedule) ZeroTerminalSNR() *Schedule
 
+type Scheduler struct {
+	class    schedulerClass
+	config   schedulerConfig
+	schedule *Schedule
+	text     []byte
+}
+
+func (s *Scheduler) As(class string) *Scheduler
+
+func (s *Scheduler) Invert(model Model, images *ops.Tensor, steps int, options ...Option) *ops.Tensor
+
+func (s *Scheduler) Method() string
+
+func (s *Scheduler) NewSampler(model Model, noise *ops.Tensor, steps int, options ...Option) *Sampler
+
+func (s *Scheduler) Sample(model Model, noise *ops.Tensor, steps int, options ...Option) *ops.Tensor
+
+func (s *Scheduler) Schedule() *Schedule
+
+func (s *Scheduler) String() string
+
+func SeededNoise(seeds []int, shape ...int) *ops.Tensor
+
+func Seeds(seeds ...int) Option
+
 func Sigmoid(steps int) *Schedule
+
+func Steer(loss func(x *ops.Tensor, predicted *ops.Tensor, t *ops.Tensor) *ops.Tensor, scale float64) Option
 
 type TimestepLosses struct {
 	Timesteps []int
@@ -164,11 +234,16 @@ type Trajectory struct {
 	Timesteps []float64
 	Noisy     []*ops.Tensor
 	Predicted []*ops.Tensor
+	Codec     Codec
 }
+
+func (t Trajectory) Decode(entry *ops.Tensor) *ops.Tensor
 
 func (t Trajectory) String() string
 
 const V Prediction = 1
+
+type family int
 
 type level struct {
 	t     float64
@@ -176,10 +251,44 @@ type level struct {
 	sigma float64
 }
 
+type schedulerClass struct {
+	name    string
+	method  string
+	spacing string
+	fields  string
+}
+
+type schedulerConfig struct {
+	Steps      int       "json:\"num_train_timesteps\""
+	BetaStart  float64   "json:\"beta_start\""
+	BetaEnd    float64   "json:\"beta_end\""
+	BetaShape  string    "json:\"beta_schedule\""
+	Betas      []float64 "json:\"trained_betas\""
+	ZeroSNR    bool      "json:\"rescale_betas_zero_snr\""
+	Prediction string    "json:\"prediction_type\""
+	Spacing    string    "json:\"timestep_spacing\""
+	Offset     int       "json:\"steps_offset\""
+	Clip       bool      "json:\"clip_sample\""
+	ClipRange  float64   "json:\"clip_sample_range\""
+	Variance   string    "json:\"variance_type\""
+	EndClean   bool      "json:\"set_alpha_to_one\""
+	Karras     bool      "json:\"use_karras_sigmas\""
+	Order      int       "json:\"solver_order\""
+}
+
 type settings struct {
-	eta       float64
-	clip      float64
-	etaGiven  bool
-	timesteps func(op string, s *Schedule, n int) []float64
-	onStep    func(*Sampler)
+	eta        float64
+	etaGiven   bool
+	churn      float64
+	clip       float64
+	timesteps  func(op string, s *Schedule, n int) []float64
+	onStep     func(*Sampler)
+	seeds      []int
+	codec      Codec
+	steer      func(x *ops.Tensor, predicted *ops.Tensor, t *ops.Tensor) *ops.Tensor
+	steerScale float64
+	source     *ops.Tensor
+	strength   float64
+	known      *ops.Tensor
+	mask       *ops.Tensor
 }

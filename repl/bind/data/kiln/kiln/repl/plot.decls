@@ -98,6 +98,8 @@ func Noising(image *ops.Tensor, schedules ...*diffusion.Schedule) *Picture
 
 func Panels(figures ...*Figure) *Figure
 
+func Paths(t diffusion.Trajectory) *Figure
+
 type Picture struct {
 	grid chart.Grid
 }
