@@ -77,8 +77,8 @@ func (f *Figure) X(xs any) *Figure {
 	values := numbers("plot.X", xs)
 	return f.edit(func(p *chart.Panel) {
 		for i, s := range p.Series {
-			if s.Mark == chart.Bars {
-				panic(ops.Errorf("plot.X", "needs lines, got a histogram"))
+			if s.Mark > chart.Points {
+				panic(ops.Errorf("plot.X", "needs lines or points, not a histogram, bars, arrows or contours"))
 			}
 			if len(s.Y) != len(values) {
 				panic(ops.Errorf("plot.X", "needs lines with a point for each of %d values, got %d points", len(values), len(s.Y)))
@@ -93,6 +93,9 @@ func (f *Figure) LogX() *Figure { return f.edit(func(p *chart.Panel) { p.X.Log =
 
 // LogY makes the vertical axis logarithmic. Points at or below zero are left out.
 func (f *Figure) LogY() *Figure { return f.edit(func(p *chart.Panel) { p.Y.Log = true }) }
+
+// Equal gives a unit the same length on both axes, so that a circle is round.
+func (f *Figure) Equal() *Figure { return f.edit(func(p *chart.Panel) { p.Equal = true }) }
 
 // XRange shows only from lo to hi along the horizontal axis.
 func (f *Figure) XRange(lo, hi float64) *Figure {
@@ -130,6 +133,7 @@ func (f *Figure) With(others ...*Figure) *Figure {
 		}
 		for i := range combined.chart.Panels {
 			p := &combined.chart.Panels[i]
+			p.Equal = p.Equal || other.chart.Panels[i].Equal
 			for _, s := range other.chart.Panels[i].Series {
 				s.Color = len(p.Series)
 				p.Series = append(p.Series, s)

@@ -24,10 +24,13 @@ func FeatureMaps(activations *ops.Tensor) *Picture {
 }
 
 // Attention draws the weights of each head, with a row for each query and a column for each key, of
-// (heads, queries, keys) or of the first example of (N, heads, queries, keys).
+// (queries, keys), (heads, queries, keys) or the first example of (N, heads, queries, keys).
 //
-//	plot.Attention(recording.Attention("blocks.0.attention"))
+//	plot.Attention(recording.Attention("blocks.0")).Ticks(tokens, tokens)
 func Attention(weights *ops.Tensor) *Picture {
+	if weights != nil && weights.Rank() == 2 {
+		return Attention(weights.Detach().Unsqueeze(0)).Captions("").Size(360)
+	}
 	weights = firstExample("plot.Attention", "heads, queries, keys", weights)
 	side := mapSide(weights)
 	queries, keys := weights.Dim(1), weights.Dim(2)

@@ -303,16 +303,22 @@ func TestSave(t *testing.T) {
 func TestMisuse(t *testing.T) {
 	for want, misuse := range map[string]func(){
 		"plot.Lines: needs a slice of numbers or a tensor, got string": func() { Lines("loss") },
-		"got shape [2 3 4]":       func() { Lines(ops.Zeros(2, 3, 4)) },
-		"try plot.Heatmap":        func() { Lines(ops.Zeros(2000, 2)) },
-		"got 2 and 1":             func() { Scatter([]int{1, 2}, []int{1}) },
-		"plot.FeatureMaps draws":  func() { Images(ops.Zeros(2, 16, 8, 8)) },
-		"got a histogram":         func() { Histogram([]int{1}).X([]int{1}) },
-		"nil tensor":              func() { Images(nil) },
-		"2 names for 1 series":    func() { Lines([]int{1}).Names("a", "b") },
-		"from 1 to 2000, got [0]": func() { Histogram([]int{1}, 0) },
-		"schedule 1 is nil":       func() { Schedules(nil) },
-		"at least one step":       func() { Animate(diffusion.Trajectory{}) },
+		"got shape [2 3 4]":        func() { Lines(ops.Zeros(2, 3, 4)) },
+		"try plot.Heatmap":         func() { Lines(ops.Zeros(2000, 2)) },
+		"got 2 and 1":              func() { Scatter([]int{1, 2}, []int{1}) },
+		"plot.FeatureMaps draws":   func() { Images(ops.Zeros(2, 16, 8, 8)) },
+		"not a histogram":          func() { Histogram([]int{1}).X([]int{1}) },
+		"2 names for 1 values":     func() { Bars([]int{1}, "a", "b") },
+		"make up a grid":           func() { Contours(ops.Randn(9, 2), ops.Randn(9)) },
+		"1 labels or values for 3": func() { Points(ops.Randn(3, 2)).Colors([]int{1}) },
+		"names for 2 rows":         func() { Heatmap(ops.Eye(2)).Ticks([]string{"a"}, nil) },
+		"from Heatmap":             func() { Images(ops.Eye(2)).Values() },
+		"classes from -100":        func() { Confusion(ops.NewInts([]int{-100}), ops.NewInts([]int{0})) },
+		"nil tensor":               func() { Images(nil) },
+		"2 names for 1 series":     func() { Lines([]int{1}).Names("a", "b") },
+		"from 1 to 2000, got [0]":  func() { Histogram([]int{1}, 0) },
+		"schedule 1 is nil":        func() { Schedules(nil) },
+		"at least one step":        func() { Animate(diffusion.Trajectory{}) },
 	} {
 		func() {
 			defer func() {

@@ -25,7 +25,7 @@ const (
 func Lines(series ...any) *Figure {
 	var all []chart.Series
 	for _, values := range series {
-		all = append(all, lines(values)...)
+		all = append(all, seriesOf("plot.Lines", values)...)
 	}
 	for i := range all {
 		all[i].Color = i
@@ -33,8 +33,7 @@ func Lines(series ...any) *Figure {
 	return newFigure(all...)
 }
 
-func lines(values any) (series []chart.Series) {
-	const op = "plot.Lines"
+func seriesOf(op string, values any) (series []chart.Series) {
 	count, row := 1, func(int) (name string, row any) { return "", values }
 	v := reflect.ValueOf(values)
 	switch t, _ := values.(*ops.Tensor); {
@@ -43,7 +42,7 @@ func lines(values any) (series []chart.Series) {
 	case isList(v) && v.Len() > 0 && isSeries(v.Index(0).Interface()):
 		count, row = v.Len(), func(i int) (string, any) { return "", v.Index(i).Interface() }
 	case v.Kind() == reflect.Map && v.Type().Key().Kind() == reflect.String:
-		keys := slices.SortedFunc(slices.Values(v.MapKeys()), func(a, b reflect.Value) int { return cmp.Compare(a.String(), b.String()) })
+		keys := sortedKeys(v)
 		count, row = len(keys), func(i int) (string, any) { return keys[i].String(), v.MapIndex(keys[i]).Interface() }
 	}
 	if count > maxSeries {
@@ -54,6 +53,10 @@ func lines(values any) (series []chart.Series) {
 		series = append(series, chart.Series{Name: name, Y: numbers(op, values)})
 	}
 	return series
+}
+
+func sortedKeys(named reflect.Value) []reflect.Value {
+	return slices.SortedFunc(slices.Values(named.MapKeys()), func(a, b reflect.Value) int { return cmp.Compare(a.String(), b.String()) })
 }
 
 func isList(v reflect.Value) bool { return v.Kind() == reflect.Slice || v.Kind() == reflect.Array }
@@ -98,6 +101,10 @@ func number(op string, v reflect.Value) float64 {
 		return float64(v.Int())
 	case v.CanUint():
 		return float64(v.Uint())
+	case v.Kind() == reflect.Bool && v.Bool():
+		return 1
+	case v.Kind() == reflect.Bool:
+		return 0
 	case v.Kind() == reflect.Interface && !v.IsNil():
 		return number(op, v.Elem())
 	}
@@ -162,7 +169,7 @@ func hostSample(values []float64) sample {
 	s.count = func(lo, hi float64, bins int) []int {
 		counts := make([]int, bins)
 		for _, x := range values {
-			const small = 1.0 / 4096 // it scales exactly, lest the product overflow
+			const small = 1.0 / 4096 // scaling by it is exact, and keeps the product from overflowing
 			bin := (x*small - lo*small) * float64(bins) / (hi*small - lo*small)
 			counts[min(max(int(bin), 0), bins-1)]++
 		}

@@ -81,6 +81,7 @@ type Label struct {
 	Anchor Anchor
 	Bold   bool
 	Color  color.NRGBA
+	Upward bool // turned about At, to read from the bottom up
 }
 
 // A Bitmap is an image stretched over a box, with its pixels kept sharp.

@@ -6,6 +6,7 @@ import (
 	"math"
 	"sync"
 
+	"github.com/disintegration/imaging"
 	"golang.org/x/image/draw"
 	"golang.org/x/image/font"
 	"golang.org/x/image/font/gofont/gomedium"
@@ -109,9 +110,19 @@ func (l Label) paint(p *painter) {
 		p.faces[style], _ = opentype.NewFace(fonts()[l.Bold], &opentype.FaceOptions{Size: l.Size * p.scale, DPI: 72}) // it never fails
 	}
 	d := font.Drawer{Dst: p.image, Src: image.NewUniform(l.Color), Face: p.faces[style]}
-	d.Dot = fixed.P(int(l.At.X*p.scale), int(l.At.Y*p.scale))
-	d.Dot.X -= d.MeasureString(l.Text) * fixed.Int26_6(l.Anchor) / 2
+	at, width := image.Pt(int(l.At.X*p.scale), int(l.At.Y*p.scale)), d.MeasureString(l.Text)
+	before := width * fixed.Int26_6(l.Anchor) / 2
+	if !l.Upward {
+		d.Dot = fixed.P(at.X, at.Y).Sub(fixed.Point26_6{X: before})
+		d.DrawString(l.Text)
+		return
+	}
+	ascent := int(math.Ceil(l.Size * p.scale))
+	level := image.NewNRGBA(image.Rect(0, 0, width.Ceil(), 2*ascent))
+	d.Dst, d.Dot = level, fixed.P(0, ascent)
 	d.DrawString(l.Text)
+	turned := imaging.Rotate90(level)
+	draw.Draw(p.image, turned.Rect.Add(at.Sub(image.Pt(ascent, (width-before).Ceil()))), turned, image.Point{}, draw.Over)
 }
 
 func (m Bitmap) paint(p *painter) {

@@ -73,6 +73,9 @@ func (l Label) writeSVG(b *strings.Builder) {
 	if l.Bold {
 		b.WriteString(` font-weight="600"`)
 	}
+	if l.Upward {
+		fmt.Fprintf(b, ` transform="rotate(-90 %s %s)"`, length(l.At.X), length(l.At.Y))
+	}
 	b.WriteString(">")
 	_ = xml.EscapeText(b, []byte(l.Text)) // a Builder does not fail
 	b.WriteString("</text>")

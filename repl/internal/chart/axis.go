@@ -10,6 +10,8 @@ type Axis struct {
 	Label    string
 	Log      bool
 	Min, Max float64 // the range; if they are equal, it is the data's
+	// Names take the place of the numbers 0, 1, 2 and so on.
+	Names []string
 }
 
 // shows reports whether x has a place on the axis.
@@ -55,7 +57,7 @@ func (a Axis) scale(data extent, margin float64) scale {
 	if s.log {
 		s.lo, s.hi = math.Log10(s.lo), math.Log10(s.hi)
 	}
-	pad := (s.hi/2 - s.lo/2) * (2 * margin) // halves, lest the range overflow
+	pad := (s.hi/2 - s.lo/2) * (2 * margin) // halved first, so that the range cannot overflow
 	if size := max(math.Abs(s.lo), math.Abs(s.hi)); s.hi-s.lo <= max(size*1e-13, 1e-300) {
 		if pad = size / 10; size < 1e-290 || s.log || s.whole && size < 10 {
 			pad = 1
@@ -66,6 +68,12 @@ func (a Axis) scale(data extent, margin float64) scale {
 	}
 	s.hi = min(s.hi+min(pad, math.MaxFloat64/8), math.MaxFloat64)
 	return s
+}
+
+// widen makes the range factor times as long, about its middle.
+func (s *scale) widen(factor float64) {
+	more := (s.hi/2 - s.lo/2) * (factor - 1)
+	s.lo, s.hi = max(s.lo-more, -math.MaxFloat64), min(s.hi+more, math.MaxFloat64)
 }
 
 // share says how far along the scale x lies, from 0 to 1 if it is within range.

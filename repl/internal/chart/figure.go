@@ -14,6 +14,8 @@ type Panel struct {
 	Title  string
 	X, Y   Axis
 	Series []Series
+	// Equal gives a unit the same length on both axes.
+	Equal bool
 }
 
 // A Figure is panels in rows, under one legend.
@@ -45,13 +47,16 @@ func (p *Panel) survey() (frame, omissions) {
 			left.inBins += p.surveyBars(s, &xs, &ys)
 			continue
 		}
+		if s.Mark == Columns {
+			p.surveyColumns(s, &xs, &ys)
+		}
 		for i, y := range s.Y {
 			x := s.x(i)
 			if p.X.shows(x) {
 				xs.add(x)
 			}
 			switch {
-			case !finite(x) || !finite(y):
+			case !finite(x) || !finite(y) || s.Values != nil && !finite(s.Values[i]):
 				if left.notFinite++; left.notFinite == 1 {
 					left.first = x
 				}
@@ -108,6 +113,11 @@ func (f Figure) Canvas() *canvas.Canvas {
 	columns := max(min(cmp.Or(f.Columns, 3), len(f.Panels)), 1)
 	c := &canvas.Canvas{Width: cmp.Or(f.Width, min(400+200*float64(columns), 840))}
 	height := cmp.Or(f.Height, max(360-40*float64(columns), 220))
+	if f.Width == 0 && f.Height == 0 && len(f.Panels) > 0 && !slices.ContainsFunc(f.Panels, func(p Panel) bool { return !p.Equal }) {
+		c.Width = min(440*float64(columns), 840)
+		height = (c.Width/float64(columns)-60)*f.Panels[0].aspect() + 50
+	}
+	colors, keyed := f.key()
 	addTitle(c, f.Title)
 	f.addLegend(c)
 	warnings := slices.Clone(f.Warnings)
@@ -118,14 +128,25 @@ func (f Figure) Canvas() *canvas.Canvas {
 				continue
 			}
 			width := c.Width / float64(columns)
-			left := row[i].draw(c, canvas.Box{X: float64(i) * width, Y: c.Height, W: width, H: height}, headed)
+			left := row[i].draw(c, canvas.Box{X: float64(i) * width, Y: c.Height, W: width, H: height}, headed, colors)
 			warnings = append(warnings, left.warnings(&row[i])...)
 		}
 		c.Height += height
 	}
+	if keyed {
+		addKey(c, colors, 2)
+	}
 	addNotes(c, f.Notes, ink)
 	addNotes(c, warnings, alarm)
 	return c
+}
+
+// aspect is the height, over its width, that suits a panel with equal axes.
+func (p *Panel) aspect() float64 {
+	if p.X.Min < p.X.Max && p.Y.Min < p.Y.Max {
+		return min(max((p.Y.Max/2-p.Y.Min/2)/(p.X.Max/2-p.X.Min/2), 0.25), 1.5)
+	}
+	return 1
 }
 
 // maxLegend is the most series that a legend names, and the number of colours.
@@ -183,9 +204,11 @@ func (p *Panel) heading() string {
 }
 
 // draw fills a box with the panel and its ticks, under a heading if its row has any.
-func (p *Panel) draw(c *canvas.Canvas, outer canvas.Box, headed bool) omissions {
+func (p *Panel) draw(c *canvas.Canvas, outer canvas.Box, headed bool, colors key) omissions {
 	f, left := p.survey()
-	top, bottom := 8.0, 24.0
+	f.key = colors
+	names := layOutNames(p.X.Names, (outer.W-60)/float64(len(p.X.Names)), outer.H/3)
+	top, bottom := 8.0, 8+max(names.height, 16)
 	if headed {
 		l := label(outer.X+2, outer.Y+13, canvas.Fit(p.heading(), textSize, outer.W-12), textSize, canvas.Start)
 		l.Bold = p.Title != ""
@@ -196,14 +219,14 @@ func (p *Panel) draw(c *canvas.Canvas, outer canvas.Box, headed bool) omissions 
 		bottom += 16
 	}
 	f.Y, f.H = outer.Y+top, outer.H-top-bottom
-	yTicks, gutter := f.y.ticks(int(f.H/42)), 20.0
-	for _, t := range yTicks {
-		gutter = max(gutter, canvas.TextWidth(t.text, smallSize)+12)
+	yTicks := f.fitWidth(outer)
+	if p.Equal {
+		yTicks = f.equalize(outer)
 	}
-	f.X, f.W = outer.X+math.Round(gutter), max(outer.W-math.Round(gutter)-20, 10)
 	f.drawTicks(c, yTicks)
+	names.draw(c, f.Box, func(i int) float64 { return f.at(float64(i), 1).X })
 	if p.X.Label != "" {
-		c.Add(label(f.X+f.W/2, f.Bottom()+33, canvas.Fit(p.X.Label, textSize, f.W), textSize, canvas.Middle))
+		c.Add(label(f.X+f.W/2, outer.Bottom()-7, canvas.Fit(p.X.Label, textSize, f.W), textSize, canvas.Middle))
 	}
 	if left.notFinite > 0 && p.X.shows(left.first) {
 		if x := f.X + f.x.share(left.first)*f.W; f.contains(canvas.Point{X: x, Y: f.Y}) {
@@ -214,6 +237,34 @@ func (p *Panel) draw(c *canvas.Canvas, outer canvas.Box, headed bool) omissions 
 		f.draw(c, s)
 	}
 	return left
+}
+
+// fitWidth gives the frame what is left of outer's width beside its vertical ticks, which it returns.
+func (f *frame) fitWidth(outer canvas.Box) []tick {
+	ticks, gutter := f.y.ticks(int(f.H/42)), 20.0
+	for _, t := range ticks {
+		gutter = max(gutter, canvas.TextWidth(t.text, smallSize)+12)
+	}
+	f.X, f.W = outer.X+math.Round(gutter), max(outer.W-math.Round(gutter)-20, 10)
+	return ticks
+}
+
+// equalize makes a unit as long on one axis as on the other. It widens the data's
+// range where it may, and shrinks the box where a range was set.
+func (f *frame) equalize(outer canvas.Box) []tick {
+	ratio := func() float64 { return (f.x.hi/2 - f.x.lo/2) / f.W / ((f.y.hi/2 - f.y.lo/2) / f.H) }
+	if r := ratio(); r > 1 && f.panel.Y.Min == f.panel.Y.Max {
+		f.y.widen(r)
+	} else if r < 1 && f.panel.X.Min == f.panel.X.Max {
+		f.x.widen(1 / r)
+	}
+	f.fitWidth(outer)
+	if r := ratio(); r > 1 {
+		f.Y, f.H = f.Bottom()-max(f.H/r, 1), max(f.H/r, 1)
+	} else {
+		f.W = max(f.W*r, 1)
+	}
+	return f.y.ticks(int(f.H / 42))
 }
 
 func (f frame) drawTicks(c *canvas.Canvas, yTicks []tick) {
@@ -227,6 +278,9 @@ func (f frame) drawTicks(c *canvas.Canvas, yTicks []tick) {
 	base := rule(f.X, f.Bottom(), f.W, 1)
 	base.Color = fade(ink, 0.6)
 	c.Add(base)
+	if f.panel.X.Names != nil {
+		return
+	}
 	free := math.Inf(-1)
 	for _, t := range f.x.ticks(int(f.W / 56)) {
 		x, half := f.X+f.x.share(t.value)*f.W, canvas.TextWidth(t.text, smallSize)/2

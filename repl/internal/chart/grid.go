@@ -40,6 +40,8 @@ type Grid struct {
 	PerTile  bool    // each tile has ends of its own
 	Notes    []string
 	Warnings []string
+	// Cells names the rows and columns of each tile, or is nil.
+	Cells *Cells
 }
 
 // maxGridWidth fits a notebook's column.
@@ -82,11 +84,11 @@ func (g Grid) keyFor(tiles ...Tile) key {
 	return key{values.lo, values.hi, sequential, g.Root}
 }
 
-func (k key) share(v float32) float64 {
+func (k key) share(v float64) float64 {
 	if k.hi <= k.lo {
 		return 0
 	}
-	share := min(max((float64(v)-k.lo)/(k.hi-k.lo), 0), 1)
+	share := min(max((v/2-k.lo/2)/(k.hi/2-k.lo/2), 0), 1)
 	if k.root {
 		return math.Sqrt(share)
 	}
@@ -105,7 +107,7 @@ func (t Tile) image(k key) image.Image {
 		levels, sum := [4]uint8{3: 255}, 0.0
 		for c := range t.C {
 			sum += float64(t.Values[c*plane+i])
-			levels[c] = uint8(255*k.share(t.Values[c*plane+i]) + 0.5)
+			levels[c] = uint8(255*k.share(float64(t.Values[c*plane+i])) + 0.5)
 		}
 		pixel := color.NRGBA{levels[0], levels[1], levels[2], levels[3]}
 		if !finite(sum) {
@@ -170,13 +172,13 @@ func (g Grid) layout(tiles []Tile) gridLayout {
 // Canvas lays the grid out.
 func (g Grid) Canvas() *canvas.Canvas {
 	tiles := g.tiles()
+	if g.Cells != nil && len(tiles) > 0 {
+		return g.matrices(tiles)
+	}
 	l := g.layout(tiles)
 	c := &canvas.Canvas{Width: l.gutter + float64(l.columns)*(l.w+l.gap) - l.gap}
-	notes, warnings := g.notes(), g.warnings()
-	for _, line := range slices.Concat(notes, warnings) {
-		c.Width = max(c.Width, min(1.1*canvas.TextWidth(line, smallSize), maxGridWidth))
-	}
-	c.Width = math.Ceil(max(c.Width, min(1.15*canvas.TextWidth(g.Title, titleSize)+8, maxGridWidth)))
+	notes := g.notes()
+	g.widenForText(c, slices.Concat(notes, g.warnings()))
 	addTitle(c, g.Title)
 	shared := g.keyFor(tiles...)
 	for _, band := range g.Bands {
@@ -187,13 +189,26 @@ func (g Grid) Canvas() *canvas.Canvas {
 			g.addRow(c, row, l, shared)
 		}
 	}
+	g.finish(c, tiles, l.gutter, notes)
+	return c
+}
+
+// widenForText makes room for the title and for lines of small print.
+func (g Grid) widenForText(c *canvas.Canvas, lines []string) {
+	for _, line := range lines {
+		c.Width = max(c.Width, min(1.1*canvas.TextWidth(line, smallSize), maxGridWidth))
+	}
+	c.Width = math.Ceil(max(c.Width, min(1.15*canvas.TextWidth(g.Title, titleSize)+8, maxGridWidth)))
+}
+
+// finish draws what goes under the tiles: the key, from x on, and the small print.
+func (g Grid) finish(c *canvas.Canvas, tiles []Tile, x float64, notes []string) {
 	if g.hasKey(tiles) {
-		addKey(c, shared, l.gutter)
+		addKey(c, g.keyFor(tiles...), x)
 	}
 	addNotes(c, notes, ink)
-	addNotes(c, warnings, alarm)
+	addNotes(c, g.warnings(), alarm)
 	c.Height = max(math.Ceil(c.Height), 1)
-	return c
 }
 
 func (g Grid) addRow(c *canvas.Canvas, row []Tile, l gridLayout, k key) {
@@ -292,7 +307,7 @@ func (g Grid) Text() string {
 		lo, hi := Ends(k.lo, k.hi)
 		lines = append(lines, "the colours go from "+lo+" to "+hi)
 	}
-	lines = slices.Concat(lines, g.notes(), g.warnings())
+	lines = slices.Concat(lines, g.cellText(), g.notes(), g.warnings())
 	for i, line := range lines {
 		lines[i] = canvas.FitCells(line, 160)
 	}

@@ -18,7 +18,10 @@ const (
 	Line       Mark = iota
 	DottedLine      // a line with a dot at each point
 	Points
-	Bars // X holds the edges, one more than Y has heights
+	Bars     // X holds the edges, one more than Y has heights
+	Columns  // a bar from zero to each Y, beside those of the panel's other series
+	Arrows   // the points come in pairs: a tail, then a tip
+	Contours // the points come in pairs, each a short piece of a contour line
 )
 
 // A Series is the points (X[i], Y[i]). Nothing changes its slices.
@@ -28,6 +31,8 @@ type Series struct {
 	Mark   Mark
 	Color  int // an index into the palette
 	Smooth int // if over 1, the line is faint, under its mean over that many points
+	// Values colour each of Points or Contours, along a key, in place of Color.
+	Values []float64
 }
 
 func (s Series) x(i int) float64 {
@@ -80,6 +85,7 @@ type frame struct {
 	canvas.Box
 	panel *Panel
 	x, y  scale
+	key   key // for series that have Values
 }
 
 func (f frame) at(x, y float64) canvas.Point {
@@ -247,10 +253,16 @@ func (f frame) draw(c *canvas.Canvas, s Series) {
 			c.Add(canvas.Fill{Outline: bar.Corners(), Color: fade(s.color(), opacity)})
 		}
 	case Points:
-		if points := f.points(s); len(points) > maxDots {
-			c.Add(f.density(points, s.color()))
-		} else {
-			c.Add(canvas.Dots{Centers: points, Radius: 3.5 - min(float64(len(points))/500, 1.5), Color: fade(s.color(), 0.7)})
+		f.drawPoints(c, s)
+	case Columns:
+		for _, bar := range f.columns(s) {
+			c.Add(canvas.Fill{Outline: bar.Corners(), Color: fade(s.color(), 0.9)})
+		}
+	case Arrows:
+		c.Add(canvas.Stroke{Paths: withHeads(f.segments(s)), Width: 1.2, Color: s.color()})
+	case Contours:
+		for _, level := range f.key.split(s) {
+			c.Add(canvas.Stroke{Paths: f.segments(level.Series), Width: 1.5, Color: level.shade})
 		}
 	default:
 		if s.Smooth > 1 {
@@ -310,6 +322,10 @@ func (s Series) summary() string {
 	case s.Mark == Bars:
 		lo, hi := Ends(s.X[0], s.X[len(s.Y)])
 		return fmt.Sprintf("%.0f values, in bins from %s to %s", finiteSum(s.Y), lo, hi)
+	case s.Mark == Arrows:
+		return fmt.Sprintf("%d arrows", len(s.Y)/2)
+	case s.Mark == Contours:
+		return fmt.Sprintf("%d contours", len(slices.Compact(slices.Clone(s.Values))))
 	case !values.seen:
 		return fmt.Sprintf("%d points, none finite", len(s.Y))
 	}
@@ -318,7 +334,7 @@ func (s Series) summary() string {
 	}
 	lo, hi := Ends(values.lo, values.hi)
 	text := fmt.Sprintf("%d points, min %s, max %s", len(s.Y), lo, hi)
-	if s.Mark != Points {
+	if s.Mark == Line || s.Mark == DottedLine {
 		text += ", last " + NumberWithin(s.Y[len(s.Y)-1], values.lo, values.hi)
 	}
 	return text

@@ -111,6 +111,8 @@ var (
 	grey       = colorMap{{0, 0, 0, 255}, {255, 255, 255, 255}}
 	sequential = colorMap{{16, 12, 48, 255}, {84, 28, 124, 255}, {182, 54, 121, 255}, {248, 130, 92, 255}, {252, 244, 184, 255}}
 	diverging  = colorMap{{24, 72, 160, 255}, {104, 164, 224, 255}, {240, 238, 234, 255}, {240, 144, 104, 255}, {172, 28, 44, 255}}
+	// Thin marks need colours that are neither near white nor near black.
+	markColors = colorMap{{90, 60, 200, 255}, {50, 130, 230, 255}, {30, 175, 160, 255}, {130, 190, 60, 255}, {240, 170, 30, 255}}
 )
 
 // at returns the colour of a share from 0 to 1.

@@ -43,7 +43,9 @@ func (f Figure) Text(style TextStyle) string {
 		}
 		add(p.heading())
 		frame, left := p.survey()
-		if style != Words {
+		if p.X.Names != nil {
+			lines = append(lines, p.textColumns(style)...)
+		} else if style != Words {
 			lines = append(lines, frame.braille(rows, style)...)
 		}
 		for i, s := range p.Series[:min(len(p.Series), maxLegend)] {
@@ -125,11 +127,11 @@ func (f frame) trace(s Series, dot func(canvas.Point)) {
 			dot(p)
 		}
 	case s.Mark == Bars:
-		for _, bar := range f.bars(s) {
-			for x := bar.X; x < bar.Right(); x++ {
-				paths = append(paths, []canvas.Point{{X: x, Y: bar.Y}, {X: x, Y: bar.Bottom()}})
-			}
-		}
+		paths = hatched(f.bars(s))
+	case s.Mark == Columns:
+		paths = hatched(f.columns(s))
+	case s.Mark == Arrows || s.Mark == Contours:
+		paths = f.segments(s)
 	case s.Smooth > 1:
 		paths = f.paths(s.smoothed())
 	default:
@@ -144,6 +146,16 @@ func (f frame) trace(s Series, dot func(canvas.Point)) {
 			}
 		}
 	}
+}
+
+// hatched fills boxes with upright lines.
+func hatched(boxes []canvas.Box) (paths [][]canvas.Point) {
+	for _, b := range boxes {
+		for x := b.X; x < b.Right(); x++ {
+			paths = append(paths, []canvas.Point{{X: x, Y: b.Y}, {X: x, Y: b.Bottom()}})
+		}
+	}
+	return paths
 }
 
 func (f frame) textAxis(gutter int) []string {

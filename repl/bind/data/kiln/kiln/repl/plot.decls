@@ -21,7 +21,15 @@ type Animation struct {
 
 func (a *Animation) Display() any
 
+func Arrows(points *ops.Tensor, vectors *ops.Tensor) *Figure
+
 func Attention(weights *ops.Tensor) *Picture
+
+func Bars(values any, names ...string) *Figure
+
+func Confusion(labels *ops.Tensor, predictions *ops.Tensor, classes ...string) *Picture
+
+func Contours(points *ops.Tensor, heights *ops.Tensor, levels ...float64) *Figure
 
 func FeatureMaps(activations *ops.Tensor) *Picture
 
@@ -29,7 +37,11 @@ type Figure struct {
 	chart chart.Figure
 }
 
+func (f *Figure) Colors(by any) *Figure
+
 func (f *Figure) Display() any
+
+func (f *Figure) Equal() *Figure
 
 func (f *Figure) Labels(x string, y string) *Figure
 
@@ -96,6 +108,8 @@ func (m *Monitor) Samples(sample func() *ops.Tensor, every ...int) *Monitor
 
 func Noising(image *ops.Tensor, schedules ...*diffusion.Schedule) *Picture
 
+func Overlay(images *ops.Tensor, maps *ops.Tensor) *Picture
+
 func Panels(figures ...*Figure) *Figure
 
 func Paths(t diffusion.Trajectory) *Figure
@@ -110,6 +124,8 @@ func (p *Picture) Columns(n int) *Picture
 
 func (p *Picture) Display() any
 
+func (p *Picture) Labels(x string, y string) *Picture
+
 func (p *Picture) Names(names ...string) *Picture
 
 func (p *Picture) Normalize() *Picture
@@ -122,7 +138,17 @@ func (p *Picture) Size(side int) *Picture
 
 func (p *Picture) String() string
 
+func (p *Picture) Ticks(rows []string, columns []string) *Picture
+
 func (p *Picture) Title(title string) *Picture
+
+func (p *Picture) Values() *Picture
+
+func Plane(left float64, right float64, bottom float64, top float64, n int) *ops.Tensor
+
+func Points(points *ops.Tensor) *Figure
+
+func Predictions(logits *ops.Tensor, decode func(tokens []int) string) *Picture
 
 func Scatter(x any, y any) *Figure
 

@@ -31,6 +31,7 @@ type Label struct {
 	Anchor Anchor
 	Bold   bool
 	Color  color.NRGBA
+	Upward bool
 }
 
 func (l Label) paint(p *painter)

@@ -12,11 +12,21 @@ type Axis struct {
 	Log   bool
 	Min   float64
 	Max   float64
+	Names []string
 }
 
 type Band struct {
 	Label string
 	Tiles []Tile
+}
+
+type Cells struct {
+	Rows    []string
+	Columns []string
+	X       string
+	Y       string
+	Values  bool
+	Texts   []string
 }
 
 type Figure struct {
@@ -46,6 +56,7 @@ type Grid struct {
 	PerTile  bool
 	Notes    []string
 	Warnings []string
+	Cells    *Cells
 }
 
 func (g Grid) Canvas() *canvas.Canvas
@@ -59,6 +70,7 @@ type Panel struct {
 	X      Axis
 	Y      Axis
 	Series []Series
+	Equal  bool
 }
 
 type Series struct {
@@ -68,6 +80,7 @@ type Series struct {
 	Mark   Mark
 	Color  int
 	Smooth int
+	Values []float64
 }
 
 type TextStyle int
