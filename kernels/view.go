@@ -42,6 +42,17 @@ func ToBF16(x float32) uint16 {
 // FromBF16 widens a bfloat16.
 func FromBF16(bits uint16) float32 { return math.Float32frombits(uint32(bits) << 16) }
 
+// Saturate truncates x to the nearest int64 towards zero. NaN gives 0.
+func Saturate(x float64) int64 {
+	switch {
+	case math.IsNaN(x):
+		return 0
+	case x >= 1<<63:
+		return math.MaxInt64
+	}
+	return int64(max(x, -1<<63))
+}
+
 // A View is a strided array. Strides count elements and are never negative; 0
 // repeats an element. The stride of an axis of size 1 means nothing. Back ends
 // neither change nor keep the slices.

@@ -23,9 +23,9 @@ import (
 	"unsafe"
 
 	"kiln/kernels"
-	"kiln/kernels/cpu/internal/hostmem"
 	"kiln/kernels/cpu/internal/simd"
 	"kiln/kernels/cpu/internal/team"
+	"kiln/kernels/internal/hostmem"
 )
 
 type backend struct {

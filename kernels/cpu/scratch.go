@@ -5,8 +5,8 @@ import (
 	"unsafe"
 
 	"kiln/kernels"
-	"kiln/kernels/cpu/internal/hostmem"
 	"kiln/kernels/cpu/internal/simd"
+	"kiln/kernels/internal/hostmem"
 )
 
 const (

@@ -40,31 +40,25 @@ func Diagnose(ordinal int) []Finding {
 	}
 	defer b.enter().leave()
 	for _, kind := range []library.Kind{library.CuBLASLt, library.CuDNN, library.NVRTC} {
-		findings = append(findings, findLibrary(kind, gpu.Version))
+		findings = append(findings, b.findLibrary(kind))
 	}
 	return findings
 }
 
-// The first GPUs with bfloat16 and tf32, and the first drivers that load our
-// machine code and our PTX.
-const (
-	oldestCapability          = 80
-	oldestDriver, oldestToJIT = 12000, 12090
-)
+// The first GPUs with bfloat16 and tf32, and the first driver that loads our kernels.
+const oldestCapability, oldestDriver = 80, 12000
 
 // assess judges a GPU, and then its driver.
 func assess(p driver.Properties) []Finding {
 	gpu := Finding{Subject: "GPU", Detail: fmt.Sprintf("%s, %.0f GiB, sm_%d", p.Name, float64(p.Memory)/(1<<30), p.Capability)}
 	if gpu.OK = p.Capability >= oldestCapability; !gpu.OK {
 		gpu.Advice = "kiln needs a GPU of sm_80 or later: an A100, an RTX 30 or newer."
-	}
-	oldest, release := oldestDriver, 525
-	if gpu.OK && archive.MemberFor(p.Capability) == archive.PTX {
-		oldest, release = oldestToJIT, 575
+	} else if memberFor(p) == archive.PTX {
+		gpu.Detail += "; the driver compiles kiln's kernels for it on first use"
 	}
 	software := Finding{Subject: "Driver", Detail: fmt.Sprintf("CUDA %s, through %s", versionText(p.Version), driver.Binding)}
-	if software.OK = p.Version >= oldest; !software.OK {
-		software.Advice = fmt.Sprintf("kiln needs CUDA %s on this GPU: install NVIDIA driver %d or later.", versionText(oldest), release)
+	if software.OK = p.Version >= oldestDriver; !software.OK {
+		software.Advice = fmt.Sprintf("kiln needs CUDA %s: install NVIDIA driver 525 or later.", versionText(oldestDriver))
 	}
 	return []Finding{gpu, software}
 }
@@ -102,7 +96,9 @@ func fallbackNote(driverVersion int) string {
 }
 
 // findLibrary also starts the library, which fails if it was built for a newer driver.
-func findLibrary(kind library.Kind, driverVersion int) Finding {
+// NVRTC must compile a kernel that the driver then loads.
+func (b *Backend) findLibrary(kind library.Kind) Finding {
+	driverVersion := b.gpu.Version
 	lib, err := library.Open(kind, driverVersion)
 	switch {
 	case err != nil:
@@ -111,7 +107,10 @@ func findLibrary(kind library.Kind, driverVersion int) Finding {
 	case kind == library.CuDNN:
 		_, err = cudnn.Open(driverVersion)
 	default:
-		_, err = nvrtc.Open(driverVersion)
+		var program *nvrtc.Program
+		if program, err = b.compileSource("doctor", "__global__ void nothing() {}"); err == nil {
+			_, err = b.loadImage(program.Image)
+		}
 	}
 	if err == nil {
 		return Finding{Subject: string(kind), Detail: lib.Path, OK: true}

@@ -13,8 +13,8 @@ func TestOldHardwareAndDriversGetAdvice(t *testing.T) {
 		capability, version int
 		want                string
 	}{
-		{90, 13000, "<nil>"}, {86, 12000, "<nil>"}, {120, 12090, "<nil>"},
-		{75, 13000, "sm_80 or later"}, {80, 11080, "driver 525"}, {120, 12080, "driver 575"},
+		{90, 13000, "<nil>"}, {86, 12000, "<nil>"}, {120, 12080, "<nil>"},
+		{75, 13000, "sm_80 or later"}, {80, 11080, "driver 525"},
 	} {
 		err := supported(driver.Properties{Name: "card", Capability: c.capability, Version: c.version})
 		if !strings.Contains(fmt.Sprint(err), c.want) {

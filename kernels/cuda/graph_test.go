@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"kiln/kernels"
+	"kiln/kernels/cuda/internal/driver"
 )
 
 func TestGraphGivesTheResultOfThisRunsCalls(t *testing.T) {
@@ -65,6 +66,9 @@ func TestGraphReplaysVendorCallsOnlyWhileTheirKeysStay(t *testing.T) {
 
 func TestLaunchesDoNotAllocate(t *testing.T) {
 	b := openGPU(t)
+	if driver.Simulated {
+		t.Skip("needs a GPU, since the simulator allocates")
+	}
 	w := &twin{Backend: b}
 	defer w.free()
 	x, y, g := w.reserve(kernels.Float32, 1, 4, 8), w.reserve(kernels.Float32, 1, 4, 8), b.NewGraph()

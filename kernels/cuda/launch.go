@@ -1,19 +1,13 @@
 package cuda
 
 import (
-	"embed"
 	"fmt"
-	"io/fs"
 	"math"
 	"unsafe"
 
 	"kiln/kernels"
-	"kiln/kernels/cuda/internal/archive"
 	"kiln/kernels/cuda/internal/driver"
 )
-
-//go:embed compiled/*.zip
-var compiled embed.FS
 
 // A kernel names a KERNEL in src/source.cu.
 type kernel struct{ source, name string }
@@ -133,18 +127,6 @@ func (b *Backend) load(k kernel, argumentBytes int) *function {
 	f := &function{handle: handle}
 	b.functions[k] = f
 	return f
-}
-
-func (b *Backend) loadModule(source string) (driver.Module, error) {
-	members, err := archive.Open(compiled, "compiled/"+source+".zip")
-	if err != nil {
-		return 0, err
-	}
-	image, err := fs.ReadFile(members, archive.MemberFor(b.gpu.Capability))
-	if err != nil {
-		return 0, err
-	}
-	return b.gpu.Load(image)
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }

@@ -6,13 +6,14 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cuda/internal/driver"
+	"kiln/kernels/internal/hostmem"
 )
 
 // Alloc returns memory straight from the driver. It leaves some free for what
 // kernels need: their code, the workspace, and the libraries' own memory.
 func (b *Backend) Alloc(bytes int) (kernels.Addr, error) {
 	defer b.enter().leave()
-	fits := func() bool { return int64(bytes) <= must(b.gpu.FreeMemory())-min(1<<30, b.gpu.Memory/32) }
+	fits := func() bool { return int64(bytes) <= b.freeMemory()-min(1<<30, b.gpu.Memory/32) }
 	if !fits() && b.workspace.size > workspaceStep {
 		b.dropWorkspace()
 	}
@@ -24,6 +25,15 @@ func (b *Backend) Alloc(bytes int) (kernels.Addr, error) {
 		check(err)
 	}
 	return addr, err
+}
+
+// freeMemory returns the bytes that could be allocated. Where the GPU shares the system's
+// memory the driver counts the page cache as used, though Linux would give it up.
+func (b *Backend) freeMemory() int64 {
+	if b.gpu.Integrated {
+		return hostmem.Available()
+	}
+	return must(b.gpu.FreeMemory())
 }
 
 func (b *Backend) alloc(bytes int) (kernels.Addr, error) {

@@ -184,7 +184,7 @@ func TestOwnConv(t *testing.T) {
 // haloTrials have partial tiles on every axis, and more units than the smallest grid has blocks.
 func haloTrials(t *testing.T, test func(trial *convTrial, s convShape)) {
 	if openGPU(t).gpu.Capability != 90 {
-		t.Skip("needs a Hopper GPU")
+		t.Skip("needs a Hopper GPU, off the portable path")
 	}
 	one := [2]int{1, 1}
 	for _, c := range []convCase{

@@ -90,11 +90,10 @@ type haloPlan struct {
 
 // plan has weightSlots under 3 if so many blocks do not fit.
 func (p *plainPass) plan(pixels, resident int, gpu driver.Properties) haloPlan {
-	const reservedBytes = 1024 // of shared memory, by the system for each block
 	_, target := p.sides()
 	plan := haloPlan{haloTiling: target.tiling(pixels, p.start(), p.halo()), pixels: pixels, resident: resident}
 	plan.units = int(plan.count) * ceilDiv(target.channels, haloChannels)
-	room := (gpu.SharedBytes+reservedBytes)/resident - reservedBytes - 2*haloGateBytes
+	room := (gpu.SharedBytes+reservedSharedBytes)/resident - reservedSharedBytes - 2*haloGateBytes
 	weightRoom := min(room/2, haloWeightBytes*3*p.taps[0]*p.taps[1])
 	plan.patchSlots = min(max(2, (room-weightRoom)/int(plan.patchSpace)), haloMostSlots)
 	plan.weightSlots = min((room-plan.patchSlots*int(plan.patchSpace))/haloWeightBytes, haloMostSlots)

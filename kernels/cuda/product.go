@@ -194,7 +194,7 @@ func (b *Backend) runProduct(p *product) {
 		b.runProduct(&second)
 		return
 	}
-	b.runPlan(p, p.plan(b.gpu.Multiprocessors))
+	b.runPlan(p, p.plan(b.gpu.Properties))
 }
 
 func (b *Backend) runPlan(p *product, plan productPlan) {

@@ -5,11 +5,14 @@ import (
 	"math"
 
 	"kiln/kernels"
+	"kiln/kernels/cuda/internal/driver"
 )
 
 // A tiling is one TILED line of src/tiled_*.cu.
 type tiling struct {
-	m, n, stages, blocks int
+	m, n, stages int
+	// blocks is how many of them a multiprocessor has registers for.
+	blocks int
 	// kernels are indexed by whether k runs down A, and down B.
 	kernels [2][2]kernel
 }
@@ -23,6 +26,17 @@ func newTiling(source, precision string, m, n, stages, blocks int) tiling {
 		}
 	}
 	return t
+}
+
+func (t *tiling) sharedBytes() int { return t.stages * (t.m + t.n) * stepBytes }
+
+// reservedSharedBytes is the shared memory that the system keeps for each block.
+const reservedSharedBytes = 1024
+
+// resident returns how many blocks a multiprocessor holds at once. Consumer cards
+// have less than half of the shared memory of a Hopper.
+func (t *tiling) resident(gpu driver.Properties) int {
+	return min(t.blocks, (gpu.SharedBytes+reservedSharedBytes)/(t.sharedBytes()+reservedSharedBytes))
 }
 
 var (
@@ -88,8 +102,8 @@ func (p *product) turns() int { return ceilDiv(p.k.size()*p.dtype.Size(), stepBy
 func (p *product) tensorCores() bool { return p.dtype == kernels.BFloat16 || p.tf32 }
 
 // plan depends on sizes and alignment alone, so that a product gives the same bits on every run.
-func (p *product) plan(multiprocessors int) productPlan {
-	spans := ceilDiv(p.n, thinSpan)
+func (p *product) plan(gpu driver.Properties) productPlan {
+	spans, multiprocessors := ceilDiv(p.n, thinSpan), gpu.Multiprocessors
 	thin := p.tensorCores() && p.batches == 1 && p.n%8 == 0 && spans <= multiprocessors
 	switch {
 	case p.direct:
@@ -102,7 +116,7 @@ func (p *product) plan(multiprocessors int) productPlan {
 		g := grid{x: splits, y: spans, threads: 32 * thinRowsWarps, shared: 4 * thinRowsWarps * thinAxis * thinSpan}
 		return productPlan{thinRows[p.dtype], g, splits}
 	}
-	return p.tiledPlan(p.bestTiling(multiprocessors))
+	return p.tiledPlan(p.bestTiling(gpu))
 }
 
 func (p *product) directPlan(splits int) productPlan {
@@ -114,18 +128,18 @@ func (p *product) directPlan(splits int) productPlan {
 }
 
 func (p *product) tiledPlan(t *tiling, splits int) productPlan {
-	g := grid{x: p.tiles(t), y: splits, threads: teamThreads, shared: t.stages * (t.m + t.n) * stepBytes}
+	g := grid{x: p.tiles(t), y: splits, threads: teamThreads, shared: t.sharedBytes()}
 	return productPlan{t.kernels[flag(p.aDown)][flag(p.bDown)], g, splits}
 }
 
 // bestTiling tries no splits, enough to reach every multiprocessor, and enough to fill each.
-func (p *product) bestTiling(multiprocessors int) (best *tiling, splits int) {
+func (p *product) bestTiling(gpu driver.Properties) (best *tiling, splits int) {
 	least, tilings := math.MaxInt, p.tilings()
 	for i := range tilings {
 		t := &tilings[i]
-		for _, resident := range [...]int{0, 1, t.blocks} {
-			s := max(1, min(resident*multiprocessors/p.tiles(t), p.turns()/2))
-			if cycles := p.cycles(t, s, multiprocessors); cycles < least {
+		for _, resident := range [...]int{0, 1, t.resident(gpu)} {
+			s := max(1, min(resident*gpu.Multiprocessors/p.tiles(t), p.turns()/2))
+			if cycles := p.cycles(t, s, gpu); cycles < least {
 				best, splits, least = t, s, cycles
 			}
 		}
@@ -134,16 +148,16 @@ func (p *product) bestTiling(multiprocessors int) (best *tiling, splits int) {
 }
 
 // cycles estimates a tiled plan's time. The constants are fitted to Hopper.
-func (p *product) cycles(t *tiling, splits, multiprocessors int) int {
+func (p *product) cycles(t *tiling, splits int, gpu driver.Properties) int {
 	const (
 		endTurns   = 3    // what starting and storing a tile cost
 		sumLatency = 4000 // of the kernel that sums shares
 	)
-	blocks := ceilDiv(p.tiles(t)*splits, multiprocessors)
+	blocks := ceilDiv(p.tiles(t)*splits, gpu.Multiprocessors)
 	alone, crowded := 300+4*(t.m+t.n), 30+3*(t.m+t.n) // a turn's latency, and its share of a busy multiprocessor
-	cycles := (ceilDiv(p.turns(), splits) + endTurns) * max(alone*ceilDiv(blocks, t.blocks), crowded*blocks)
+	cycles := (ceilDiv(p.turns(), splits) + endTurns) * max(alone*ceilDiv(blocks, t.resident(gpu)), crowded*blocks)
 	if splits > 1 {
-		cycles += sumLatency + splits*p.batches*p.m.size()*p.n/(3*multiprocessors)
+		cycles += sumLatency + splits*p.batches*p.m.size()*p.n/(3*gpu.Multiprocessors)
 	}
 	return cycles
 }

@@ -11,33 +11,39 @@ import (
 	"kiln/kernels/cuda/internal/nvrtc"
 )
 
-// Compile builds CUDA C++ with NVRTC. The kernels stay loaded for good.
-func (b *Backend) Compile(name, source string) ([]kernels.UserKernel, error) {
+func (b *Backend) compileSource(name, source string) (*nvrtc.Program, error) {
 	compiler, err := b.compiler()
 	if err != nil {
 		return nil, fmt.Errorf("compiling CUDA needs NVRTC (%w). %s", err, installAdvice(library.NVRTC))
 	}
-	program, err := compiler.Compile(name, source, b.gpu.Capability)
+	return compiler.Compile(name, source, nvrtc.Target{Capability: b.gpu.Capability, PTX: b.gpu.Portable})
+}
+
+// Compile builds CUDA C++ with NVRTC. The kernels stay loaded for good.
+func (b *Backend) Compile(name, source string) ([]kernels.UserKernel, error) {
+	program, err := b.compileSource(name, source)
 	if err != nil {
 		return nil, err
 	}
 	var loaded []kernels.UserKernel
 	err = attempt(func() {
 		defer b.enter().leave()
-		module := must(b.gpu.Load(program.Cubin))
+		module := must(b.loadImage(program.Image))
 		for _, k := range program.Kernels {
 			handle := must(b.gpu.Function(module, k.Symbol))
-			loaded = append(loaded, &userKernel{b, k, function{handle: handle}, must(b.gpu.MaxThreads(handle))})
+			mostShared := b.gpu.SharedBytes - must(b.gpu.StaticShared(handle))
+			loaded = append(loaded, &userKernel{b, k, function{handle: handle}, must(b.gpu.MaxThreads(handle)), mostShared})
 		}
 	})
 	return loaded, err
 }
 
 type userKernel struct {
-	b          *Backend
-	signature  nvrtc.Kernel
-	function   function
-	maxThreads int
+	b         *Backend
+	signature nvrtc.Kernel
+	function  function
+	// maxShared is the shared memory that the kernel's arrays of fixed size leave.
+	maxThreads, maxShared int
 }
 
 func (k *userKernel) Name() string { return k.signature.Name }
@@ -83,8 +89,8 @@ func (k *userKernel) geometry(grid, block [3]int, sharedBytes int) (driver.Geome
 	if threads := block[0] * block[1] * block[2]; threads > k.maxThreads {
 		return g, fmt.Errorf("a block of this kernel has at most %d threads, got %d", k.maxThreads, threads)
 	}
-	if sharedBytes < 0 || sharedBytes > k.b.gpu.SharedBytes {
-		return g, fmt.Errorf("a block has at most %d bytes of shared memory, got %d", k.b.gpu.SharedBytes, sharedBytes)
+	if sharedBytes < 0 || sharedBytes > k.maxShared {
+		return g, fmt.Errorf("a block of this kernel can be given at most %d bytes of shared memory, got %d", k.maxShared, sharedBytes)
 	}
 	if sharedBytes == 0 && k.signature.NeedsShared {
 		return g, errors.New("the kernel has an extern __shared__ array, which this launch gives no room; declare it with a fixed size")

@@ -6,15 +6,13 @@ import (
 	"testing"
 
 	"kiln/kernels"
-	"kiln/kernels/cuda/internal/driver"
 	"kiln/kernels/cuda/internal/library"
 	"kiln/kernels/cuda/internal/nvrtc"
 )
 
 func TestALaunchMustSizeSharedMemory(t *testing.T) {
-	b, one := &Backend{gpu: &driver.Context{}}, [3]int{1, 1, 1}
-	b.gpu.SharedBytes = 1024
-	k := &userKernel{b: b, signature: nvrtc.Kernel{NeedsShared: true}, maxThreads: 1}
+	one := [3]int{1, 1, 1}
+	k := &userKernel{signature: nvrtc.Kernel{NeedsShared: true}, maxThreads: 1, maxShared: 1024}
 	if g, err := k.geometry(one, one, 1024); err != nil || g.SharedBytes != 1024 {
 		t.Errorf("got %+v, %v", g, err)
 	}

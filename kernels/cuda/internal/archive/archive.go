@@ -25,7 +25,7 @@ var Members = []string{PTX, Ampere, Hopper}
 // MemberFor returns the member that runs on a GPU of capability 10·major + minor.
 func MemberFor(capability int) string {
 	switch {
-	case capability/10 == 8:
+	case capability/10 == 8 && capability != 87: // Jetson Orin does not promise to run the code of other cards.
 		return Ampere
 	case capability == 90:
 		return Hopper
@@ -62,3 +62,9 @@ func Hash(sources fs.FS, name string) (string, error) {
 	}
 	return fmt.Sprintf("%x", digest.Sum(nil)), nil
 }
+
+var ptxVersion = regexp.MustCompile(`(?m)^\.version \S+`)
+
+// Backdated returns PTX that claims to be of CUDA 12.0. A compiler stamps its own version,
+// which an older driver refuses even if the text uses nothing new.
+func Backdated(ptx []byte) []byte { return ptxVersion.ReplaceAll(ptx, []byte(".version 8.0")) }

@@ -9,6 +9,7 @@ import (
 	"archive/zip"
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"log"
@@ -62,11 +63,13 @@ func refresh(source, path string) error {
 	return renameio.WriteFile(path, packed, 0o644)
 }
 
-// compile writes each of an archive's members into folder.
+// compile writes each of an archive's members into folder. The code for sm_80 is made
+// from the PTX as the oldest driver gets it, which shows that such a driver can take it.
 func compile(source, folder string) error {
+	backdated := filepath.Join(folder, "backdated.ptx")
 	arguments := map[string][]string{
 		archive.PTX:    {"-ptx", "-arch=compute_80", source},
-		archive.Ampere: {"-cubin", "-arch=sm_80", filepath.Join(folder, archive.PTX)},
+		archive.Ampere: {"-cubin", "-arch=sm_80", backdated},
 		archive.Hopper: {"-cubin", "-gencode=arch=compute_90a,code=sm_90a", source},
 	}
 	for _, member := range archive.Members {
@@ -75,6 +78,12 @@ func compile(source, folder string) error {
 		nvcc.Stdout, nvcc.Stderr = os.Stdout, os.Stderr
 		if err := nvcc.Run(); err != nil {
 			return fmt.Errorf("making %s: %w", member, err)
+		}
+		if member == archive.PTX {
+			ptx, err := os.ReadFile(filepath.Join(folder, member))
+			if err = errors.Join(err, os.WriteFile(backdated, archive.Backdated(ptx), 0o644)); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

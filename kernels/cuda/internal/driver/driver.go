@@ -2,14 +2,15 @@
 //
 // libcuda is opened at run time, with no cgo. With the build tag cu, memory,
 // modules and launches go through gorgonia.org/cu instead, on the same context.
+// With the build tag simulator, package simulator takes libcuda's place.
 package driver
 
 import (
 	"errors"
 	"fmt"
+	"os"
 	"unsafe"
 
-	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 )
 
@@ -39,7 +40,15 @@ type Properties struct {
 	Memory      int64
 	// Version is the newest CUDA that the driver runs, as 1000·major + 10·minor.
 	Version int
+	// Integrated is set if the GPU's memory is the system's.
+	Integrated bool
+	// Portable is set if kernels must be given as PTX, whatever the Capability.
+	Portable bool
 }
+
+// PortableSetting is the environment variable that, when it is 1, makes any GPU pass for
+// an sm_86 that takes only PTX. A Hopper then runs the code that all other cards get.
+const PortableSetting = "KILN_CUDA_PORTABLE"
 
 // A Context is a GPU's primary context. Its methods need the calling goroutine
 // to be locked to its thread since [Context.MakeCurrent], and one caller at a time.
@@ -60,9 +69,9 @@ type Context struct {
 
 // Open returns the primary context of a GPU.
 func Open(ordinal int) (*Context, error) {
-	library, err := purego.Dlopen("libcuda.so.1", purego.RTLD_NOW|purego.RTLD_GLOBAL)
+	library, err := openLibrary()
 	if err != nil {
-		return nil, fmt.Errorf("%w: the driver's libcuda.so.1 is not installed", ErrNoDevice)
+		return nil, fmt.Errorf("%w: the driver does not load: %w", ErrNoDevice, err)
 	}
 	c := &Context{library: library, symbols: map[string]uintptr{}}
 	if err := c.call("cuInit", 0); errors.Is(err, noDevice) || errors.Is(err, stubLibrary) {
@@ -90,6 +99,7 @@ func Open(ordinal int) (*Context, error) {
 
 const (
 	attributeMultiprocessors = 16 // CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+	attributeIntegrated      = 18 // CU_DEVICE_ATTRIBUTE_INTEGRATED
 	attributeMajor           = 75 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 	attributeMinor           = 76 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
 	attributeSharedOptIn     = 97 // CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
@@ -111,6 +121,11 @@ func (c *Context) describe(device uintptr) error {
 		SharedBytes:     attribute(attributeSharedOptIn),
 		Memory:          int64(number("cuDeviceTotalMem_v2", device)),
 		Version:         number("cuDriverGetVersion"),
+		Integrated:      attribute(attributeIntegrated) != 0,
+		Portable:        Simulated || os.Getenv(PortableSetting) == "1",
+	}
+	if c.Portable {
+		c.Capability, c.SharedBytes = min(c.Capability, 86), min(c.SharedBytes, 99<<10)
 	}
 	return failure
 }
@@ -122,7 +137,7 @@ func (c *Context) MakeCurrent() error { return c.call("cuCtxSetCurrent", c.handl
 func (c *Context) symbol(name string) uintptr {
 	address, known := c.symbols[name]
 	if !known {
-		address, _ = purego.Dlsym(c.library, name)
+		address = lookUp(c.library, name)
 		c.symbols[name] = address
 	}
 	return address
@@ -145,9 +160,9 @@ func (c *Context) invoke(name string, count int) error {
 	if function == 0 {
 		return fmt.Errorf("the NVIDIA driver is too old to have %s", name)
 	}
-	status, _, _ := purego.SyscallN(function, c.words[:count]...)
+	status := callDriver(function, c.words[:count]...)
 	c.pinned = nil
-	return c.failure(name, Status(status))
+	return c.failure(name, status)
 }
 
 // pin returns the address of data, which stays valid through the next call.

@@ -46,6 +46,7 @@ type nodeParams struct {
 const (
 	programmaticStreamSerialization = 6 // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 	maxThreadsPerBlock              = 0 // CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+	staticSharedBytes               = 1 // CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
 	maxDynamicSharedBytes           = 8 // CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 )
 
@@ -85,4 +86,10 @@ func (c *Context) ParameterSize(f Function) (bytes int, known bool) {
 func (c *Context) MaxThreads(f Function) (int, error) {
 	threads, err := c.get("cuFuncGetAttribute", maxThreadsPerBlock, uintptr(f))
 	return int(threads), err
+}
+
+// StaticShared returns the bytes of a kernel's __shared__ arrays of fixed size.
+func (c *Context) StaticShared(f Function) (int, error) {
+	bytes, err := c.get("cuFuncGetAttribute", staticSharedBytes, uintptr(f))
+	return int(bytes), err
 }

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/ebitengine/purego"
 )
@@ -63,7 +64,8 @@ func Open(kind Kind, driverVersion int) (*Library, error) {
 			openCompanions(kind, path)
 			return &Library{Path: path, handle: handle}, nil
 		}
-		if filepath.IsAbs(path) {
+		// A bare name that the loader has no file for is no failure. One that lacks a dependency is.
+		if !strings.HasPrefix(err.Error(), path+": cannot open") || filepath.IsAbs(path) {
 			failure = err
 		}
 	}

@@ -22,11 +22,13 @@ var prelude string
 // standardHeaders may be included, and add nothing to the prelude and to what NVRTC declares.
 var standardHeaders = strings.Fields(`cuda.h cuda_runtime.h device_launch_parameters.h
 	assert.h float.h limits.h math.h stddef.h stdint.h stdio.h stdlib.h
-	cassert cfloat climits cmath cstddef cstdint cstdio cstdlib`)
+	string.h cassert cfloat climits cmath cstddef cstdint cstdio cstdlib cstring`)
 
 // A Compiler is the NVRTC library. It is safe for concurrent use.
 type Compiler struct {
 	headerFolders []string
+	// capabilities are those of the GPUs that it knows, in rising order.
+	capabilities []int32
 
 	errorString   func(status int32) string
 	createProgram func(program *uintptr, source, name string, headers int32, texts, names **byte) int32
@@ -64,7 +66,9 @@ func Open(driverVersion int) (*Compiler, error) {
 		return nil, err
 	}
 	c := &Compiler{headerFolders: lib.HeaderFolders()}
+	var countCapabilities, listCapabilities func(into *int32) int32
 	for name, function := range map[string]any{
+		"nvrtcGetNumSupportedArchs": &countCapabilities, "nvrtcGetSupportedArchs": &listCapabilities,
 		"nvrtcGetErrorString": &c.errorString, "nvrtcCreateProgram": &c.createProgram, "nvrtcDestroyProgram": &c.destroy,
 		"nvrtcAddNameExpression": &c.addExpression, "nvrtcCompileProgram": &c.compile, "nvrtcGetLoweredName": &c.loweredName,
 		"nvrtcGetProgramLogSize": &c.log.size, "nvrtcGetProgramLog": &c.log.read,
@@ -77,26 +81,52 @@ func Open(driverVersion int) (*Compiler, error) {
 		}
 		purego.RegisterFunc(function, address)
 	}
+	var count int32
+	if status := countCapabilities(&count); status != 0 {
+		return nil, errors.New(c.errorString(status))
+	}
+	c.capabilities = make([]int32, count)
+	listCapabilities(&c.capabilities[0])
 	return c, nil
+}
+
+// A Target is the GPU to compile for.
+type Target struct {
+	// Capability is 10·major + minor.
+	Capability int
+	// PTX asks for PTX even if machine code can be had.
+	PTX bool
+}
+
+// architecture names machine code for the GPU. If this NVRTC is too old to know the GPU,
+// it names PTX for the latest one before it, which the driver then compiles.
+func (c *Compiler) architecture(t Target) string {
+	i, known := slices.BinarySearch(c.capabilities, int32(t.Capability))
+	switch {
+	case !known:
+		return fmt.Sprintf("compute_%d", c.capabilities[max(i-1, 0)])
+	case t.PTX:
+		return fmt.Sprintf("compute_%d", t.Capability)
+	case t.Capability == 90:
+		return "sm_90a"
+	}
+	return fmt.Sprintf("sm_%d", t.Capability)
 }
 
 // A Program is compiled source.
 type Program struct {
-	Cubin []byte
+	// Image is machine code or PTX, for the driver to load.
+	Image []byte
 	// Kernels are sorted by name.
 	Kernels []Kernel
 }
 
-// Compile builds source for a GPU of capability 10·major + minor. Each of its
-// errors starts with "name:line:".
-func (c *Compiler) Compile(name, source string, capability int) (*Program, error) {
+// Compile builds source. Each of its errors starts with "name:line:".
+func (c *Compiler) Compile(name, source string, target Target) (*Program, error) {
 	if strings.ContainsRune(source, 0) {
 		return nil, fmt.Errorf("%s: the source holds a NUL byte", name)
 	}
-	j := job{name: name, source: strings.TrimPrefix(source, "\ufeff"), architecture: fmt.Sprintf("sm_%d", capability)}
-	if capability == 90 {
-		j.architecture += "a"
-	}
+	j := job{name: name, source: strings.TrimPrefix(source, "\ufeff"), architecture: c.architecture(target)}
 	built, err := c.run(j)
 	if err != nil {
 		return nil, err
@@ -117,7 +147,10 @@ func (c *Compiler) Compile(name, source string, capability int) (*Program, error
 			return nil, err
 		}
 	}
-	program := &Program{Cubin: built.cubin}
+	program := &Program{Image: built.cubin}
+	if len(built.cubin) == 0 {
+		program.Image = []byte(built.ptx)
+	}
 	for _, symbol := range symbols {
 		kernel, err := describe(symbol, asked.lowered[signatureExpression(symbol)])
 		if err != nil {
@@ -164,7 +197,7 @@ func (c *Compiler) run(j job) (result, error) {
 	if status := c.compile(program, int32(len(options)), &options[0]); status != 0 {
 		return result{}, errors.New(cmp.Or(reword(string(c.log.of(program)), j.name), c.errorString(status)))
 	}
-	r := result{string(c.ptx.of(program)), c.cubin.of(program), map[string]string{}}
+	r := result{unix.ByteSliceToString(c.ptx.of(program)), c.cubin.of(program), map[string]string{}}
 	for _, expression := range j.expressions {
 		var lowered *byte
 		c.loweredName(program, expression, &lowered)

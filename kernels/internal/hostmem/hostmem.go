@@ -47,6 +47,9 @@ type usage struct{ total, available int64 }
 // New returns a heap over this machine's memory.
 func New() *Heap { return &Heap{gauge: measure, spare: map[int][]unsafe.Pointer{}} }
 
+// Available returns the memory that this process could still get, counting caches that the system would drop.
+func Available() int64 { return measure(0).available }
+
 // Capacity returns the most memory that this process could have.
 func (h *Heap) Capacity() int64 { return h.gauge(0).total }
 
