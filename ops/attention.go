@@ -228,13 +228,7 @@ func (f *flow) attendBackward(dq, dk, dv, dOut *Tensor, a attention) {
 // composed is the plain twin of the kernel, through which a mask gets its gradient.
 func (a attention) composed(q, k, v, mask *Tensor) *Tensor {
 	c := q.scope
-	if heads, keyHeads := a.q.shape[1], a.k.shape[1]; keyHeads > 1 && keyHeads != heads {
-		repeat := func(t *Tensor) *Tensor {
-			batch, length, width := a.q.shape[0], t.Dim(-2), t.Dim(-1)
-			return t.Unsqueeze(2).Expand(batch, keyHeads, heads/keyHeads, length, width).Reshape(batch, heads, length, width)
-		}
-		k, v = repeat(k), repeat(v)
-	}
+	k, v = forEachQueryHead(q, k), forEachQueryHead(q, v)
 	scores := MatMul(q, k.T()).To(Float32).Scale(a.settings.Scale).Add(mask)
 	if a.settings.Causal {
 		lastSeen := c.arange(q.Dim(-2)).AddScalar(float64(a.settings.Offset)).Unsqueeze(1)

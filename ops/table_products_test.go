@@ -109,6 +109,12 @@ func attentionRows() (rows []row) {
 	grouped("decode", 30, normal(2, 6, 1, 16), normal(1, 2, 37, 16), normal(1, 2, 37, 16), normal(6, 1, 37).fixed())
 	grouped("learned mask", 0, normal(2, 6, 5, 3), normal(2, 2, 5, 3), normal(1, 2, 5, 3), normal(6, 5, 5))
 	return append(rows,
+		row{"AttentionWeights/grouped", in(normal(2, 4, 3, 5), normal(1, 2, 6, 5)),
+			func(t []tensor) tensor { return ops.AttentionWeights(t[0], t[1], ops.AttentionOptions{}) },
+			func(a []array) array {
+				identity := build(func(i []int) float64 { return truth(i[2] == i[3]) }, 1, 1, 6, 6)
+				return attention(a[0], a[1].take(1, 4, func(head int) int { return head / 2 }), identity, array{}, 0, everyKey)
+			}},
 		row{"Attention/mask", in(x, x, x, normal(3, 9, 9).fixed()), masked, added},
 		row{"Attention/learned mask", in(x, x, x, normal(3, 9, 9)), masked, added},
 		row{"Attention/bool mask", in(x, x, x, ints(2, 2, 1, 9, 9).as(ops.Bool)), masked,
