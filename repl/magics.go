@@ -42,7 +42,7 @@ func magics() []magic {
 		{"%%cuda", "", "Compiles the rest of the cell as CUDA C++. Each kernel becomes a variable.", run.cuda, nil},
 		{"%save", "[FILE]", "Saves definitions, tensors, models, optimizers and plain data.", run.save, files},
 		{"%restore", "[FILE]", "Brings back what %save kept.", run.restore, files},
-		{"%reset", "", "Forgets every declaration and variable.", run.reset, nil},
+		{"%reset", "", "Forgets every declaration and variable, and stops goroutines.", run.reset, nil},
 		{"%load", "[-e] FILE", "Runs a Go file in this session. With -e, offers it for editing instead.", run.load, files},
 		{"%get", "MODULE[@VERSION]...", "Downloads modules for cells to import. It needs Go.", run.get, nil},
 		{"%cd", "[FOLDER]", "Changes the working folder, or shows it. %cd - goes back.", run.cd, folders},
@@ -121,7 +121,7 @@ func (r run) reset(part cell.Part) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.engine.Store(r.newEngine())
+	r.engine.Swap(r.newEngine()).Close()
 	r.outcome.Reset, r.outcome.Declared = true, nil
 	return nil, nil
 }

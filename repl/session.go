@@ -17,7 +17,6 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"kiln/internal/interrupt"
 	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/repl/bind"
@@ -81,14 +80,7 @@ func (s *Session) Comm(ctx context.Context, message wire.Comm) {
 
 // takeTurn waits until tensors and variables are the caller's alone: no cell,
 // callback or step of training in the background is under way.
-func (s *Session) takeTurn() (release func()) {
-	giveBack := turn.Take()
-	disable := interrupt.Enable(func() { s.engine.Load().Poll() })
-	return func() {
-		disable()
-		giveBack()
-	}
-}
+func (s *Session) takeTurn() (release func()) { return turn.Take() }
 
 // call runs f, which may use the functions of cells, as a cell runs. The caller has the turn.
 func (s *Session) call(ctx context.Context, f func()) error { return s.engine.Load().Call(ctx, f) }

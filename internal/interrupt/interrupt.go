@@ -1,10 +1,20 @@
-// Package interrupt lets long built-ins be stopped. They call [Poll] wherever it
-// is safe to leave. A program that never calls [Enable] is never stopped.
+// Package interrupt lets long work be stopped. Built-ins call [Poll] wherever it
+// is safe to leave, and code that calls a user's functions on a goroutine of its
+// own calls them inside [Run].
 package interrupt
 
-import "kiln/internal/scope"
+import (
+	"context"
+	"fmt"
+	"runtime"
 
-var polls = scope.NewKey[func()]()
+	"kiln/internal/scope"
+)
+
+var (
+	polls   = scope.NewKey[func()]()
+	runners = scope.NewKey[Runner]()
+)
 
 // Enable has [Poll] call poll, on the calling goroutine and those that it starts,
 // until disable is called. To stop the work, poll panics or calls runtime.Goexit.
@@ -16,4 +26,51 @@ func Poll() {
 	if poll := polls.Get(); poll != nil {
 		poll()
 	}
+}
+
+// A Runner implements [Run].
+type Runner func(ctx context.Context, f func()) error
+
+// Delegate has [Run] call runner, on the calling goroutine and those that it
+// starts, until restore is called. The interpreter does so for every cell.
+func Delegate(runner Runner) (restore func()) { return runners.Enter(runner) }
+
+// Run calls f on a new goroutine, in the caller's scope, and waits for it. Once
+// ctx is cancelled, f ends as by runtime.Goexit at the next [Poll]; the code of
+// cells also ends in a loop, a sleep, a channel operation or a lock. Nothing
+// else stops f, not even an interrupt of the cell that called Run.
+//
+// The error is nil if f returned, matches [context.Canceled] if it was stopped,
+// and otherwise describes its panic. If a cell's code is blocked in a call that
+// cannot be cut short, such as a read from the network, Run returns without it,
+// and f's deferred calls run when that call returns.
+func Run(ctx context.Context, f func()) error {
+	if runner := runners.Get(); runner != nil {
+		return runner(ctx, f)
+	}
+	if ctx.Err() != nil {
+		return context.Canceled
+	}
+	done := make(chan error)
+	go func() {
+		err := context.Canceled
+		defer func() {
+			switch value := recover().(type) {
+			case nil:
+			case error:
+				err = fmt.Errorf("panic: %w", value)
+			default:
+				err = fmt.Errorf("panic: %v", value)
+			}
+			done <- err
+		}()
+		Enable(func() {
+			if ctx.Err() != nil {
+				runtime.Goexit()
+			}
+		})
+		f()
+		err = nil
+	}()
+	return <-done
 }

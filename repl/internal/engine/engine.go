@@ -66,6 +66,7 @@ type Config struct {
 // at a time; the other methods may be called meanwhile. If anything takes turns
 // (package turn), the caller of Run or Call has the turn, which a waiting cell yields.
 type Engine struct {
+	machine *vm.Machine
 	loader  *load.Loader
 	program *lower.Program // whose lock guards all below
 	pkg     *types.Package
@@ -84,7 +85,7 @@ func New(config Config) *Engine {
 	}
 	loader := load.New(config.Library, config.ModuleDir, config.Stderr)
 	e := &Engine{
-		loader: loader, program: loader.Program, pkg: types.NewPackage("main", "main"),
+		machine: vm.NewMachine(config.Stderr), loader: loader, program: loader.Program, pkg: types.NewPackage("main", "main"),
 		names: map[string]*check.Declaration{}, functions: map[functionKey]*function{}, users: map[string]map[functionKey]bool{},
 	}
 	e.program.Interpret(e.pkg)
@@ -196,7 +197,7 @@ func scriptUses(cell *check.Cell, obj types.Object) bool {
 
 // Call runs f, which may call func values and methods of cells, as Run runs a cell.
 func (e *Engine) Call(ctx context.Context, f func()) error {
-	if err := vm.Execute(ctx, e.program.Stderr, f); err != nil {
+	if err := e.machine.Execute(ctx, f); err != nil {
 		return err
 	}
 	return nil
@@ -209,8 +210,8 @@ func (e *Engine) Declared() []string {
 	return slices.Clone(e.declared)
 }
 
-// Poll does not return if the calling goroutine's cell was interrupted.
-func (e *Engine) Poll() { vm.Poll() }
+// Close stops the goroutines that cells have left running, and any that their timers start later.
+func (e *Engine) Close() { e.machine.Close() }
 
 // Position returns the line of a cell that the calling goroutine is running.
 func (e *Engine) Position() (Position, bool) { return vm.Position() }

@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"reflect"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"kiln/internal/interrupt"
 	"kiln/internal/turn"
 	"kiln/repl/internal/engine"
 )
@@ -71,7 +73,7 @@ func TestInterruptRunsDefersAndKeepsState(t *testing.T) {
 			s.eval("n := 40; next := func() int { n++; return n }; var train func()")
 			s.variable("train").Set(reflect.ValueOf(func() {
 				for {
-					s.Poll()
+					interrupt.Poll()
 				}
 			}))
 			line := s.interrupt("func() {\ndefer func() { time.Sleep(time.Millisecond); for range 1 { next() } }(); ready()\n" + wait + "\n}()")
@@ -195,4 +197,69 @@ next()`)
 
 	s.interrupt("next, stop := iter.Pull(numbers); gate <- 4; next(); ready(); select {}")
 	s.check("next()", map[string]string{"error": "the iterator was stopped"})
+}
+
+var endlessWaits = []string{"for {}", "time.Sleep(time.Hour)", "<-make(chan int)", "var mu sync.Mutex; mu.Lock(); mu.Lock()"}
+
+func TestCompiledCodeStopsAFunctionOnItsOwnGoroutine(t *testing.T) {
+	for _, wait := range append(endlessWaits, "r, _ := io.Pipe(); io.ReadAll(r)") {
+		s := newSession(t)
+		s.eval("import \"io\"\nvar start func(step func(ready func()))")
+		ctx, cancel := context.WithCancel(context.Background())
+		begin, ended := make(chan bool), make(chan error)
+		s.variable("start").Set(reflect.ValueOf(func(step func(func())) {
+			go func() {
+				<-begin
+				ended <- interrupt.Run(ctx, func() { step(func() { time.AfterFunc(5*time.Millisecond, cancel) }) })
+			}()
+		}))
+		s.interrupt("start(func(ready func()) { ready(); " + wait + " }); ready(); for {}") // which is not what stops it
+		close(begin)
+		if err := <-ended; !errors.Is(err, context.Canceled) || ctx.Err() == nil {
+			t.Errorf("%s: got %v", wait, err)
+		}
+	}
+}
+
+func TestInterruptStopsAStuckCallbackButNotLaterOnes(t *testing.T) {
+	for _, wait := range endlessWaits {
+		s := newSession(t)
+		s.eval("import \"sync/atomic\"\nvar spawn func(func()); var ended atomic.Int32")
+		later := make(chan bool)
+		s.variable("spawn").Set(reflect.ValueOf(func(f func()) { go f() }))
+		s.eval("var postpone func(func())")
+		s.variable("postpone").Set(reflect.ValueOf(func(f func()) {
+			go func() {
+				<-later
+				f()
+			}()
+		}))
+		s.interrupt(`postpone(func() { time.Sleep(time.Millisecond); ended.Add(10) })
+spawn(func() { defer ended.Add(1); ready(); ` + wait + ` })
+select {}`)
+		s.eventually("ended.Load()", "1")
+		close(later)
+		s.eventually("ended.Load()", "11")
+	}
+}
+
+func TestCloseStopsTheGoroutinesOfEveryCell(t *testing.T) {
+	s := newSession(t)
+	s.eval("import \"sync/atomic\"\nvar begun sync.WaitGroup; var ended atomic.Int32")
+	for _, wait := range endlessWaits {
+		s.eval("begun.Add(1); go func() { defer ended.Add(1); begun.Done(); " + wait + " }(); begun.Wait()")
+	}
+	ctx, fire := context.WithCancel(context.Background())
+	s.eval("import \"context\"\nvar ctx context.Context")
+	s.variable("ctx").Set(reflect.ValueOf(ctx))
+	s.eval("context.AfterFunc(ctx, func() { ended.Add(100) })")
+	ended := s.variable("ended").Addr().Interface().(*atomic.Int32)
+	s.Close()
+	fire()
+	for start := time.Now(); int(ended.Load()) < len(endlessWaits) && time.Since(start) < 20*time.Second; {
+		time.Sleep(time.Millisecond)
+	}
+	if time.Sleep(20 * time.Millisecond); int(ended.Load()) != len(endlessWaits) {
+		t.Errorf("ended is %d, want %d", ended.Load(), len(endlessWaits))
+	}
 }

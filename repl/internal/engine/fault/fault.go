@@ -2,6 +2,7 @@
 package fault
 
 import (
+	"context"
 	"fmt"
 	"strings"
 
@@ -65,6 +66,9 @@ func (e *Error) Unwrap() error {
 	err, _ := e.Value.(error)
 	return err
 }
+
+// Is makes an interrupt match [context.Canceled].
+func (e *Error) Is(target error) bool { return e.Kind == Interrupt && target == context.Canceled }
 
 // Report returns the error as users see it: with the line's text, a caret, the
 // trace and any further errors.

@@ -3,7 +3,7 @@
 // Each lowered function is a small yaegi [Program] that computes with shapes
 // (see package rtype). All that yaegi gets wrong or cannot stop is done here:
 // calls and closures ([Func]), defer, panic and recover (frame), goroutines and
-// interrupts ([Execute]), channels, and the built-ins that allocate.
+// interrupts ([Machine]), channels, and the built-ins that allocate.
 package vm
 
 import (
@@ -52,8 +52,8 @@ func (f *Func) Value(env ...reflect.Value) unsafe.Pointer {
 	return rtype.FuncPointer(reflect.MakeFunc(f.shape, func(args []reflect.Value) []reflect.Value {
 		t := current()
 		if t == nil {
-			t = strays.enter()
-			defer t.leaveStray()
+			t = enterCallback()
+			defer t.leaveCallback()
 		}
 		return f.call(t, env, args)
 	}))

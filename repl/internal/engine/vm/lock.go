@@ -54,7 +54,7 @@ func waitFor(c *sync.Cond) {
 	requireHeld(c.L)
 	if t := current(); t != nil {
 		signal, woken := t.signal(), make(chan struct{})
-		defer t.poll()
+		defer t.leaveIfStopped()
 		defer close(woken)
 		go func() {
 			select {

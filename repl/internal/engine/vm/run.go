@@ -4,55 +4,64 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"io"
-	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"kiln/internal/interrupt"
+	"kiln/internal/scope"
 	"kiln/repl/internal/engine/fault"
 )
 
 const (
-	// grace is how long deferred calls may loop or block after an interrupt.
-	grace = time.Second
-	// patience is the time between looks at a goroutine that has not stopped.
-	patience = 30 * time.Millisecond
+	// deferredTimeout is how long deferred calls may loop or block after an interrupt.
+	deferredTimeout = time.Second
+	// callbackTimeout is how long a callback may go on after an interrupt. The compiled
+	// code that waits for it fares better if it returns, as most do at once.
+	callbackTimeout = 250 * time.Millisecond
+	// checkInterval is the time between looks at a goroutine that has not stopped.
+	checkInterval = 30 * time.Millisecond
 )
 
 // A run is one execution of a cell, with the goroutines that it starts.
 type run struct {
-	ctx                context.Context
-	stderr             io.Writer // nil for the process's
-	stopped, graceOver chan struct{}
-	deferring          atomic.Bool // the cell's own goroutine is within its grace
-	abandoned          atomic.Bool // Execute returned while that goroutine was blocked
+	machine *Machine
+	ctx     context.Context
+	yields  bool // the main thread gives up the turn while it waits
+
+	stopping atomic.Bool
+	// These are closed when the run is stopped, and after the two timeouts.
+	stopped, callbacksOverdue, deferredOverdue chan struct{}
+
+	deferring atomic.Bool // the main thread is running its deferred calls after the stop
+	abandoned atomic.Bool // execute returned while the main thread was blocked
 
 	mu       sync.Mutex
-	live     int          // goroutines
+	threads  [roles]int   // how many are alive
 	cause    *fault.Error // of the stop
-	finished bool
+	finished bool         // execute has returned
 }
 
-// stopping counts the goroutines of stopped runs. While it is zero, polling is one load.
-var stopping atomic.Int64
+// runs holds the run that a goroutine was started in, even if compiled code started it.
+var runs = scope.NewKey[*run]()
 
-// strays is the run, never stopped, of goroutines that compiled code started.
-var strays = &run{ctx: context.Background(), finished: true}
+func (m *Machine) newRun(ctx context.Context) *run {
+	return &run{machine: m, ctx: ctx, stopped: make(chan struct{}), callbacksOverdue: make(chan struct{}), deferredOverdue: make(chan struct{})}
+}
 
-// Execute calls f in a new goroutine and returns why it failed, or nil.
-// Cancelling ctx stops f and the goroutines that it started; once Execute has
-// returned they go on. Their failures are written to stderr.
-func Execute(ctx context.Context, stderr io.Writer, f func()) *fault.Error {
-	r := &run{ctx: ctx, stderr: stderr, stopped: make(chan struct{}), graceOver: make(chan struct{}), live: 1}
-	if ctx.Err() != nil {
+// execute calls f as the run's main thread, and waits until it has ended or is abandoned.
+func (r *run) execute(f func()) *fault.Error {
+	if r.ctx.Err() != nil {
 		return fault.Interrupted()
 	}
 	done, heading := make(chan *fault.Error, 1), make(chan []byte, 1)
-	go r.main(func() {
-		current().own = true
+	go r.newThread(mainThread).main(func() {
 		heading <- goroutineHeading()
+		interrupt.Enable(Poll)
+		interrupt.Delegate(r.machine.runForCompiled)
+		runs.Enter(r)
 		f()
 	}, func(err *fault.Error) { done <- err })
 	var err *fault.Error
@@ -60,7 +69,7 @@ func Execute(ctx context.Context, stderr io.Writer, f func()) *fault.Error {
 	case err = <-done:
 	case <-r.stopped:
 		err = r.await(done, <-heading)
-	case <-ctx.Done():
+	case <-r.ctx.Done():
 		r.stop(fault.Interrupted())
 		err = r.await(done, <-heading)
 	}
@@ -73,63 +82,81 @@ func Execute(ctx context.Context, stderr io.Writer, f func()) *fault.Error {
 	return err
 }
 
-// stop tells the run's goroutines to leave. It reports false if it is too late.
+// stop tells the run's threads to leave. It reports false if the run has finished, so that they go on.
 func (r *run) stop(cause *fault.Error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.cause == nil && !r.finished {
-		r.cause = cause
-		stopping.Add(int64(r.live))
-		close(r.stopped)
-		time.AfterFunc(grace, func() { close(r.graceOver) })
+	if !r.finished {
+		r.stopLocked(cause)
 	}
 	return !r.finished
 }
 
-func (r *run) retain()  { r.count(1) }
-func (r *run) release() { r.count(-1) }
-
-func (r *run) count(change int) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.live += change; r.cause != nil {
-		stopping.Add(int64(change))
+func (r *run) stopLocked(cause *fault.Error) {
+	if r.cause == nil {
+		r.cause = cause
+		close(r.stopped)
+		r.stopping.Store(true)
+		time.AfterFunc(callbackTimeout, func() { close(r.callbacksOverdue) })
+		time.AfterFunc(deferredTimeout, func() { close(r.deferredOverdue) })
 	}
 }
 
-// alone reports whether the run is under way with just one goroutine.
+// count notes that a thread has begun or ended.
+func (r *run) count(role role, change int) {
+	liveThreads.Add(int64(change))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	wasIdle := r.threads == [roles]int{}
+	r.threads[role] += change
+	if isIdle := r.threads == [roles]int{}; wasIdle != isIdle && r.machine.setActive(r, wasIdle) && wasIdle {
+		r.stopLocked(fault.Interrupted())
+	}
+}
+
+// alone reports whether the run is under way and has started no goroutine that is still alive.
 func (r *run) alone() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.live == 1 && !r.finished
+	return r.threads[startedThread] == 0 && !r.finished
 }
 
-// report tells the user why a goroutine other than the cell's own failed.
+// runForCallback returns the run that a call belongs to when compiled code makes it on a goroutine of its own.
+func runForCallback() *run {
+	r := runs.Get()
+	if r == nil {
+		return outside.leftovers
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.cause != nil && r.finished { // a server, say, which an interrupt long ago must not disable
+		return r.machine.leftovers
+	}
+	return r
+}
+
+// report tells the user why a thread other than the main one failed.
 func (r *run) report(err *fault.Error) {
 	if err == nil || err.Kind == fault.Interrupt || err.Kind == fault.Exit && r.stop(err) {
 		return
 	}
-	stderr := r.stderr
-	if stderr == nil {
-		stderr = os.Stderr
-	}
-	fmt.Fprintf(stderr, "a goroutine failed: %s\n", err.Report())
+	fmt.Fprintf(r.machine.errorOutput(), "a goroutine failed: %s\n", err.Report())
 }
 
-// await waits for the goroutine of a stopped run. If that is blocked in a call
+// await waits for the main thread of a stopped run. If that is blocked in a call
 // that nothing can interrupt, such as a read from the network, it is left
 // there, to end when the call returns.
 func (r *run) await(done <-chan *fault.Error, heading []byte) *fault.Error {
-	ticker := time.NewTicker(patience)
+	ticker := time.NewTicker(checkInterval)
 	defer ticker.Stop()
 	for start, looks := time.Now(), 0; looks < 2; {
 		select {
 		case err := <-done:
-			r.settle()
+			awaitEnd(r)
 			return err
 		case <-ticker.C:
 		}
-		if looks++; r.deferring.Load() && time.Since(start) < grace || !blockedOutsideKiln(heading) {
+		if looks++; r.deferring.Load() && time.Since(start) < deferredTimeout || !blockedOutsideKiln(heading) {
 			looks = 0
 		}
 	}
@@ -137,15 +164,15 @@ func (r *run) await(done <-chan *fault.Error, heading []byte) *fault.Error {
 	return &fault.Error{Kind: fault.Interrupt, Message: "interrupted in a call that cannot be cut short; deferred calls will run when it returns"}
 }
 
-// settle gives the other goroutines of a stopped run a moment to run their deferred calls.
-func (r *run) settle() {
-	for start := time.Now(); time.Since(start) < 2*patience; time.Sleep(time.Millisecond) {
+// awaitEnd gives the goroutines of stopped runs a moment to run their deferred calls.
+func awaitEnd(stopped ...*run) {
+	busy := func(r *run) bool {
 		r.mu.Lock()
-		live := r.live
-		r.mu.Unlock()
-		if live == 0 {
-			return
-		}
+		defer r.mu.Unlock()
+		return r.threads[mainThread]+r.threads[startedThread] > 0
+	}
+	for start := time.Now(); slices.ContainsFunc(stopped, busy) && time.Since(start) < 2*checkInterval; {
+		time.Sleep(time.Millisecond)
 	}
 }
 
@@ -159,7 +186,8 @@ func goroutineHeading() []byte {
 // blockedOutsideKiln reports whether a goroutine is waiting, in a call from
 // interpreted code that has not entered kiln's packages. Those poll when it is safe to.
 func blockedOutsideKiln(heading []byte) bool {
-	dump := make([]byte, 1<<20)
+	const perGoroutine = 4 << 10
+	dump := make([]byte, 1<<20+perGoroutine*runtime.NumGoroutine())
 	_, entry, _ := bytes.Cut(dump[:runtime.Stack(dump, true)], append([]byte("\n"), heading...))
 	entry, _, _ = bytes.Cut(entry, []byte("\n\n"))
 	callee, _, called := bytes.Cut(entry, []byte("\nreflect.Value.call("))

@@ -4,18 +4,35 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"kiln/internal/turn"
 	"kiln/repl/internal/engine/fault"
 )
 
+// A role says how a goroutine came to run interpreted code.
+type role int
+
+const (
+	mainThread     role = iota // it runs the cell's statements
+	startedThread              // a go statement or a timer started it
+	callbackThread             // compiled code started it, and is calling a cell's function
+	roles
+)
+
 // A thread is the state of a goroutine that runs interpreted code. Only that goroutine uses it.
 type thread struct {
-	run      *run
-	own      bool // the cell's own goroutine, not one that it started
-	top      *frame
-	maxStack int
-	panic    *panicking // on its way from one frame to the next
+	run       *run
+	role      role
+	goroutine uintptr
+	top       *frame
+	maxStack  int
+	panic     *panicking // on its way from one frame to the next
+
+	// The thread looks at the clock once in pollsPerLook polls; see [thread.share].
+	pollsLeft, pollsPerLook int
+	lastLook                time.Duration
 
 	failure      *fault.Error // why the goroutine is leaving
 	stopped      bool         // it has seen that its run was stopped
@@ -31,37 +48,68 @@ func stackInUse() int
 // maxStack leaves room for compiled code and deferred calls in Go's largest stack, of 512 MiB.
 const maxStack = 480 << 20
 
-var threads sync.Map // of goroutine() to *thread
+var (
+	threads     sync.Map // of goroutine() to *thread
+	liveThreads atomic.Int64
+	// recentThreads spares most calls of current a look-up in threads.
+	recentThreads [1 << 10]atomic.Pointer[thread]
+)
+
+func recentSlot(g uintptr) *atomic.Pointer[thread] {
+	return &recentThreads[g>>8%uintptr(len(recentThreads))]
+}
 
 // current returns the calling goroutine's thread, or nil.
 func current() *thread {
-	t, _ := threads.Load(goroutine())
-	found, _ := t.(*thread)
-	return found
-}
-
-func (r *run) enter() *thread {
-	t := &thread{run: r, maxStack: maxStack}
-	threads.Store(goroutine(), t)
+	g := goroutine()
+	if t := recentSlot(g).Load(); t != nil && t.goroutine == g {
+		return t
+	}
+	found, _ := threads.Load(g)
+	t, _ := found.(*thread)
+	if t != nil {
+		recentSlot(g).Store(t)
+	}
 	return t
 }
 
-// leaveStray ends a call from a goroutine that compiled code started. A panic
-// is that code's to recover.
-func (t *thread) leaveStray() {
-	threads.Delete(goroutine())
-	if t.failure != nil {
-		t.run.report(t.failure)
-	}
+func (r *run) newThread(role role) *thread {
+	r.count(role, 1)
+	return &thread{run: r, role: role, maxStack: maxStack}
+}
+
+// enter makes t the calling goroutine's thread.
+func (t *thread) enter() {
+	t.goroutine = goroutine()
+	threads.Store(t.goroutine, t)
+}
+
+func (t *thread) leave() {
+	threads.Delete(t.goroutine)
+	recentSlot(t.goroutine).CompareAndSwap(t, nil)
+}
+
+// enterCallback begins a call from a goroutine that compiled code started.
+func enterCallback() *thread {
+	t := runForCallback().newThread(callbackThread)
+	t.enter()
+	return t
+}
+
+// leaveCallback ends what enterCallback began. A panic is the compiled code's to recover.
+func (t *thread) leaveCallback() {
+	t.leave()
+	t.run.report(t.failure)
+	t.run.count(t.role, -1)
 }
 
 // main calls f as the whole of the calling goroutine, and tells done why it failed, or nil.
-func (r *run) main(f func(), done func(*fault.Error)) {
-	t := r.enter()
+func (t *thread) main(f func(), done func(*fault.Error)) {
+	t.enter()
 	defer func() {
-		threads.Delete(goroutine())
+		t.leave()
 		done(t.failure)
-		r.release()
+		t.run.count(t.role, -1)
 	}()
 	defer func() {
 		if value := recover(); value != nil && t.failure == nil {
@@ -76,29 +124,25 @@ func (r *run) main(f func(), done func(*fault.Error)) {
 // Go is the go statement.
 func Go(f func()) {
 	r := currentRun()
-	r.retain()
-	go r.main(f, r.report)
+	go r.newThread(startedThread).main(f, r.report)
 }
 
 // adopted returns the body for a goroutine that compiled code may start, which calls f as part of the caller's run.
 func adopted(f func()) func() {
 	r := currentRun()
-	return func() {
-		r.retain()
-		r.main(f, r.report)
-	}
+	return func() { r.newThread(startedThread).main(f, r.report) }
 }
 
 func currentRun() *run {
 	if t := current(); t != nil {
 		return t.run
 	}
-	return strays
+	return runForCallback()
 }
 
 // idle calls wait, which blocks. If nothing else of the cell is running, training in the background goes on meanwhile.
 func (t *thread) idle(wait func()) {
-	if t.own && !t.stopped && t.run.alone() {
+	if t.role == mainThread && t.run.yields && !t.stopped && t.run.alone() {
 		turn.Yield(wait)
 	} else {
 		wait()
@@ -118,56 +162,4 @@ func (t *thread) overflow() {
 	t.skipDeferred = t.maxStack > maxStack
 	t.maxStack = maxStack + headroom
 	t.fail(&fault.Error{Kind: fault.Panic, Message: "stack overflow: the recursion is endless or too deep"})
-}
-
-// Poll does not return if the calling goroutine's cell was interrupted.
-func Poll() {
-	if stopping.Load() != 0 {
-		if t := current(); t != nil {
-			t.poll()
-		}
-	}
-}
-
-func (t *thread) poll() {
-	if stopping.Load() == 0 {
-		return
-	}
-	select {
-	case <-t.signal():
-		t.stop()
-	default:
-	}
-}
-
-// signal returns the channel that is closed when t must leave what it is doing.
-func (t *thread) signal() <-chan struct{} {
-	if t.stopped {
-		return t.run.graceOver
-	}
-	return t.run.stopped
-}
-
-func (t *thread) stop() {
-	if t.stopped = true; t.own {
-		t.run.deferring.Store(true)
-	}
-	t.fail(fault.Interrupted())
-}
-
-// AfterInput is Poll for after a read, which an interrupt may have ended before the run itself has heard of it.
-func AfterInput() {
-	t := current()
-	if t.run.ctx.Err() != nil {
-		t.run.stop(fault.Interrupted())
-	}
-	t.poll()
-}
-
-func resume() {
-	if stopping.Load() != 0 {
-		if t := current(); t.own && !t.stopped && t.run.abandoned.Load() {
-			t.stop()
-		}
-	}
 }

@@ -68,9 +68,9 @@ func conversion(from, to reflect.Type) func(src, dst reflect.Value) {
 	case to == reflect.TypeFor[Entry]():
 		return func(src, _ reflect.Value) { current().top.pc = (*int)(unsafe.Pointer(src.UnsafeAddr())) }
 	case to == reflect.TypeFor[Safepoint]():
-		return func(_, _ reflect.Value) { Poll() }
+		return func(_, _ reflect.Value) { current().poll() }
 	case to == reflect.TypeFor[Resumption]():
-		return func(_, _ reflect.Value) { resume() }
+		return func(_, _ reflect.Value) { current().resume() }
 	case to.Kind() == reflect.Pointer && to.Elem().Kind() == reflect.Func: // from a func value
 		return func(src, dst reflect.Value) { *slot(dst) = unsafe.Pointer(new(notNil(src.UnsafePointer()))) }
 	case to.Kind() == reflect.Pointer: // only ever to follow it

@@ -1,0 +1,85 @@
+package vm
+
+import (
+	"context"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+
+	"kiln/repl/internal/engine/fault"
+)
+
+// A Machine runs the code of one session, and knows which of its goroutines are alive.
+type Machine struct {
+	stderr io.Writer // nil for the process's
+	// leftovers is the run of callbacks on goroutines that have outlived a stopped run.
+	leftovers *run
+
+	mu     sync.Mutex
+	active map[*run]bool // those that have threads
+	closed bool
+}
+
+// NewMachine returns a machine that reports the failures of goroutines to stderr.
+func NewMachine(stderr io.Writer) *Machine {
+	m := &Machine{stderr: stderr, active: map[*run]bool{}}
+	m.leftovers = m.newRun(context.Background())
+	m.leftovers.finished = true
+	return m
+}
+
+// outside is the machine of goroutines that no cell has started, such as those of finalizers.
+var outside = NewMachine(nil)
+
+// Execute calls f in a new goroutine and returns why it failed, or nil.
+// Cancelling ctx stops f and the goroutines that it started; once Execute has
+// returned they go on. While f waits, others may have the caller's turn.
+func (m *Machine) Execute(ctx context.Context, f func()) *fault.Error {
+	r := m.newRun(ctx)
+	r.yields = true
+	return r.execute(f)
+}
+
+// runForCompiled implements interrupt.Run. It keeps the turn, since f may be half of a training step.
+func (m *Machine) runForCompiled(ctx context.Context, f func()) error {
+	if err := m.newRun(ctx).execute(f); err != nil {
+		return err
+	}
+	return nil
+}
+
+// Close stops every goroutine that runs the machine's code, now or later, and
+// gives them a moment to run their deferred calls.
+func (m *Machine) Close() {
+	m.mu.Lock()
+	m.closed = true
+	active := slices.Collect(maps.Keys(m.active))
+	m.mu.Unlock()
+	for _, r := range active {
+		r.mu.Lock()
+		r.stopLocked(fault.Interrupted())
+		r.mu.Unlock()
+	}
+	awaitEnd(active...)
+}
+
+// setActive notes whether r has threads, and reports whether the machine is closed.
+func (m *Machine) setActive(r *run, active bool) (closed bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if active {
+		m.active[r] = true
+	} else {
+		delete(m.active, r)
+	}
+	return m.closed
+}
+
+func (m *Machine) errorOutput() io.Writer {
+	if m.stderr == nil {
+		return os.Stderr
+	}
+	return m.stderr
+}

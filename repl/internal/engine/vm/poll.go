@@ -1,0 +1,103 @@
+package vm
+
+import (
+	"runtime"
+	"time"
+
+	"kiln/repl/internal/engine/fault"
+)
+
+// Poll does not return if the calling goroutine's cell was interrupted.
+func Poll() {
+	if t := current(); t != nil {
+		t.leaveIfStopped()
+	}
+}
+
+// due counts a call or a turn of a loop, and reports whether to call [thread.attend].
+func (t *thread) due() bool {
+	t.pollsLeft--
+	return t.pollsLeft < 0 || t.run.stopping.Load()
+}
+
+// attend is what a busy thread does now and then.
+func (t *thread) attend() {
+	if t.pollsLeft < 0 {
+		t.share()
+	}
+	t.leaveIfStopped()
+}
+
+func (t *thread) poll() {
+	if t.due() {
+		t.attend()
+	}
+}
+
+var (
+	epoch      = time.Now()
+	processors = int64(runtime.GOMAXPROCS(0))
+)
+
+// share lets other goroutines run. Go gives each busy goroutine 10 ms at a time, so
+// behind a thousand of them the goroutines that carry an interrupt would wait for
+// seconds. Threads therefore yield often enough that all have a turn within roundTime.
+func (t *thread) share() {
+	const roundTime, longestSlice, mostPolls = 20 * time.Millisecond, 200 * time.Microsecond, 1 << 14
+	perProcessor := liveThreads.Load() / processors
+	slice, now := min(roundTime/time.Duration(perProcessor+1), longestSlice), time.Since(epoch)
+	if took := now - t.lastLook; took < slice/2 {
+		t.pollsPerLook = min(2*t.pollsPerLook+1, mostPolls)
+	} else if took > slice {
+		t.pollsPerLook = int(time.Duration(t.pollsPerLook) * slice / took)
+	}
+	if perProcessor > 2 && now-t.lastLook >= slice/4 && t.lastLook != 0 {
+		runtime.Gosched()
+		now = time.Since(epoch)
+	}
+	t.pollsLeft, t.lastLook = t.pollsPerLook, now
+}
+
+func (t *thread) leaveIfStopped() {
+	if t.run.stopping.Load() {
+		select {
+		case <-t.signal():
+			t.stop()
+		default:
+		}
+	}
+}
+
+// signal returns the channel that is closed when t must leave what it is doing.
+func (t *thread) signal() <-chan struct{} {
+	switch {
+	case t.stopped:
+		return t.run.deferredOverdue
+	case t.role == callbackThread:
+		return t.run.callbacksOverdue
+	}
+	return t.run.stopped
+}
+
+func (t *thread) stop() {
+	if t.stopped = true; t.role == mainThread {
+		t.run.deferring.Store(true)
+	}
+	t.fail(fault.Interrupted())
+}
+
+// AfterInput is Poll for after a read, which an interrupt may have ended before the run itself has heard of it.
+func AfterInput() {
+	t := current()
+	if t.run.ctx.Err() != nil {
+		t.run.stop(fault.Interrupted())
+	}
+	t.leaveIfStopped()
+}
+
+// resume follows a call that may have blocked, and leaves if the cell gave up waiting for it.
+func (t *thread) resume() {
+	if t.run.abandoned.Load() && t.role == mainThread && !t.stopped {
+		t.stop()
+	}
+}
