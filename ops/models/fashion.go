@@ -24,7 +24,7 @@ func FashionUNet() (*UNet, *diffusion.Schedule) {
 	var net *UNet
 	f, err := binfile.FromBytes("fashion.safetensors", fashionWeights)
 	if err == nil {
-		net, err = readUNet(f)
+		net, err = unetLoader.read(f, nil)
 	}
 	if err != nil {
 		panic(ops.Errorf("models.FashionUNet", "%v", err))

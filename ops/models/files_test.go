@@ -147,12 +147,12 @@ func TestHuggingFace(t *testing.T) {
 	_, err = load("", nil)
 	expect.Error(t, err, "number of heads from config.json")
 	_, err = load(`{"n_head": 3, "activation_function": "relu"}`, nil)
-	expect.Error(t, err, `the activation "relu"`)
+	expect.Error(t, err, `activation_function is "relu"`)
 	loaded, err := load(`{"n_head": 3}`, map[string]*ops.Tensor{"lm_head.weight": older["wte.weight"]})
 	expect.OK(t, err)
 	sameState(t, loaded, net, 0)
 	_, err = load("", map[string]*ops.Tensor{"lm_head.weight": older["wte.weight"].Neg()})
-	expect.Error(t, err, "ties the two")
+	expect.Error(t, err, "which the model ties it to")
 }
 
 func TestGPT2Tokenizer(t *testing.T) {
@@ -195,8 +195,8 @@ func TestTokenizerFiles(t *testing.T) {
 }
 
 var readers = []func(*binfile.File) error{
-	func(f *binfile.File) error { _, err := readUNet(f); return err },
-	func(f *binfile.File) error { _, err := readGPT2(f); return err },
+	func(f *binfile.File) error { _, err := unetLoader.read(f, nil); return err },
+	func(f *binfile.File) error { _, err := gpt2Loader.read(f, nil); return err },
 	func(f *binfile.File) error { _, err := readTokenizer(f); return err },
 }
 
@@ -216,7 +216,7 @@ var badFiles = []struct {
 	{1, cFile([]int32{20240326, 3, 4, 9, 1, 1, 2, 8}), "damaged header"},
 	{1, cFile([]int32{20240326, 3, 4, 9, 1 << 24, 1, 1 << 24, 9}), "impossible size"},
 	{1, cFile([]int32{20240326, 3, 1, 1, 1, 1, 1, 1}, ops.Zeros(30)), "4 bytes follow"},
-	{1, []byte("PK\x03\x04 a pickle"), "safetensors.torch.save_model"},
+	{1, []byte("PK\x03\x04 a pickle"), "truncated or damaged"},
 	{2, append(cFile([]int32{20240328, 1, 2}), "\x01a\x05bc"...), "ends at token 1 of 2"},
 	{2, append(cFile([]int32{20240328, 1, 1}), "\x01ab"...), "1 bytes follow"},
 	{2, cFile([]int32{20240328, 2, 5, 5}), "damaged header"},

@@ -9,6 +9,7 @@ import (
 	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
+	"kiln/ops/internal/weights"
 	"kiln/ops/nn"
 )
 
@@ -25,6 +26,8 @@ type GPT2Config struct {
 	Layers int
 	// Width is the number of features (768), and Heads of attention heads (one for every 64).
 	Width, Heads int
+	// Hidden is the number of features inside each perceptron (4 times Width).
+	Hidden int
 	// Dropout is the share dropped from the embeddings and each residual branch in training (0).
 	// It may be changed at any time.
 	Dropout float64
@@ -40,8 +43,9 @@ func (c GPT2Config) withDefaults() (GPT2Config, error) {
 	c.Context, c.Layers, c.Width = cmp.Or(c.Context, 1024), cmp.Or(c.Layers, 12), cmp.Or(c.Width, 768)
 	c.Vocab, c.Heads = cmp.Or(c.Vocab, characters, gpt2Vocab), cmp.Or(c.Heads, max(c.Width/64, 1))
 	c.PaddedVocab, c.Eps = cmp.Or(c.PaddedVocab, (c.Vocab+127)/128*128), cmp.Or(c.Eps, 1e-5)
+	c.Hidden = cmp.Or(c.Hidden, min(4*c.Width, maxSize))
 	switch {
-	case !sizesValid(c.Context, c.Vocab, c.PaddedVocab, c.Layers, c.Width, c.Heads):
+	case !sizesValid(c.Hidden, c.Context, c.Vocab, c.PaddedVocab, c.Layers, c.Width, c.Heads):
 		return c, fmt.Errorf("needs sizes from 1 to %d, got %+v", maxSize, c)
 	case c.Width%c.Heads != 0:
 		return c, fmt.Errorf("cannot split a Width of %d into %d equal Heads", c.Width, c.Heads)
@@ -56,8 +60,8 @@ func (c GPT2Config) withDefaults() (GPT2Config, error) {
 }
 
 func (c GPT2Config) values() float64 {
-	w := float64(c.Width)
-	block := 4*w + dense(w, 3*w) + dense(w, w) + dense(w, 4*w) + dense(4*w, w)
+	w, hidden := float64(c.Width), float64(c.Hidden)
+	block := 4*w + dense(w, 3*w) + dense(w, w) + dense(w, hidden) + dense(hidden, w)
 	return float64(c.PaddedVocab+c.Context)*w + float64(c.Layers)*block + 2*w
 }
 
@@ -89,9 +93,7 @@ type GPT2Block struct {
 func NewGPT2(config GPT2Config) *GPT2 {
 	const deviation = 0.02
 	c := complete("models.NewGPT2", config)
-	normal := func(deviation float64, rows, columns int) *ops.Tensor {
-		return ops.Randn(rows, columns).ScaleInPlace(deviation).RequireGrad()
-	}
+	normal := weights.Normal
 	linear := func(deviation float64, in, out int) *nn.Linear {
 		return &nn.Linear{Weight: normal(deviation, out, in), Bias: ops.Zeros(out).RequireGrad()}
 	}
@@ -100,7 +102,7 @@ func NewGPT2(config GPT2Config) *GPT2 {
 	for range c.Layers {
 		g.Blocks = append(g.Blocks, &GPT2Block{
 			nn.NewLayerNorm(w, eps), linear(deviation, w, 3*w), linear(residual, w, w),
-			nn.NewLayerNorm(w, eps), linear(deviation, w, 4*w), linear(residual, 4*w, w),
+			nn.NewLayerNorm(w, eps), linear(deviation, w, c.Hidden), linear(residual, c.Hidden, w),
 			c.Heads,
 		})
 	}

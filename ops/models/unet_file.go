@@ -13,13 +13,12 @@ import (
 	"kiln/ops/nn"
 )
 
-// LoadUNet reads a checkpoint of unet.cu, or one written by nn.Save or by a trainer.
-func LoadUNet(path string) (*UNet, error) { return binfile.With(path, readUNet) }
+var unetLoader = loader[UNetConfig, UNet]{build: NewUNet, fromOtherFile: readUNetCU}
 
-func readUNet(f *binfile.File) (*UNet, error) {
-	if f.Kind() == binfile.Safetensors || f.Kind() == binfile.Zip {
-		return readCheckpoint(f, NewUNet)
-	}
+// LoadUNet reads a checkpoint of unet.cu, or one written by nn.Save or by a trainer.
+func LoadUNet(path string) (*UNet, error) { return unetLoader.load(path) }
+
+func readUNetCU(f *binfile.File) (*UNet, error) {
 	file, err := readUNetFile(f, false)
 	if err != nil {
 		return nil, err
@@ -58,7 +57,9 @@ func readUNetFile(f *binfile.File, moments bool) (*UNetFile, error) {
 	if err := f.NeedExactly(size, fmt.Sprintf("a UNet of %.0f parameters", c.values())); err != nil {
 		return nil, err
 	}
-	file.Model = blank(NewUNet, c)
+	if file.Model, err = blank(f, NewUNet, c); err != nil {
+		return nil, err
+	}
 	params := nn.Params(file.Model)
 	if moments && hasAdamW == 1 {
 		for _, p := range params {

@@ -5,6 +5,7 @@ import (
 
 	"kiln/ops"
 	"kiln/ops/internal/layer"
+	"kiln/ops/internal/weights"
 )
 
 // Linear is x·Weightᵀ + Bias over the last axis.
@@ -49,7 +50,7 @@ type Embedding struct {
 // NewEmbedding returns a table of count standard normal vectors.
 func NewEmbedding(count, width int) *Embedding {
 	requirePositive("nn.NewEmbedding", "sizes", count, width)
-	return &Embedding{ops.Randn(count, width).RequireGrad()}
+	return &Embedding{weights.Normal(1, count, width)}
 }
 
 // Forward maps integer ids (...) to (..., width).

@@ -7,6 +7,7 @@ import (
 	"kiln/ops"
 	"kiln/ops/internal/layer"
 	"kiln/ops/internal/option"
+	"kiln/ops/internal/weights"
 )
 
 // An Option changes a default of the layer being made. A layer refuses options
@@ -131,6 +132,9 @@ func requireDivisible(op, what string, n, parts int) {
 
 // uniform is PyTorch's default for weights and biases alike: within ±1/√fanIn.
 func uniform(fanIn int, shape ...int) *ops.Tensor {
+	if zeros := weights.Placeholder(shape...); zeros != nil {
+		return zeros
+	}
 	var tmp layer.Temps
 	defer tmp.Discard()
 	bound := 1 / math.Sqrt(float64(fanIn))

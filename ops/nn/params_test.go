@@ -173,7 +173,7 @@ func TestSaveAndLoad(t *testing.T) {
 	expect.Error(t, err, path, "2 missing")
 
 	expect.OK(t, os.WriteFile(path, []byte("PK\x03\x04 a pickle"), 0o666))
-	expect.Error(t, nn.Load(path, loaded), path, "safetensors.torch.save_model")
+	expect.Error(t, nn.Load(path, loaded), path, "truncated or damaged")
 }
 
 func TestLoadStateByName(t *testing.T) {

@@ -2,51 +2,58 @@ package nn
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"kiln/ops"
 	"kiln/ops/internal/checkpoint"
-	"kiln/ops/internal/fields"
+	"kiln/ops/internal/hub"
+	"kiln/ops/internal/weights"
 )
 
-// Save writes a model's parameters and buffers to a safetensors file that
-// PyTorch opens, with its field Config if it has one. The file is replaced
-// whole or not at all.
-func Save(path string, model any) error { return checkpoint.Write(path, model, State(model), nil) }
+// Save writes a model's parameters and buffers to a safetensors file that PyTorch opens,
+// with its field Config if it has one. Tensors have the names and shapes that they were last
+// loaded with, or else their field paths. The file is replaced whole or not at all.
+func Save(path string, model any) error {
+	return checkpoint.Write(path, model, weights.Named("nn.Save", model, (*ops.Tensor).Detach), nil)
+}
 
 // SaveBFloat16 is Save with the parameters rounded to bfloat16, for a file of half the size.
 func SaveBFloat16(path string, model any) error {
-	state := State(model)
-	for name, t := range state {
-		if t.IsParameter() {
-			state[name] = t.Detach().To(ops.BFloat16)
-		}
-	}
-	return checkpoint.Write(path, model, state, nil)
+	round := func(t *ops.Tensor) *ops.Tensor { return t.To(ops.BFloat16) }
+	return checkpoint.Write(path, model, weights.Named("nn.SaveBFloat16", model, round), nil)
 }
 
-// Load is LoadState from a safetensors file: one of kiln's checkpoints, or a
-// PyTorch state dict.
-func Load(path string, model any) error {
-	_, err := loadFile(path, model, true)
+// Load is LoadState from a source: a file, a folder that save_pretrained wrote, or
+// "hf://org/name[@revision][/path]". It reads safetensors and PyTorch's state dicts
+// (.pt, .pth, .bin), whole or in shards, a few megabytes at a time.
+func Load(source string, model any) error {
+	_, err := load("nn.Load", source, model, true)
 	return err
 }
 
 // LoadPartial is like Load, but loads what fits and returns what did not.
-func LoadPartial(path string, model any) (*Mismatch, error) { return loadFile(path, model, false) }
+func LoadPartial(source string, model any) (*Mismatch, error) {
+	return load("nn.LoadPartial", source, model, false)
+}
 
-func loadFile(path string, model any, strict bool) (*Mismatch, error) {
-	tensors, _, err := checkpoint.Open(path)
+func load(op, source string, model any, strict bool) (*Mismatch, error) {
+	s, err := hub.Open(source)
 	if err != nil {
 		return nil, err
 	}
-	mismatch, err := load(model, checkpoint.Weights(tensors), strict)
+	files, err := weights.Open(s)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, err
 	}
-	return mismatch, nil
+	defer files.Close()
+	mismatch, filled, err := weights.Fill(op, model, files, strict)
+	switch {
+	case err != nil:
+		return nil, err
+	case !filled:
+		return nil, fmt.Errorf("%s: %w", source, (*Mismatch)(&mismatch))
+	}
+	return (*Mismatch)(&mismatch), nil
 }
 
 // LoadState copies state into a model by name. If any name or shape does not
@@ -54,8 +61,10 @@ func loadFile(path string, model any, strict bool) (*Mismatch, error) {
 // case and underscores, a shared tensor under any of its names, and the prefixes
 // that torch.compile and DataParallel add are ignored.
 func LoadState(model any, state map[string]*ops.Tensor) error {
-	_, err := load(model, state, true)
-	return err
+	if mismatch, filled := weights.FillFromMemory("nn.LoadState", model, state); !filled {
+		return (*Mismatch)(&mismatch)
+	}
+	return nil
 }
 
 // A Mismatch lists the differences between a model and the state given to it.
@@ -84,75 +93,4 @@ func (m *Mismatch) Error() string {
 		return "all tensors match the model"
 	}
 	return "the tensors do not match the model: " + strings.Join(parts, "; ")
-}
-
-func load(model any, state map[string]*ops.Tensor, strict bool) (*Mismatch, error) {
-	sources, m := match(fields.Walk("nn.LoadState", model).Tensors(), state)
-	if len(m.Missing)+len(m.Extra)+len(m.Misfits) > 0 && (strict || len(sources) == 0) {
-		return nil, m
-	}
-	ops.NoGrad(func() {
-		for target, source := range sources {
-			if !isExpanded(target) { // which match has found equal
-				target.CopyFrom(source)
-			}
-		}
-	})
-	return m, nil
-}
-
-// match pairs each tensor of a model with the one of state that it takes.
-func match(nodes []*fields.Node, state map[string]*ops.Tensor) (map[*ops.Tensor]*ops.Tensor, *Mismatch) {
-	nodes = slices.DeleteFunc(nodes, func(n *fields.Node) bool { return !isState(n.Tensor) })
-	unused, loose := maps.Clone(state), map[string]string{}
-	for _, name := range slices.Sorted(maps.Keys(state)) {
-		loose[looseName(name)] = name
-	}
-	sources, found, m := map[*ops.Tensor]*ops.Tensor{}, map[*ops.Tensor]bool{}, &Mismatch{}
-	for _, node := range nodes {
-		name := node.Path
-		if state[name] == nil {
-			name = loose[looseName(name)]
-		}
-		source, target := unused[name], node.Tensor
-		if source == nil {
-			continue
-		}
-		delete(unused, name)
-		found[target] = true
-		switch earlier := sources[target]; {
-		case !slices.Equal(source.Shape(), target.Shape()):
-			m.Misfits = append(m.Misfits, fmt.Sprintf("%s is %v, not %v", name, source.Shape(), target.Shape()))
-		case source.DType().IsFloat() != target.DType().IsFloat():
-			m.Misfits = append(m.Misfits, fmt.Sprintf("%s is %v, not %v", name, source.DType(), target.DType()))
-		case isExpanded(target) && !slices.Equal(source.To(target.DType()).Bytes(), target.Bytes()):
-			m.Misfits = append(m.Misfits, name+" differs, and is an expanded tensor in the model, which must Clone it")
-		case earlier != nil && !slices.Equal(earlier.Bytes(), source.Bytes()):
-			m.Misfits = append(m.Misfits, fmt.Sprintf("%s differs from %s, which the model ties it to", name, node.First.Path))
-		default:
-			sources[target] = source
-		}
-	}
-	for _, node := range nodes {
-		if node.First == nil && !found[node.Tensor] {
-			m.Missing = append(m.Missing, node.Path)
-		}
-	}
-	m.Extra = slices.Sorted(maps.Keys(unused))
-	return sources, m
-}
-
-// isExpanded reports whether elements of t share memory, so that it cannot be written.
-func isExpanded(t *ops.Tensor) bool {
-	for axis, stride := range t.Strides() {
-		if stride == 0 && t.Dim(axis) > 1 {
-			return true
-		}
-	}
-	return false
-}
-
-func looseName(name string) string {
-	name = strings.TrimPrefix(strings.ReplaceAll(name, "_orig_mod.", ""), "module.")
-	return strings.ToLower(strings.ReplaceAll(name, "_", ""))
 }

@@ -28,3 +28,10 @@ func FuzzSafetensors(f *testing.F) {
 		return err
 	})
 }
+
+func FuzzTorch(f *testing.F) {
+	filetest.Fuzz(f, "testdata/torch/*.pt", func(file *binfile.File) error {
+		_, err := readTorch(file)
+		return err
+	})
+}

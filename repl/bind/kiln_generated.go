@@ -345,6 +345,7 @@ var kilnPackages = []Package{
 		{"ReadNPY", tensorio.ReadNPY},
 		{"ReadNPZ", tensorio.ReadNPZ},
 		{"ReadSafetensors", tensorio.ReadSafetensors},
+		{"ReadTorch", tensorio.ReadTorch},
 		{"WriteImage", tensorio.WriteImage},
 		{"WriteNPY", tensorio.WriteNPY},
 		{"WriteNPZ", tensorio.WriteNPZ},

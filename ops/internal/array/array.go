@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/x448/float16"
 
@@ -66,6 +67,13 @@ func (e Element) Convert(dst, src []byte) error {
 		copy(dst, src)
 		return nil
 	}
+	if e == (Element{Class: Float, Size: 2}) { // whole models come in this type
+		table := float16Bits()
+		for i := range len(src) / 2 {
+			binary.LittleEndian.PutUint32(dst[4*i:], table[binary.LittleEndian.Uint16(src[2*i:])])
+		}
+		return nil
+	}
 	for i := range len(src) / e.Size {
 		bits := e.bits(src[i*e.Size:])
 		switch e.Class {
@@ -89,6 +97,15 @@ func (e Element) Convert(dst, src []byte) error {
 	}
 	return nil
 }
+
+// float16Bits gives the float32 of every float16.
+var float16Bits = sync.OnceValue(func() *[1 << 16]uint32 {
+	var table [1 << 16]uint32
+	for half := range table {
+		table[half] = math.Float32bits(float16.Frombits(uint16(half)).Float32())
+	}
+	return &table
+})
 
 func (e Element) bits(src []byte) (bits uint64) {
 	for i, b := range src[:e.Size] {

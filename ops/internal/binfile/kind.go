@@ -22,6 +22,7 @@ const (
 	NPY            Kind = "a .npy array"
 	IDX            Kind = "an IDX file"
 	Zip            Kind = "a zip archive (such as .npz or PyTorch's .pt)"
+	Pickle         Kind = "a Python pickle (such as PyTorch's .pt before version 1.6)"
 	Gzip           Kind = "a gzip archive"
 	Image          Kind = "an image"
 	WebPage        Kind = "a web page"
@@ -59,6 +60,8 @@ func sniff(start []byte) Kind {
 		return Safetensors
 	case len(start) >= 8 && start[0] == 0 && start[1] == 0 && start[2] >= 8 && start[2] <= 14 && start[3] >= 1 && start[3] <= 8:
 		return IDX
+	case len(start) > 2 && start[0] == 0x80 && start[1] >= 2 && start[1] <= 5 && bytes.IndexByte([]byte("\x8a\x95c}]("), start[2]) >= 0:
+		return Pickle
 	}
 	mime, _, _ := strings.Cut(http.DetectContentType(start), ";")
 	switch mime {

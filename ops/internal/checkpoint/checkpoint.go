@@ -9,7 +9,6 @@ import (
 	"maps"
 	"reflect"
 	"strconv"
-	"strings"
 
 	"kiln/internal/atomicfile"
 	"kiln/ops"
@@ -59,24 +58,19 @@ func Open(path string) (map[string]*ops.Tensor, map[string]string, error) {
 
 // Read returns the tensors and metadata of any safetensors file, unless a later kiln wrote it.
 func Read(f *binfile.File) (map[string]*ops.Tensor, map[string]string, error) {
-	if f.Kind() == binfile.Zip {
-		return nil, nil, f.Errorf("is %s, not safetensors; in Python, save with safetensors.torch.save_model", f.Kind())
-	}
 	tensors, metadata, err := safetensors.Read(f)
 	if err != nil {
 		return nil, nil, err
 	}
-	if text, ok := metadata[versionKey]; ok {
-		if v, err := strconv.Atoi(text); err != nil || v < 1 || v > version {
-			return nil, nil, f.Errorf("is a checkpoint of version %q; this kiln reads up to version %d", text, version)
-		}
-	}
-	return tensors, metadata, nil
+	return tensors, metadata, CheckVersion(f, metadata)
 }
 
-// Weights returns the tensors that belong to the model itself.
-func Weights(tensors map[string]*ops.Tensor) map[string]*ops.Tensor {
-	weights := maps.Clone(tensors)
-	maps.DeleteFunc(weights, func(name string, _ *ops.Tensor) bool { return strings.HasPrefix(name, Prefix) })
-	return weights
+// CheckVersion returns an error if the metadata of f says that a later kiln wrote it.
+func CheckVersion(f *binfile.File, metadata map[string]string) error {
+	if text, ok := metadata[versionKey]; ok {
+		if v, err := strconv.Atoi(text); err != nil || v < 1 || v > version {
+			return f.Errorf("is a checkpoint of version %q; this kiln reads up to version %d", text, version)
+		}
+	}
+	return nil
 }

@@ -43,6 +43,16 @@ func (e entry) layout() array.Layout { return array.Layout{Element: elements[e.D
 
 // Read returns a file's tensors and metadata.
 func Read(f *binfile.File) (map[string]*ops.Tensor, map[string]string, error) {
+	arrays, metadata, err := List(f)
+	if err != nil {
+		return nil, nil, err
+	}
+	tensors, err := array.ReadAll(arrays)
+	return tensors, metadata, err
+}
+
+// List is Read that leaves the tensors in the file.
+func List(f *binfile.File) (map[string]array.Stored, map[string]string, error) {
 	entries, metadata, err := readHeader(f)
 	if err != nil {
 		return nil, nil, err
@@ -50,13 +60,11 @@ func Read(f *binfile.File) (map[string]*ops.Tensor, map[string]string, error) {
 	if err := checkEntries(f, entries); err != nil {
 		return nil, nil, err
 	}
-	tensors := make(map[string]*ops.Tensor, len(entries))
+	arrays := make(map[string]array.Stored, len(entries))
 	for _, e := range entries {
-		if tensors[e.name], err = e.layout().Read(f); err != nil {
-			return nil, nil, f.Errorf("tensor %q: %w", e.name, err)
-		}
+		arrays[e.name] = array.Stored{Element: elements[e.DType], Shape: e.Shape, File: f, Name: e.name, Offset: f.Offset() + e.Offsets[0]}
 	}
-	return tensors, metadata, nil
+	return arrays, metadata, nil
 }
 
 // readHeader returns the entries in the order of their data.

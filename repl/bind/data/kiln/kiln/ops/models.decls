@@ -32,6 +32,8 @@ type AutoencoderConfig struct {
 	ChannelsLast bool
 }
 
+func (c AutoencoderConfig) withDefaults() (AutoencoderConfig, error)
+
 func CharTokenizer(text string) *Tokenizer
 
 func FashionUNet() (*UNet, *diffusion.Schedule)
@@ -79,16 +81,19 @@ type GPT2Config struct {
 	Layers      int
 	Width       int
 	Heads       int
+	Hidden      int
 	Dropout     float64
 	Eps         float64
 	Alphabet    string
 }
 
+func (c GPT2Config) withDefaults() (GPT2Config, error)
+
 func GPT2Tokenizer() *Tokenizer
 
 func LoadAutoencoder(path string) (*Autoencoder, error)
 
-func LoadGPT2(path string) (*GPT2, error)
+func LoadGPT2(source string) (*GPT2, error)
 
 func LoadTokenizer(path string) (*Tokenizer, error)
 
@@ -163,6 +168,8 @@ type UNetConfig struct {
 }
 
 func (c UNetConfig) FitsUNetFile() bool
+
+func (c UNetConfig) withDefaults() (UNetConfig, error)
 
 type UNetFile struct {
 	Model  *UNet

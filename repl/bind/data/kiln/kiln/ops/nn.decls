@@ -197,9 +197,9 @@ func (l *Linear) ForwardAdd(x *ops.Tensor, residual *ops.Tensor) *ops.Tensor
 
 func (l *Linear) String() string
 
-func Load(path string, model any) error
+func Load(source string, model any) error
 
-func LoadPartial(path string, model any) (*Mismatch, error)
+func LoadPartial(source string, model any) (*Mismatch, error)
 
 func LoadState(model any, state map[string]*ops.Tensor) error
 

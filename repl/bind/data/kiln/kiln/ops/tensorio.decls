@@ -14,6 +14,8 @@ func ReadNPZ(path string, names ...string) (map[string]*ops.Tensor, error)
 
 func ReadSafetensors(path string) (tensors map[string]*ops.Tensor, metadata map[string]string, err error)
 
+func ReadTorch(path string) (map[string]*ops.Tensor, error)
+
 func WriteImage(path string, t *ops.Tensor) error
 
 func WriteNPY(path string, t *ops.Tensor) error

@@ -3,13 +3,10 @@ package models
 import (
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 
 	"kiln/internal/atomicfile"
 	"kiln/ops"
 	"kiln/ops/internal/binfile"
-	"kiln/ops/internal/checkpoint"
 	"kiln/ops/nn"
 )
 
@@ -18,29 +15,6 @@ const (
 	llmcFloat32  = 3
 	llmcBFloat16 = 5
 )
-
-// LoadGPT2 reads a checkpoint of llm.c, one written by nn.Save or by a trainer,
-// or Hugging Face's model.safetensors, given as the file or as its folder.
-func LoadGPT2(path string) (*GPT2, error) {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		path = filepath.Join(path, "model.safetensors")
-	}
-	return binfile.With(path, readGPT2)
-}
-
-func readGPT2(f *binfile.File) (*GPT2, error) {
-	if f.Kind() != binfile.Safetensors && f.Kind() != binfile.Zip {
-		return readLLMC(f)
-	}
-	tensors, metadata, err := checkpoint.Read(f)
-	if err != nil {
-		return nil, err
-	}
-	if metadata[checkpoint.ModelKey] == "" && (tensors["wte.weight"] != nil || tensors["transformer.wte.weight"] != nil) {
-		return fromHuggingFace(f, tensors)
-	}
-	return fromCheckpoint(f, tensors, metadata, NewGPT2)
-}
 
 func readLLMC(f *binfile.File) (*GPT2, error) {
 	h, err := f.Header(binfile.GPT2Checkpoint)
@@ -60,7 +34,10 @@ func readLLMC(f *binfile.File) (*GPT2, error) {
 	if err := f.NeedExactly(byteSize(c.values(), width), fmt.Sprintf("a GPT-2 of %.0f parameters", c.values())); err != nil {
 		return nil, err
 	}
-	g := blank(NewGPT2, c)
+	g, err := blank(f, NewGPT2, c)
+	if err != nil {
+		return nil, err
+	}
 	return g, readInto(f, g.llmcOrder(), dtype, width)
 }
 

@@ -1,0 +1,183 @@
+package models
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"regexp"
+
+	"kiln/ops/internal/binfile"
+	"kiln/ops/internal/checkpoint"
+	"kiln/ops/internal/configfile"
+	"kiln/ops/internal/fields"
+	"kiln/ops/internal/hub"
+	"kiln/ops/internal/torchfile"
+	"kiln/ops/internal/weights"
+	"kiln/ops/nn"
+)
+
+// A loader reads models of type M, whose configuration is a C. Every loader reads kiln's own
+// checkpoints, which need only build. The other fields are for files that others publish.
+type loader[C config[C], M any] struct {
+	build func(C) *M
+	// fromConfig reads the config.json of any of the architectures that name this model.
+	fromConfig func(*configfile.Config) C
+	// fromShapes completes a configuration from the tensors. It lets config.json be absent, and c be zero.
+	fromShapes func(c C, files *weights.Files) (C, error)
+	// fromOtherFile reads a file that is neither safetensors nor PyTorch's.
+	fromOtherFile func(*binfile.File) (*M, error)
+}
+
+// An architecture is a kind of model that config.json or model_index.json can name.
+type architecture struct {
+	names *regexp.Regexp
+	// model is kiln's type for it, and function the way to load it.
+	model, function string
+}
+
+var architectures = []architecture{
+	{regexp.MustCompile(`^gpt2$`), "GPT2", "LoadGPT2"},
+}
+
+func (loader[C, M]) modelName() string { return fields.TypeName((*M)(nil)) }
+
+// load reads the model that a user's source names.
+func (l loader[C, M]) load(source string) (*M, error) {
+	s, err := hub.Open(source)
+	if err != nil {
+		return nil, err
+	}
+	return l.loadFrom(s)
+}
+
+func (l loader[C, M]) loadFrom(source *hub.Source) (*M, error) {
+	if source.Chosen == "" || filepath.Ext(source.Chosen) == ".json" {
+		return l.loadFolder(source)
+	}
+	path, err := source.File(source.Chosen)
+	if err != nil {
+		return nil, err
+	}
+	return binfile.With(path, func(f *binfile.File) (*M, error) { return l.read(f, source) })
+}
+
+func (l loader[C, M]) loadFolder(source *hub.Source) (*M, error) {
+	c, configErr := l.configure(source)
+	if configErr != nil && !errors.Is(configErr, fs.ErrNotExist) && source.IsRemote() {
+		return nil, configErr // before gigabytes are downloaded in vain
+	}
+	files, err := weights.Open(source)
+	if err != nil {
+		if configErr != nil && !errors.Is(configErr, fs.ErrNotExist) {
+			return nil, configErr
+		}
+		return nil, err
+	}
+	defer files.Close()
+	return l.fromFiles(files, func() (C, error) { return c, configErr })
+}
+
+// read reads one file, which lies in source. A file in memory has no source.
+func (l loader[C, M]) read(f *binfile.File, source *hub.Source) (*M, error) {
+	if l.fromOtherFile != nil && f.Kind() != binfile.Safetensors && !torchfile.Is(f) {
+		return l.fromOtherFile(f)
+	}
+	files, err := weights.OpenFile(f)
+	if err != nil {
+		return nil, err
+	}
+	return l.fromFiles(files, func() (c C, err error) {
+		if source == nil {
+			return c, fs.ErrNotExist
+		}
+		return l.configure(source)
+	})
+}
+
+// configure reads config.json. If there is none, the error is an fs.ErrNotExist.
+func (l loader[C, M]) configure(source *hub.Source) (c C, err error) {
+	name, _, err := source.First("config.json", "model_index.json")
+	if err != nil {
+		return c, err
+	}
+	published, err := configfile.Read(source, name)
+	if err != nil {
+		return c, err
+	}
+	if err := requireArchitecture(published.Architecture(), l.modelName()); err != nil {
+		return c, fmt.Errorf("%s: %w", source, err)
+	}
+	if l.fromConfig == nil {
+		return c, fs.ErrNotExist
+	}
+	c = l.fromConfig(published)
+	return c, published.Done()
+}
+
+func requireArchitecture(name, model string) error {
+	if name == "" {
+		return nil
+	}
+	for _, a := range architectures {
+		if a.names.MatchString(name) && a.model == model {
+			return nil
+		} else if a.names.MatchString(name) {
+			return fmt.Errorf("holds a model of the architecture %q, not a %s; load it with models.%s", name, model, a.function)
+		}
+	}
+	return fmt.Errorf("holds a model of the architecture %.80q, which kiln lacks; "+
+		"to use it, write its layers as a struct whose fields have the tensors' names, and fill that with nn.Load", name)
+}
+
+// fromFiles builds the model that a checkpoint describes itself, or else that published does, and fills it.
+func (l loader[C, M]) fromFiles(files *weights.Files, published func() (C, error)) (*M, error) {
+	var c C
+	var err error
+	switch saved := files.Metadata[checkpoint.ModelKey]; saved {
+	case l.modelName():
+		if err := json.Unmarshal([]byte(files.Metadata[checkpoint.ConfigKey]), &c); err != nil {
+			return nil, fmt.Errorf("%s: has a damaged configuration: %w", files.Path, err)
+		}
+	case "":
+		if c, err = published(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		if l.fromShapes != nil {
+			c, err = l.fromShapes(c, files)
+		} else if err != nil {
+			err = l.errNoConfig()
+		}
+	default:
+		err = fmt.Errorf("holds a model of type %.80s, not %s", saved, l.modelName())
+	}
+	var model *M
+	if err == nil {
+		model, err = l.fill(c, files)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", files.Path, err)
+	}
+	return model, nil
+}
+
+func (l loader[C, M]) errNoConfig() error {
+	return fmt.Errorf("does not say what model it holds, and no config.json beside it does; "+
+		"if it is kiln's %[1]s, make one of its size with models.New%[1]s and fill it with nn.Load", l.modelName())
+}
+
+func (l loader[C, M]) fill(c C, files *weights.Files) (model *M, err error) {
+	if c, err = c.withDefaults(); err != nil {
+		return nil, fmt.Errorf("has an impossible configuration: the model %w", err)
+	}
+	err = weights.Blank(files.Size, func() error {
+		model = l.build(c)
+		mismatch, filled, err := weights.Fill("models.Load"+l.modelName(), model, files, true)
+		if err == nil && !filled {
+			return (*nn.Mismatch)(&mismatch)
+		}
+		return err
+	})
+	return model, err
+}

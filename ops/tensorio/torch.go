@@ -1,0 +1,20 @@
+package tensorio
+
+import (
+	"kiln/ops"
+	"kiln/ops/internal/array"
+	"kiln/ops/internal/binfile"
+	"kiln/ops/internal/torchfile"
+)
+
+// ReadTorch reads a dict of tensors that torch.save wrote (.pt, .pth or .bin), or the model's
+// state dict in a training checkpoint. It runs no code, and refuses a file that holds objects.
+func ReadTorch(path string) (map[string]*ops.Tensor, error) { return binfile.With(path, readTorch) }
+
+func readTorch(f *binfile.File) (map[string]*ops.Tensor, error) {
+	arrays, err := torchfile.List(f)
+	if err != nil {
+		return nil, err
+	}
+	return array.ReadAll(arrays)
+}
