@@ -42,6 +42,20 @@ func checkHolds(t *testing.T, path, want string) {
 	}
 }
 
+func TestASaveThroughDanglingLinksMakesTheirTarget(t *testing.T) {
+	t.Chdir(t.TempDir())
+	err := errors.Join(os.MkdirAll("disk/runs", 0o700), os.Symlink("disk/runs", "runs"),
+		os.Symlink("../model", "runs/latest"), os.Symlink("runs/latest", "link"), os.Symlink("loop", "loop"))
+	if err := errors.Join(err, SaveBytes("link", []byte("new"))); err != nil {
+		t.Fatal(err)
+	}
+	checkHolds(t, "disk/model", "new")
+	checkHolds(t, "link", "new")
+	if err := SaveBytes("loop", nil); !errors.Is(err, syscall.ELOOP) {
+		t.Errorf("a link to itself gives %v", err)
+	}
+}
+
 func TestAKillWhileSavingLeavesTheEarlierFile(t *testing.T) {
 	path := earlierFile(t)
 	victim := exec.Command(os.Args[0])
