@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"time"
 
 	"kiln/internal/scope"
 )
@@ -25,6 +26,18 @@ func Enable(poll func()) (disable func()) { return polls.Enter(poll) }
 func Poll() {
 	if poll := polls.Get(); poll != nil {
 		poll()
+	}
+}
+
+// Await receives from c, and polls while it waits.
+func Await[T any](c <-chan T) T {
+	for {
+		select {
+		case value := <-c:
+			return value
+		case <-time.After(10 * time.Millisecond):
+			Poll()
+		}
 	}
 }
 

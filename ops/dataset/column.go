@@ -100,17 +100,30 @@ func (c *column) rowBytes() int {
 func (c *column) gather(rows []int) ([]byte, error) {
 	size := c.rowBytes()
 	data := make([]byte, len(rows)*size)
-	var decoders errgroup.Group
-	decoders.SetLimit(runtime.GOMAXPROCS(0))
 	for i, row := range rows {
-		dst := data[i*size:][:size]
-		if c.folder != nil {
-			decoders.Go(func() error { return c.folder.read(row, c.shape[1], dst) })
-		} else if err := c.readPadded(row, dst); err != nil {
+		if err := c.readPadded(row, data[i*size:][:size]); err != nil {
 			return nil, err
 		}
 	}
-	return data, decoders.Wait()
+	return data, nil
+}
+
+// decode is gather for a folder. If any image cannot be read, damaged has the error or nil for each row.
+func (c *column) decode(rows []int) (data []byte, damaged []error) {
+	size := c.rowBytes()
+	data, damaged = make([]byte, len(rows)*size), make([]error, len(rows))
+	var decoders errgroup.Group
+	decoders.SetLimit(runtime.GOMAXPROCS(0))
+	for i, row := range rows {
+		decoders.Go(func() error {
+			damaged[i] = c.folder.read(row, c.shape[1], data[i*size:][:size])
+			return damaged[i]
+		})
+	}
+	if decoders.Wait() == nil {
+		return data, nil
+	}
+	return data, damaged
 }
 
 func (c *column) readPadded(row int, dst []byte) error {

@@ -166,7 +166,7 @@ func TestTokenFiles(t *testing.T) {
 		t.Errorf("the written file differs: %v", err)
 	}
 	expectError(t, WriteTokenFile(written, []int{1, 70000}), "token 1 is 70000")
-	for _, path := range []string{written, file(t, little([]int32{5, 6, 50256, 8, 9}))} {
+	for _, path := range []string{written, file(t, little([]int32{5, 6, 50256, 8, 9})), file(t, headed([]uint32{5, 6, 50256, 8, 9}, 20240801, 7, 5))} {
 		inputs, targets := NewLoader(must(TokenFile(path, 2)), 2, InOrder()).NextLabeled()
 		expectInts(t, "inputs", inputs.Ints(), ids[:4])
 		expectInts(t, "targets", targets.Ints(), ids[1:])
@@ -230,16 +230,9 @@ func TestImageFolder(t *testing.T) {
 		t.Errorf("said %q", said)
 	}
 	write(t, dir+"/dog/lfs.png", []byte("version https://git-lfs.github.com/spec/v1\n"))
-	expectError(t, failure(ImageFolder(dir, 8)), "lfs.png", "Git LFS")
-}
-
-func TestLoaderGoesOnAfterATruncatedImage(t *testing.T) {
-	dir, whole := t.TempDir(), framed(8, color.White)
-	write(t, dir+"/1.png", whole[:len(whole)-20])
-	write(t, dir+"/2.png", whole)
-	l := NewLoader(must(ImageFolder(dir, 1)), 1, InOrder())
-	expectPanic(t, "1.png", func() { l.Next() })
-	expectInts(t, "the next image", l.Next().Ints(), []int{1, 1, 1})
+	if said := stderrOf(t, func() { set = must(ImageFolder(dir, 8)) }); !strings.Contains(said, "lfs.png: is a Git LFS") || set.Len() != 4 {
+		t.Errorf("said %q of %v", said, set)
+	}
 }
 
 func TestReadText(t *testing.T) {

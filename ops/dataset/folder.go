@@ -20,11 +20,15 @@ const (
 
 var imageExtensions = []string{".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
 
+// systemFiles are hidden on the systems that make them.
+var systemFiles = []string{"__MACOSX", "Thumbs.db", "desktop.ini"}
+
 // ImageFolder opens the images in a folder and the folders below it, in the order of their names.
 // Each is read as tensorio.ReadImage reads it, and its central square is scaled to (3, size, size).
 //
-// If all lie in subfolders, the subfolders of dir are the classes. Hidden files, and those whose
-// names are not an image's, are skipped and counted on standard error.
+// If all lie in subfolders, the subfolders of dir are the classes, even empty ones, but not those that hold
+// only other files. Hidden files, those whose names are not an image's, and damaged images are skipped,
+// and counted on standard error.
 func ImageFolder(dir string, size int) (*Set, error) {
 	if size < 1 || size > maxImageSize {
 		return nil, fmt.Errorf("%s: images need a size from 1 to %d, got %d", dir, maxImageSize, size)
@@ -32,6 +36,9 @@ func ImageFolder(dir string, size int) (*Set, error) {
 	found := listing{root: dir}
 	if err := found.walk("", nil); err != nil {
 		return nil, err
+	}
+	if len(found.images) == 0 && len(found.damaged) > 0 {
+		return nil, fmt.Errorf("%s: none of its %d images can be read: %w", dir, len(found.damaged), found.damaged[0])
 	}
 	if len(found.images) == 0 {
 		return nil, fmt.Errorf("%s: holds no PNG, JPEG, WebP, GIF, BMP or TIFF images%s", dir, found.describeSkipped())
@@ -45,7 +52,12 @@ func ImageFolder(dir string, size int) (*Set, error) {
 	}
 	inputs := &column{shape: []int{3, size, size}, folder: &folder{root: root, images: found.images}}
 	set := &Set{name: filepath.Base(root), count: len(found.images), inputs: inputs}
-	set.labels, set.classes = found.labels()
+	inputs.folder.damage.note(found.damaged...)
+	old := *set
+	if set.format1 = &old; found.labeled() {
+		set.labels, set.classes = found.labels(found.classes)
+		old.labels, old.classes = found.labels(nil)
+	}
 	return set, nil
 }
 
@@ -53,6 +65,9 @@ func ImageFolder(dir string, size int) (*Set, error) {
 type listing struct {
 	root            string
 	images, skipped []string
+	damaged         []error
+	classes         []string
+	others          int // how many of the skipped files are a user's own, and not a system's
 }
 
 // walk follows symbolic links, but not back into one of the folders above.
@@ -73,15 +88,22 @@ func (l *listing) walk(dir string, above []os.FileInfo) error {
 		name := filepath.Join(dir, entry.Name())
 		info, statErr := os.Stat(filepath.Join(l.root, name))
 		switch {
-		case strings.HasPrefix(entry.Name(), ".") || entry.Name() == "__MACOSX":
+		case strings.HasPrefix(entry.Name(), ".") || slices.Contains(systemFiles, entry.Name()):
 			l.skipped = append(l.skipped, name)
 		case statErr == nil && info.IsDir():
+			images, others := len(l.images)+len(l.damaged), l.others
 			err = l.walk(name, append(above, self))
+			if dir == "" && !os.SameFile(info, self) && (len(l.images)+len(l.damaged) > images || l.others == others) {
+				l.classes = append(l.classes, name)
+			}
 		case slices.Contains(imageExtensions, strings.ToLower(filepath.Ext(name))):
-			l.images = append(l.images, name)
-			err = imagefile.Check(filepath.Join(l.root, name))
+			if cause := imagefile.Check(filepath.Join(l.root, name)); cause != nil {
+				l.damaged = append(l.damaged, cause)
+			} else {
+				l.images = append(l.images, name)
+			}
 		default:
-			l.skipped = append(l.skipped, name)
+			l.skipped, l.others = append(l.skipped, name), l.others+1
 		}
 		if err != nil {
 			break
@@ -101,22 +123,25 @@ func (l *listing) describeSkipped() string {
 	return fmt.Sprintf("; skipped %d that are hidden or not images (%s)", len(l.skipped), names)
 }
 
-// labels numbers the subfolders of the root. It returns nil if an image lies in the root itself.
-func (l *listing) labels() (*column, []string) {
-	var classes []string
+// labeled reports whether every image lies in a subfolder.
+func (l *listing) labeled() bool {
+	inRoot := func(name string) bool { return filepath.Dir(name) == "." }
+	i := slices.IndexFunc(l.images, inRoot)
+	if i >= 0 && slices.ContainsFunc(l.images, func(name string) bool { return !inRoot(name) }) {
+		fmt.Fprintf(os.Stderr, "%s: its images have no labels, since %s is in no subfolder\n", l.root, l.images[i])
+	}
+	return i < 0
+}
+
+// labels numbers the images by their subfolders. Those that are not yet among classes are added to them.
+func (l *listing) labels(classes []string) (*column, []string) {
 	labels := make([]int, len(l.images))
 	for i, name := range l.images {
-		class, _, nested := strings.Cut(name, string(filepath.Separator))
-		if !nested {
-			if slices.ContainsFunc(l.images, func(other string) bool { return filepath.Dir(other) != "." }) {
-				fmt.Fprintf(os.Stderr, "%s: its images have no labels, since %s is in no subfolder\n", l.root, name)
-			}
-			return nil, nil
-		}
-		if i == 0 || class != classes[len(classes)-1] {
+		class, _, _ := strings.Cut(name, string(filepath.Separator))
+		var known bool
+		if labels[i], known = slices.BinarySearch(classes, class); !known {
 			classes = append(classes, class)
 		}
-		labels[i] = len(classes) - 1
 	}
 	return intColumn(labels), classes
 }
@@ -126,7 +151,9 @@ func (l *listing) labels() (*column, []string) {
 type folder struct {
 	root   string
 	images []string
+	files  [][]byte // the images themselves, if they came in a table and not from a folder
 
+	damage damageLog    `save:"-"`
 	cache  sync.Map     `save:"-"`
 	cached atomic.Int64 `save:"-"`
 }
@@ -136,7 +163,7 @@ func (f *folder) read(row, size int, dst []byte) error {
 		copy(dst, kept.([]byte))
 		return nil
 	}
-	pixels, err := imagefile.Read(filepath.Join(f.root, f.images[row]), size)
+	pixels, err := f.decode(row, size)
 	for i, value := range pixels.Values {
 		putFloat(dst[4*i:], value)
 	}
@@ -144,4 +171,11 @@ func (f *folder) read(row, size int, dst []byte) error {
 		f.cache.Store(row, slices.Clone(dst))
 	}
 	return err
+}
+
+func (f *folder) decode(row, size int) (imagefile.Pixels, error) {
+	if f.files != nil {
+		return imagefile.Decode(f.images[row], f.files[row], size)
+	}
+	return imagefile.Read(filepath.Join(f.root, f.images[row]), size)
 }

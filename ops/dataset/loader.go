@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"iter"
 	"sync"
-	"time"
 
 	"kiln/internal/interrupt"
 	"kiln/ops"
@@ -26,15 +25,16 @@ type Loader struct {
 	size    int
 	inOrder bool
 
+	transforms []Transform `unsaved:"only the loader's transforms, among which is a closure: make the loader again"`
+	augmented  bool
+
 	position Position
 	mu       sync.Mutex   `save:"-"`
 	ahead    []chan batch `save:"-"` // the batches from position on, on the host
-}
 
-// A Position is all that decides which batches a loader gives next. It is plain data.
-type Position struct {
-	Seed  uint64 // of the shuffling
-	Batch int    // how many batches came before
+	origin *Loader    // of a fork
+	latest *Loader    // the fork that was used last
+	forkMu sync.Mutex `save:"-"`
 }
 
 // An Option changes how a loader draws batches.
@@ -75,85 +75,97 @@ func (l *Loader) String() string {
 	return fmt.Sprintf("batches of %d, at %d of %d in epoch %d, from %v", l.size, done%l.Len(), l.Len(), done/l.Len(), l.set)
 }
 
-// Next returns the inputs of the next batch. If a file of it cannot be read, Next panics with an
-// error that names the file, and the call after that gives the batch after it.
+// Next returns the inputs of the next batch. A damaged image of a folder is named on standard error,
+// and another takes its place. If any other file cannot be read, Next panics with an error that names it.
 func (l *Loader) Next() *ops.Tensor {
-	inputs, _ := l.set.tensors(l.take(), false)
+	inputs, _ := l.NextLabeled()
 	return inputs
 }
 
 // NextLabeled is like [Loader.Next], with the labels too, or nil if the set has none.
 // The label of a token is the token that follows it.
-func (l *Loader) NextLabeled() (inputs, labels *ops.Tensor) { return l.set.tensors(l.take(), true) }
+func (l *Loader) NextLabeled() (inputs, labels *ops.Tensor) {
+	l = l.use()
+	l.requireTransforms()
+	b, p := l.take()
+	if inputs, labels = l.set.tensors(b); l.augmented {
+		epoch, example := l.locate(p)
+		withSeed(hash(^hash(p.Seed, uint64(epoch)), ^uint64(example)), func() {
+			for _, transform := range l.transforms {
+				inputs, labels = transform.Apply(inputs, labels)
+			}
+		})
+	}
+	return inputs, labels
+}
 
-// All yields every example once, in order, as for validation. The last batch may be short.
-// It leaves the loader's position alone.
+func (l *Loader) requireTransforms() {
+	if l.augmented && l.transforms == nil {
+		panic(ops.Errorf("dataset.Augment", "the saved session could not keep the loader's transforms; make the loader again"))
+	}
+}
+
+// All yields every example once, in order and without augmentation, as for validation. The last batch
+// may be short, and so is one without its damaged images. It leaves the loader's position alone.
 func (l *Loader) All() iter.Seq2[*ops.Tensor, *ops.Tensor] {
+	l.requireTransforms()
 	readFrom := func(start int) chan batch {
 		rows := make([]int, max(min(l.size, l.set.count-start), 0))
 		for i := range rows {
 			rows[i] = l.set.row(start + i)
 		}
-		return inBackground(func() batch { return l.set.read(rows) })
+		return inBackground(func() batch { return l.set.readOmitting(rows) })
 	}
 	return func(yield func(inputs, labels *ops.Tensor) bool) {
 		next := readFrom(0)
 		for start := 0; start < l.set.count; start += l.size {
-			b := await(next)
+			b := interrupt.Await(next)
 			next = readFrom(start + l.size)
-			if !yield(l.set.tensors(b, true)) {
+			if inputs, labels := l.set.tensors(b); len(b.rows) > 0 && !yield(l.centred(inputs, labels)) {
 				return
 			}
 		}
 	}
 }
 
-// Position returns where the loader is.
-func (l *Loader) Position() Position {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.position
+// centred gives a batch for validation the size that the transforms give to those for training.
+func (l *Loader) centred(inputs, labels *ops.Tensor) (*ops.Tensor, *ops.Tensor) {
+	for _, transform := range l.transforms {
+		if r, ok := transform.(resizer); ok {
+			inputs, labels = r.centred(inputs, labels)
+		}
+	}
+	return inputs, labels
 }
 
-// Seek makes the loader go on as the one that was at p did, given the same set, batch size and order.
-func (l *Loader) Seek(p Position) error {
-	if p.Batch < 0 {
-		return fmt.Errorf("a loader cannot be at batch %d", p.Batch)
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if p != l.position {
-		l.position, l.ahead = p, nil
-	}
-	return nil
-}
-
-func (l *Loader) take() batch {
+// take returns the next batch and its position.
+func (l *Loader) take() (batch, Position) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.readAhead()
-	b := await(l.ahead[0])
-	l.ahead = l.ahead[1:]
-	l.position.Batch++
+	b, p := interrupt.Await(l.ahead[0]), l.position
+	l.ahead, l.position = l.ahead[1:], l.after(p)
 	l.readAhead()
-	return b
+	return b, p
 }
 
 // readAhead starts a goroutine for each batch that is missing. Each ends by itself, so a loader needs no Close.
 func (l *Loader) readAhead() {
 	depth := min(max(aheadBytes/max(l.size*l.set.inputs.rowBytes(), 1), 1), aheadBatches)
-	for len(l.ahead) < depth {
-		p := Position{l.position.Seed, l.position.Batch + len(l.ahead)}
-		l.ahead = append(l.ahead, inBackground(func() batch { return l.set.read(l.rows(p)) }))
+	for i, next := 0, l.position; i < depth; i, next = i+1, l.after(next) {
+		if p := next; i == len(l.ahead) {
+			l.ahead = append(l.ahead, inBackground(func() batch { return l.read(p) }))
+		}
 	}
 }
 
-// rows returns the rows of the batch at p.
-func (l *Loader) rows(p Position) []int {
-	key := hash(p.Seed, uint64(p.Batch/l.Len()))
+// read returns the batch at p.
+func (l *Loader) read(p Position) batch {
+	epoch, first := l.locate(p)
+	key := hash(p.Seed, uint64(epoch))
 	rows := make([]int, l.size)
 	for i := range rows {
-		place := p.Batch%l.Len()*l.size + i
+		place := first + i
 		example := place % l.set.count
 		if !l.inOrder {
 			example = shuffle(example, l.set.count, key)
@@ -163,23 +175,13 @@ func (l *Loader) rows(p Position) []int {
 			rows[i] += int(hash(^key, uint64(place)) % uint64(l.set.window)) // a window may begin at any token
 		}
 	}
-	return rows
+	b := l.set.readReplacing(rows, key)
+	b.key = key
+	return b
 }
 
 func inBackground(read func() batch) chan batch {
 	done := make(chan batch, 1)
 	go func() { done <- read() }()
 	return done
-}
-
-// await waits for a batch. An interrupt ends the wait, and leaves the batch for the next call.
-func await(done chan batch) batch {
-	for {
-		select {
-		case b := <-done:
-			return b
-		case <-time.After(10 * time.Millisecond):
-			interrupt.Poll()
-		}
-	}
 }

@@ -187,3 +187,46 @@ func BenchmarkNext(b *testing.B) {
 		ops.Discard(l.Next())
 	}
 }
+
+func TestSeekAtAnotherBatchSizeGoesOnFromTheSameExample(t *testing.T) {
+	set := numbered(23)
+	epochs := draw(NewLoader(set, 23, Seed(4)), 2)
+	for before := 1; before < 12; before++ {
+		for after := 1; after < 12; after++ {
+			first, second := NewLoader(set, before, Seed(4)), NewLoader(set, after)
+			used := len(draw(first, 1))
+			if err := second.Seek(first.Position()); err != nil {
+				t.Fatal(err)
+			}
+			left := (23 - used) / after
+			expectInts(t, fmt.Sprint(before, " then ", after), draw(second, left+1), slices.Concat(epochs[used:][:left*after], epochs[23:][:after]))
+		}
+	}
+}
+
+func TestForksKeepTheirOwnPlaces(t *testing.T) {
+	l := NewLoader(numbered(20), 1, InOrder())
+	draw(l, 2)
+	a, b := l.Fork(), l.Fork()
+	expectInts(t, "the batches", slices.Concat(draw(a, 3), draw(b, 1), draw(l, 1), draw(b, 1), draw(a, 1), draw(l, 1)), []int{2, 3, 4, 2, 3, 4, 5, 6})
+}
+
+func TestFromFunc(t *testing.T) {
+	reused := ops.NewInts([]int{0})
+	set := FromFunc(10, func(i int) (input, label *ops.Tensor) { return ops.RandInt(0, 1<<30, 1), reused.Fill(float64(i)) })
+	modes, l := ops.CurrentModes(), NewLoader(set, 5, InOrder())
+	_, labels := l.NextLabeled()
+	expectInts(t, "labels", labels.Ints(), upTo(5))
+	place, rest := l.Position(), draw(l, 3)
+	if slices.Equal(rest[:5], rest[10:]) || ops.CurrentModes() != modes {
+		t.Errorf("two epochs drew %v, and left the modes %v", rest, ops.CurrentModes())
+	}
+	resumed := NewLoader(set, 1, InOrder())
+	if err := resumed.Seek(place); err != nil {
+		t.Fatal(err)
+	}
+	expectInts(t, "resumed", draw(resumed, 15), rest)
+	expectInts(t, "validation", everything(set), everything(set))
+	ragged := FromFunc(3, func(i int) (_, _ *ops.Tensor) { return ops.Zeros(i + 1), nil })
+	expectPanic(t, "example 2 has an input of float32 [3], but example 0 has one of float32 [1]", func() { ragged.Batch(0, 2) })
+}

@@ -1,16 +1,17 @@
 // Package dataset feeds examples to training.
 //
 // A [Set] is a list of examples of one shape, with or without labels. It comes from [FashionMNIST],
-// [ImageFolder], [IDX], [ImageSet], [TokenFile], [Tokens] or [FromTensors], or from [Open], which picks
-// among those for images. A [Loader] draws batches from it, shuffled and read ahead.
+// [ImageFolder], [IDX], [ImageSet], [TokenFile], [Tokens], [FromTensors] or [FromFunc], or from [Open],
+// which picks among those for images. A [Loader] draws batches from it, shuffled and read ahead, and
+// with [Augment] flips or crops them.
 //
 // Sets live on the host, and those from files are read as they are needed, so they may be larger than
 // memory. Images are (C, H, W) in [-1, 1].
 package dataset
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 	"slices"
 
 	"kiln/ops"
@@ -24,14 +25,23 @@ type Set struct {
 	inputs, labels *column // labels may be nil
 	classes        []string
 	window         int    // for tokens, the length of an example: a row is then a place in the text
-	splits         []part // how it was cut from the whole set, the last cut first
-}
+	splits         []part // how it was cut by index from the whole set, the last cut first
 
-// A part is the examples from start on, of a set of the given size.
-type part struct{ start, of int }
+	// Of an image folder.
+	members []int // the rows of a set that was cut by name
+	depth   int   // how many such cuts there were
+	format1 *Set  // see Format1
+
+	// Of FromFunc, whose columns only give shapes and types.
+	computed bool
+	example  func(index int) (input, label *ops.Tensor) `unsaved:"only the function of a set, which is a closure: make the set again"`
+}
 
 // row returns where the columns keep an example.
 func (s *Set) row(example int) int {
+	if s.members != nil {
+		return s.members[example]
+	}
 	for _, p := range s.splits {
 		if example += p.start; s.window == 0 {
 			example = shuffle(example, p.of, 0)
@@ -78,21 +88,6 @@ func (s *Set) String() string {
 	return text
 }
 
-// Split sets aside a fraction of the examples for validation, and at least one. They are chosen at random,
-// but are the same on every run. Of tokens it sets aside the end, so that the parts share no text.
-func (s *Set) Split(fraction float64) (train, validation *Set) {
-	held := max(int(math.Round(fraction*float64(s.count))), 1)
-	if !(fraction > 0 && fraction < 1) || held >= s.count {
-		panic(ops.Errorf("dataset.Split", "needs a fraction between 0 and 1 that leaves examples in both parts, got %v of %d", fraction, s.count))
-	}
-	cut := func(start, count int) *Set {
-		p := *s
-		p.count, p.splits = count, append([]part{{start, s.count}}, s.splits...)
-		return &p
-	}
-	return cut(0, s.count-held), cut(s.count-held, held)
-}
-
 // Batch returns the examples at the given indices, and their labels or nil.
 func (s *Set) Batch(indices ...int) (inputs, labels *ops.Tensor) {
 	rows := make([]int, len(indices))
@@ -102,20 +97,31 @@ func (s *Set) Batch(indices ...int) (inputs, labels *ops.Tensor) {
 		}
 		rows[i] = s.row(index)
 	}
-	return s.tensors(s.read(rows), true)
+	return s.tensors(s.read(rows))
 }
 
 // A batch is examples on the host.
 type batch struct {
-	count          int
+	rows           []int
 	inputs, labels []byte
+	key            uint64 // chooses the random numbers of a function's examples
 	err            error
+	damaged        []error // if an image could not be read, the error or nil for each row
+	skipped        []error // of the images that were replaced or left out
 }
 
 // read gathers rows. It uses no tensors, so it can run beside a step.
 func (s *Set) read(rows []int) batch {
-	b := batch{count: len(rows)}
-	b.inputs, b.err = s.inputs.gather(rows)
+	b := batch{rows: rows}
+	switch {
+	case s.computed:
+		return b
+	case s.inputs.folder != nil:
+		b.inputs, b.damaged = s.inputs.decode(rows)
+		b.err = cmp.Or(b.damaged...)
+	default:
+		b.inputs, b.err = s.inputs.gather(rows)
+	}
 	if s.labels != nil && b.err == nil {
 		b.labels, b.err = s.labels.gather(rows)
 	}
@@ -123,12 +129,18 @@ func (s *Set) read(rows []int) batch {
 }
 
 // tensors moves a batch to the device.
-func (s *Set) tensors(b batch, labeled bool) (inputs, labels *ops.Tensor) {
+func (s *Set) tensors(b batch) (inputs, labels *ops.Tensor) {
 	if b.err != nil {
 		panic(ops.Errorf("dataset", "%v", b.err))
 	}
-	if labeled && s.labels != nil {
-		labels = s.labels.tensor(b.labels, b.count)
+	if s.computed {
+		return s.compute(b.rows, b.key)
 	}
-	return s.inputs.tensor(b.inputs, b.count), labels
+	if b.skipped != nil {
+		s.inputs.folder.damage.note(b.skipped...)
+	}
+	if s.labels != nil {
+		labels = s.labels.tensor(b.labels, len(b.rows))
+	}
+	return s.inputs.tensor(b.inputs, len(b.rows)), labels
 }

@@ -40,14 +40,14 @@ func windows(text *column, count, context int) (*Set, error) {
 	return &Set{name: "tokens", count: (count - 1) / context, inputs: text, labels: &following, window: context}, nil
 }
 
-// TokenFile is like [Tokens] for a token file of llm.c, of the current sort or the old one with no header.
+// TokenFile is like [Tokens] for a token file of llm.c: GPT-2's, Llama 3's, or the old sort with no header.
 func TokenFile(path string, context int) (*Set, error) {
 	return openWith(path, func(f *binfile.File) (*Set, error) { return tokenFile(f, context) })
 }
 
 func tokenFile(f *binfile.File, context int) (*Set, error) {
 	readHeader := tokenHeader
-	if f.Kind() != binfile.Tokens {
+	if _, ok := tokenFormats[f.Kind()]; !ok {
 		readHeader = checkBareTokens
 	}
 	element, err := readHeader(f)
@@ -65,16 +65,18 @@ func tokenFile(f *binfile.File, context int) (*Set, error) {
 	return set, nil
 }
 
-const tokenFileVersion = 1
+// tokenFormats gives the version of each kind of token file, and the bytes of an id.
+var tokenFormats = map[binfile.Kind]struct{ version, idBytes int }{binfile.Tokens: {1, 2}, binfile.Llama3Tokens: {7, 4}}
 
 func tokenHeader(f *binfile.File) (array.Element, error) {
-	element := array.Element{Class: array.Uint, Size: 2}
-	header, err := f.Header(binfile.Tokens)
+	format := tokenFormats[f.Kind()]
+	element := array.Element{Class: array.Uint, Size: format.idBytes}
+	header, err := f.Header(f.Kind())
 	if err != nil {
 		return element, err
 	}
-	if header[1] != tokenFileVersion {
-		return element, f.Errorf("is a token file of version %d; kiln reads version %d", header[1], tokenFileVersion)
+	if header[1] != format.version {
+		return element, f.Errorf("is %s of version %d; kiln reads version %d", f.Kind(), header[1], format.version)
 	}
 	return element, f.NeedExactly(binfile.Product(header[2], element.Size), fmt.Sprintf("%d tokens", header[2]))
 }
@@ -127,7 +129,7 @@ func WriteTokenFile(path string, ids []int) error {
 			}
 			data = binary.LittleEndian.AppendUint16(data, uint16(id))
 		}
-		if err := binfile.WriteHeader(w, binfile.Tokens, tokenFileVersion, len(ids)); err != nil {
+		if err := binfile.WriteHeader(w, binfile.Tokens, tokenFormats[binfile.Tokens].version, len(ids)); err != nil {
 			return err
 		}
 		_, err := w.Write(data)

@@ -44,6 +44,15 @@ func Read(path string, size int) (Pixels, error) {
 	return binfile.With(path, func(f *binfile.File) (Pixels, error) { return read(f, size) })
 }
 
+// Decode is Read of a file that is in memory. Errors call it name.
+func Decode(name string, data []byte, size int) (Pixels, error) {
+	f, err := binfile.FromBytes(name, data)
+	if err != nil {
+		return Pixels{}, err
+	}
+	return read(f, size)
+}
+
 func read(f *binfile.File, size int) (_ Pixels, err error) {
 	defer func() { // some decoders let a palette index out of range through
 		if failure := recover(); failure != nil {
