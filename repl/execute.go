@@ -7,8 +7,10 @@ import (
 	"go/parser"
 	"go/types"
 	"maps"
+	"regexp"
 	"slices"
 
+	"kiln/internal/turn"
 	"kiln/repl/internal/cell"
 	"kiln/repl/internal/render"
 	"kiln/repl/internal/screen"
@@ -29,6 +31,9 @@ type run struct {
 	outcome *wire.Outcome
 }
 
+// stopsTraining matches a cell that may be meant to stop a background run, and so must not wait for a step that never ends.
+var stopsTraining = regexp.MustCompile(`\.Stop(All|Because)?\(|(?m:^\s*%reset\b)`)
+
 // Execute runs a cell, and sends all its output before it returns.
 func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcome) {
 	end, err := s.console.Begin(ctx, c.Stdin)
@@ -36,7 +41,7 @@ func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcom
 		return wire.Outcome{Error: report(err)}
 	}
 	defer end()
-	defer s.takeTurn()()
+	defer turn.TakeForCell(ctx, stopsTraining.MatchString(c.Code))()
 	r := run{Session: s, ctx: ctx, name: "cell", outcome: &outcome}
 	if c.Count > 0 {
 		r.name = fmt.Sprintf("In[%d]", c.Count)

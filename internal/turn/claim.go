@@ -3,7 +3,6 @@ package turn
 import (
 	"slices"
 	"sync"
-	"time"
 
 	"kiln/internal/interrupt"
 	"kiln/internal/scope"
@@ -33,7 +32,7 @@ func Claim[T comparable](things []T) (release func()) {
 	for other := take(c, things); other != nil; {
 		func() {
 			defer other.waiters.Done()
-			other.await()
+			interrupt.Await(other.ended)
 			other = take(c, things)
 		}()
 	}
@@ -75,17 +74,4 @@ func (c *claim) within(other *claim) bool {
 		c = c.outer
 	}
 	return c == other
-}
-
-func (c *claim) await() {
-	poll := time.NewTicker(10 * time.Millisecond)
-	defer poll.Stop()
-	for {
-		select {
-		case <-c.ended:
-			return
-		case <-poll.C:
-			interrupt.Poll()
-		}
-	}
 }

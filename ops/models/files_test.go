@@ -109,7 +109,7 @@ func TestOwnCheckpoints(t *testing.T) {
 	for want, metadata := range map[string]map[string]string{
 		"fill it with nn.Load":     nil,
 		"of type GPT2, not UNet":   {"kiln.model": "GPT2"},
-		`version "2"`:              {"kiln.version": "2"},
+		`version "3"`:              {"kiln.version": "3"},
 		"damaged configuration":    {"kiln.model": "UNet", "kiln.config": "{"},
 		"impossible configuration": {"kiln.model": "UNet", "kiln.config": `{"Blocks": 1000000}`},
 		"is too small":             {"kiln.model": "UNet", "kiln.config": `{"Width": 1048576}`},

@@ -1,10 +1,14 @@
 package train
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
+	"kiln/internal/interrupt"
 	"kiln/internal/scope"
 	"kiln/internal/turn"
 	"kiln/ops"
@@ -14,28 +18,33 @@ import (
 // returns at once. Cells run between its steps, and training pauses while one
 // computes. An error ends the run, and is reported on stderr and by Wait.
 //
-// A program that is not a kiln session must not use tensors until Wait returns.
+// A step that blocks or loops is cut short and taken back half a second after Stop, or after
+// an interrupt of the cell that it keeps waiting.
+//
+// A program that is not a kiln session must not use the model until Wait returns.
 func (t *Trainer) Start(n int) {
 	r := t.begin("Trainer.Start", n)
 	r.background, r.modes = true, ops.CurrentModes()
 	for other := range started.Range {
-		if other := other.(*run); !other.stop.Load() {
+		if other := other.(*run); !other.stopping() {
 			fmt.Fprintln(os.Stderr, "another trainer is still running in the background; train.StopAll() stops them all")
 			break
 		}
 	}
 	started.Store(r, nil)
-	go t.runInBackground(r)
+	go func() {
+		for t.takeTurn(r) {
+		}
+	}()
 }
 
 // started has a key for each *run that is in the background.
 var started sync.Map
 
-// StopAll stops every trainer that is running in the background, such as one
-// whose variable a cell has since overwritten.
+// StopAll stops every trainer that is running in the background.
 func StopAll() {
 	for r := range started.Range {
-		r.(*run).stop.Store(true)
+		r.(*run).askToStop(stopWasCalled)
 	}
 }
 
@@ -44,17 +53,32 @@ func StopAll() {
 func (t *Trainer) Wait() Report {
 	r := t.adopt()
 	if r == nil {
-		return t.last
+		return t.lastReport()
 	}
-	// The caller has the turn, so it takes the remaining steps itself.
-	r.inOwnModes(func() { t.complete(r) })
-	return t.last
+	// The caller has the turn, so the remaining steps are taken within that.
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		for t.guardedStep(r) {
+		}
+	}()
+	defer func() {
+		r.evict(true)
+		<-ended
+	}()
+	interrupt.Await(ended)
+	if misuse, ok := errors.AsType[*ops.Error](r.failure); ok {
+		panic(misuse)
+	} else if r.failure != nil {
+		panic(r.failure)
+	}
+	return t.lastReport()
 }
 
 // adopt takes the current run away from its goroutine, between two steps.
 func (t *Trainer) adopt() *run {
 	const op, misuse = "Trainer.Wait", "cannot wait for a run from inside it; a callback can call Stop"
-	if inBackground.Get() {
+	if own := ownRun.Get(); own != nil && own.stepping.Load() {
 		panic(ops.Errorf(op, misuse))
 	}
 	t.stepping.Lock()
@@ -69,46 +93,94 @@ func (t *Trainer) adopt() *run {
 	return r
 }
 
-// inBackground is true for code that a run in the background calls, which would wait for itself for ever.
-var inBackground = scope.NewKey[bool]()
-
-func (t *Trainer) runInBackground(r *run) {
-	defer inBackground.Enter(true)()
-	for t.takeTurn(r) {
-	}
-}
-
-// inOwnModes runs f in the modes that a run in the background began with, and goes on with its random stream.
-func (r *run) inOwnModes(f func()) {
-	ops.WithModes(r.modes, func() {
-		defer func() { r.modes = ops.CurrentModes() }()
-		f()
-	})
-}
+// ownRun is set for the code that a run in the background calls.
+var ownRun = scope.NewKey[*run]()
 
 func (t *Trainer) takeTurn(r *run) (more bool) {
-	defer turn.Take()()
+	asked := time.Now()
+	// Wait for a sampler in another goroutine now, while cells can still run. No cell's interrupt is meant for this.
+	disable := interrupt.Enable(func() {})
+	t.claim()()
+	disable()
+	defer turn.TakeForStep(r.evict)()
 	t.stepping.Lock()
 	defer t.stepping.Unlock()
 	if !r.background {
 		return false
 	}
-	r.inOwnModes(func() {
-		defer t.reportFailure(r) // of an observer that is told of the end
-		defer func() {
-			if !more {
-				t.end(r)
-			}
-		}()
-		defer t.reportFailure(r)
-		more = t.proceed(r)
-	})
-	return more
+	r.clock.exclude(asked)
+	return t.guardedStep(r)
 }
 
-func (t *Trainer) reportFailure(r *run) {
-	if failure := recover(); failure != nil {
-		r.stopped = fmt.Sprint("of an error: ", failure)
-		fmt.Fprintf(os.Stderr, "training in the background stopped after step %d: %v\n", t.steps, failure)
+// guardedStep takes a step of a run in the background, or ends the run and says why.
+func (t *Trainer) guardedStep(r *run) bool {
+	more, before := false, t.Steps()
+	err := r.guard(func() { more = t.proceed(r) })
+	switch {
+	case err == nil && more:
+		return true
+	case err == nil:
+	case !errors.Is(err, context.Canceled):
+		r.stopped, r.failure = fmt.Sprint("of an error: ", describe(err)), err
+	case r.stopping():
+		r.stopped = *r.stop.Load()
+	default:
+		if t.Steps() > before {
+			fmt.Fprintf(os.Stderr, "the validation or a callback after step %d was cut short, to let a cell run\n", t.Steps())
+		}
+		return true
+	}
+	_, last := t.end(r)
+	if r.stopped != "" && (err != nil || !r.stopping()) && (r.background || r.failure == nil) {
+		fmt.Fprintf(os.Stderr, "training in the background stopped after step %d, because %s\n", t.Steps(), r.stopped)
+	}
+	if err := r.guard(func() { t.notify(last) }); err != nil {
+		fmt.Fprintln(os.Stderr, "a callback failed at the end of training in the background:", describe(err))
+	}
+	return false
+}
+
+// describe includes the cells and lines that led to a panic, where a session knows them.
+func describe(err error) string {
+	if traced, ok := errors.AsType[interface {
+		error
+		Report() string
+	}](err); ok {
+		return traced.Report()
+	}
+	return err.Error()
+}
+
+// guard runs f in the run's own modes, in such a way that evict can end it.
+func (r *run) guard(f func()) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	r.cancel.Store(&cancel)
+	r.stepping.Store(true)
+	defer r.stepping.Store(false)
+	defer ownRun.Enter(r)()
+	return interrupt.Run(ctx, func() {
+		ops.WithModes(r.modes, func() {
+			defer func() { r.modes = ops.CurrentModes() }()
+			f()
+		})
+	})
+}
+
+// evict ends the step under way in the background, and with stop the run too.
+func (r *run) evict(stop bool) {
+	if stop {
+		r.askToStop("it was interrupted")
+	}
+	if cancel := r.cancel.Load(); cancel != nil {
+		(*cancel)()
+	}
+}
+
+// askToStop gives a step in the background a moment to end by itself, unless it is that step which asks.
+func (r *run) askToStop(reason string) {
+	r.stop.CompareAndSwap(nil, &reason)
+	if cancel := r.cancel.Load(); cancel != nil && ownRun.Get() != r {
+		time.AfterFunc(turn.Grace, *cancel)
 	}
 }

@@ -2,6 +2,7 @@ package train
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -10,84 +11,157 @@ import (
 	"strings"
 
 	"kiln/ops"
+	"kiln/ops/dataset"
 	"kiln/ops/internal/checkpoint"
 	"kiln/ops/nn"
 )
 
-// historyName is that of the current branch's losses and rates, (2, steps).
-const historyName = checkpoint.Prefix + "history"
+// A savedRun is what a checkpoint holds as JSON.
+type savedRun struct {
+	standing
+	// Run is the same in all checkpoints of one run, resumed or not.
+	Run         string   `json:",omitempty"`
+	Fingerprint string   `json:",omitempty"`
+	Classes     []string `json:",omitempty"`
+	// Format1 says that the run began under that format, and has kept its view of an image folder.
+	Format1 bool `json:",omitempty"`
+	// Averaged says that the weights are the average's, since Save was called inside EMA.Use.
+	Averaged bool `json:",omitempty"`
+}
 
 // Save writes the run, as it was after its last update, to a safetensors file.
 // The file is replaced whole or not at all. The loaders of package models,
 // nn.Load and PyTorch all read the weights in it.
 func (t *Trainer) Save(path string) error {
-	text, err := json.Marshal(t.standing())
+	defer t.claim()()
+	run := savedRun{standing: t.standing(), Run: t.runName, Format1: t.format1, Averaged: t.insideUse()}
+	if data := t.loader(); data != nil {
+		if t.fingerprint == "" {
+			t.fingerprint = data.Set().Fingerprint()
+		}
+		run.Fingerprint, run.Classes = t.fingerprint, data.Set().Classes()
+	}
+	text, err := json.Marshal(run)
 	if err != nil {
 		return err
 	}
 	metadata := map[string]string{checkpoint.TrainingKey: string(text)}
 	maps.Copy(metadata, t.config.Metadata)
+	t.writeEvents(true)
 	tensors := t.tensors()
-	if b := t.History().Current(); len(b.Losses) > 0 {
-		values := make([]float32, 0, 2*len(b.Losses))
-		for _, value := range slices.Concat(b.Losses, b.Rates) {
-			values = append(values, float32(value))
-		}
-		tensors[historyName] = ops.New(values, 2, len(b.Losses))
-	}
+	putHistory(tensors, t.HistorySince(-1))
 	return checkpoint.Write(path, t.config.Model, tensors, metadata)
 }
 
-// Load resumes the run in a checkpoint from Save, which then gives the losses it
-// would have given unbroken. The history goes on from the losses in the file.
-// After an error the model is unchanged.
-func (t *Trainer) Load(path string) error {
-	tensors, metadata, err := checkpoint.Open(path)
+// A LoadOption changes what Load accepts.
+type LoadOption int
+
+// OnOtherData lets a run go on with data other than it was saved with. The loader then stays where it is.
+const OnOtherData LoadOption = 1
+
+// ErrOtherData is wrapped by the error of a Load that needs OnOtherData.
+var ErrOtherData = errors.New("the run was saved with other data")
+
+// Load resumes the run in a checkpoint from Save, which then gives the losses it would have given unbroken.
+// The optimizer takes the checkpoint's rate and settings, the loader goes on from the same example at any batch
+// size, and the history goes on from the file's. After an error the model is unchanged.
+func (t *Trainer) Load(path string, options ...LoadOption) error {
+	if err := t.idle(); err != nil {
+		return fmt.Errorf("cannot load %s: %w", path, err)
+	}
+	defer t.claim()()
+	run, tensors, err := readRun(path)
 	if err != nil {
 		return err
 	}
-	text, ok := metadata[checkpoint.TrainingKey]
-	if !ok {
-		return fmt.Errorf("%s: holds weights but no training run; nn.Load reads those", path)
+	past, err := takeHistory(tensors, run.Step)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
 	}
-	s := &Snapshot{tensors: tensors}
-	err = json.Unmarshal([]byte(text), &s.standing)
-	if at := s.standing; err != nil || at.Step < 0 || at.Data.Batch < 0 || at.Rate < 0 || at.Step > math.MaxInt/2 {
-		return fmt.Errorf("%s: has a damaged record of its training run: %.200q", path, text)
-	}
-	past, err := takeHistory(tensors, s.standing.Step)
+	t.abandon()
+	data, err := t.dataFor(&run, slices.Contains(options, OnOtherData))
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	t.reconcileAverage(tensors)
-	s, unmatched := t.withLiveCaches(s)
-	if err := t.restore(s); err != nil {
+	s, unmatched := t.withLiveCaches(&Snapshot{standing: run.standing, tensors: tensors})
+	if err := t.restore(s, past); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	*t.record.current() = past
+	if t.adoptData(path, data, run); run.Run != "" {
+		t.runName = run.Run
+	}
 	if len(unmatched) > 0 {
 		fmt.Fprintf(os.Stderr, "%s: the buffers %s were not loaded, since file and model differ in them; "+
 			"tag a field `nn:\"-\"` if it only keeps a tensor to look at\n", path, strings.Join(unmatched, ", "))
 	}
+	if run.Averaged {
+		fmt.Fprintf(os.Stderr, "%s: was saved inside EMA.Use, so the run goes on from the averaged weights\n", path)
+	}
 	return nil
 }
 
-// takeHistory removes from tensors the branch that led to step.
-func takeHistory(tensors map[string]*ops.Tensor, step int) (Branch, error) {
-	history := tensors[historyName]
-	if history == nil {
-		return Branch{Start: step}, nil
+func readRun(path string) (run savedRun, tensors map[string]*ops.Tensor, err error) {
+	tensors, metadata, err := checkpoint.Open(path)
+	if err != nil {
+		return run, nil, err
 	}
-	delete(tensors, historyName)
-	if history.Rank() != 2 || history.Dim(0) != 2 || history.Dim(1) > step {
-		return Branch{}, fmt.Errorf("has a damaged history, of shape %v at step %d", history.Shape(), step)
+	text, ok := metadata[checkpoint.TrainingKey]
+	if !ok {
+		return run, nil, fmt.Errorf("%s: holds weights but no training run; nn.Load reads those", path)
 	}
-	n, values := history.Dim(1), history.Floats()
-	b := Branch{Start: step - n}
-	for i := range n {
-		b.Losses, b.Rates = append(b.Losses, float64(values[i])), append(b.Rates, float64(values[n+i]))
+	err = json.Unmarshal([]byte(text), &run)
+	if err != nil || run.Step < 0 || run.Data.Batch < 0 || run.Rate < 0 || run.Step > math.MaxInt/2 {
+		return run, nil, fmt.Errorf("%s: has a damaged record of its training run: %.200q", path, text)
 	}
-	return b, nil
+	run.Format1 = run.Format1 || metadata[checkpoint.VersionKey] == "1"
+	return run, tensors, nil
+}
+
+// dataFor returns a loader at the place where run goes on, or nil if the trainer has no data.
+// It leaves the trainer's own loader alone.
+func (t *Trainer) dataFor(run *savedRun, onOtherData bool) (*dataset.Loader, error) {
+	own := t.loader()
+	if own == nil {
+		return nil, nil
+	}
+	here := own.Position()
+	defer own.Seek(here) //nolint:errcheck // makes it the fork in use again, at a position that it gave
+	data := own.Fork()
+	if run.Format1 {
+		data = own.Fork(dataset.Format1())
+	}
+	if set := data.Set(); run.Fingerprint != "" && (!slices.Equal(run.Classes, set.Classes()) || run.Fingerprint != set.Fingerprint()) {
+		if onOtherData {
+			run.Data, run.Format1 = here, false
+			return own, nil
+		}
+		how := "examples were added, removed or changed"
+		if !slices.Equal(run.Classes, set.Classes()) {
+			how = fmt.Sprintf("its classes were %.200s, and are now %.200s", fmt.Sprint(run.Classes), fmt.Sprint(set.Classes()))
+		}
+		return nil, fmt.Errorf("%w than %v: %s. To go on all the same, give Load the option train.OnOtherData, or kiln train --new_data", ErrOtherData, set, how)
+	}
+	return data, data.Seek(run.Data)
+}
+
+// adoptData switches to the loader that dataFor returned, and gives validation the same view of the examples.
+func (t *Trainer) adoptData(path string, data *dataset.Loader, run savedRun) {
+	if data == nil {
+		return
+	}
+	if t.format1 = t.format1 || run.Format1; data.Set() != t.data.Set() {
+		t.fingerprint = ""
+		if data.Set().Fingerprint() != t.data.Set().Fingerprint() {
+			fmt.Fprintf(os.Stderr, "%s: the run began under checkpoint format 1, so the trainer splits and numbers the folder as it "+
+				"did then; give a loader of your own the option dataset.Format1() to see the same examples\n", path)
+		}
+		if t.config.Validation != nil {
+			t.config.Validation = t.config.Validation.Fork(dataset.Format1())
+		}
+	}
+	t.data = data
+	t.goTo(run.place)
 }
 
 // reconcileAverage lets a run gain an average, which starts at its weights, or lose one.

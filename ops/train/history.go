@@ -1,12 +1,11 @@
 package train
 
 import (
-	"cmp"
 	"fmt"
+	"maps"
 	"slices"
+	"sort"
 	"strings"
-
-	"kiln/ops"
 )
 
 // A History is the course of a run. Each Rewind or Load starts a new branch,
@@ -17,7 +16,7 @@ type History struct {
 
 // A Branch is a run of consecutive steps.
 type Branch struct {
-	// Name tells branches apart by their number and highest learning rate.
+	// Name tells branches apart by their number and learning rate.
 	Name string
 	// Start is the number of steps before the branch: Losses[i] and Rates[i] are
 	// those of step Start+i+1.
@@ -26,6 +25,22 @@ type Branch struct {
 	Validation    []Point
 	// Stops are the losses of steps that met a Condition, and so were not taken.
 	Stops []Point
+	// Metrics has by name the values from Metric in training and from Trainer.Record, and
+	// ValidationMetrics those from Metric in validation.
+	Metrics, ValidationMetrics map[string][]Measurement
+}
+
+// A Measurement is the value of a metric at a step.
+type Measurement struct {
+	Step  int
+	Value float64
+}
+
+func measure(curves *map[string][]Measurement, name string, step int, value float64) {
+	if *curves == nil {
+		*curves = map[string][]Measurement{}
+	}
+	(*curves)[name] = append((*curves)[name], Measurement{step, value})
 }
 
 // A Point is a loss at a step.
@@ -35,18 +50,65 @@ type Point struct {
 }
 
 // History returns the losses so far. It waits for the device.
-func (t *Trainer) History() History {
-	t.record.settle()
-	h := History{slices.Clone(t.record.branches)}
-	for i := range h.Branches {
-		b := &h.Branches[i]
-		b.Losses, b.Rates = slices.Clone(b.Losses), slices.Clone(b.Rates)
-		b.Validation, b.Stops = slices.Clone(b.Validation), slices.Clone(b.Stops)
-		if b.Name = fmt.Sprintf("run %d", i+1); len(b.Rates) > 0 {
-			b.Name += fmt.Sprintf(", rate %.3g", slices.Max(b.Rates))
+func (t *Trainer) History() (h History) {
+	t.record.edit(func(*Branch) {
+		for _, b := range t.record.branches {
+			h.Branches = append(h.Branches, b.after(-1))
 		}
+	})
+	for i := range h.Branches {
+		h.Branches[i].Name = fmt.Sprintf("run %d%s", i+1, describeRates(h.Branches[i].Rates))
 	}
 	return h
+}
+
+// HistorySince returns the part of the current branch that came after a step, with no Name.
+// Its cost does not grow with the steps before, as that of History does.
+func (t *Trainer) HistorySince(step int) (news Branch) {
+	t.record.edit(func(b *Branch) { news = b.after(step) })
+	return news
+}
+
+// after returns a copy of what the branch holds for later steps.
+func (b *Branch) after(step int) Branch {
+	skipped := min(max(step-b.Start, 0), len(b.Losses))
+	ofPoint := func(p Point) int { return p.Step }
+	part := Branch{
+		Start: b.Start + skipped, Losses: slices.Clone(b.Losses[skipped:]), Rates: slices.Clone(b.Rates[skipped:]),
+		Validation: later(b.Validation, step, ofPoint), Stops: later(b.Stops, step, ofPoint),
+	}
+	for to, from := range map[*map[string][]Measurement]map[string][]Measurement{&part.Metrics: b.Metrics, &part.ValidationMetrics: b.ValidationMetrics} {
+		for name, curve := range from {
+			for _, m := range later(curve, step, func(m Measurement) int { return m.Step }) {
+				measure(to, name, m.Step, m.Value)
+			}
+		}
+	}
+	return part
+}
+
+func later[T any](points []T, step int, stepOf func(T) int) []T {
+	return slices.Clone(points[sort.Search(len(points), func(i int) bool { return stepOf(points[i]) > step }):])
+}
+
+// describeRates names the rate that held for at least two thirds of the steps, or else the range.
+func describeRates(rates []float64) string {
+	if len(rates) == 0 {
+		return ""
+	}
+	median, same := slices.Sorted(slices.Values(rates))[len(rates)/2], 0
+	for _, rate := range rates {
+		if float32(rate) == float32(median) { // as a checkpoint rounds them
+			same++
+		}
+	}
+	switch {
+	case same == len(rates):
+		return fmt.Sprintf(", rate %.3g", median)
+	case 3*same >= 2*len(rates):
+		return fmt.Sprintf(", mostly rate %.3g", median)
+	}
+	return fmt.Sprintf(", rates %.3g to %.3g", slices.Min(rates), slices.Max(rates))
 }
 
 // Current returns the branch in training.
@@ -68,68 +130,14 @@ func (h History) String() string {
 		if n := len(b.Validation); n > 0 {
 			lines[i] += fmt.Sprintf(", validation %.4g", b.Validation[n-1].Loss)
 		}
+		for _, name := range slices.Sorted(maps.Keys(b.ValidationMetrics)) {
+			if curve := b.ValidationMetrics[name]; len(curve) > 0 {
+				lines[i] += fmt.Sprintf(", validation %s %.4g", name, curve[len(curve)-1].Value)
+			}
+		}
 		if n := len(b.Stops); n > 0 {
 			lines[i] += fmt.Sprintf(", stopped at step %d with a loss of %.4g", b.Stops[n-1].Step, b.Stops[n-1].Loss)
 		}
 	}
 	return strings.Join(lines, "\n")
-}
-
-// A record keeps the history. Losses wait on the device until someone needs
-// them, so that steps do not wait for it.
-type record struct {
-	branches []Branch
-	pending  []*ops.Tensor
-	// inherited are the last losses before the current branch.
-	inherited []float64
-}
-
-func (r *record) current() *Branch { return &r.branches[len(r.branches)-1] }
-
-// branch starts a new branch, in place of one that is empty.
-func (r *record) branch(start int, inherited []float64) {
-	r.settle()
-	if len(r.branches) == 0 || len(r.current().Losses) > 0 {
-		r.branches = append(r.branches, Branch{})
-	}
-	*r.current(), r.inherited = Branch{Start: start}, inherited
-}
-
-// add takes over loss, of shape (1).
-func (r *record) add(loss *ops.Tensor, rate float64) {
-	r.pending, r.current().Rates = append(r.pending, loss), append(r.current().Rates, rate)
-}
-
-func (r *record) validated(step int, loss float64) {
-	r.current().Validation = append(r.current().Validation, Point{step, loss})
-}
-
-// stopped notes a step that was not taken, once however often it is tried.
-func (r *record) stopped(p Point) {
-	b := r.current()
-	if !slices.ContainsFunc(b.Stops, func(q Point) bool { return q.Step == p.Step && cmp.Compare(q.Loss, p.Loss) == 0 }) {
-		b.Stops = append(b.Stops, p)
-	}
-}
-
-// settle reads the pending losses.
-func (r *record) settle() {
-	if len(r.pending) == 0 {
-		return
-	}
-	all := ops.Concat(0, r.pending...)
-	for _, loss := range all.Floats() {
-		r.current().Losses = append(r.current().Losses, float64(loss))
-	}
-	ops.Discard(append(r.pending, all)...)
-	r.pending = nil
-}
-
-// recent returns the last losses that led here, as many as a Check has.
-func (r *record) recent() []float64 {
-	const n = 100
-	r.settle()
-	own := r.current().Losses
-	all := slices.Concat(r.inherited, own[max(0, len(own)-n):])
-	return all[max(0, len(all)-n):]
 }

@@ -1,6 +1,9 @@
 package train
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"slices"
 
 	"kiln/ops"
@@ -10,17 +13,41 @@ import (
 // ready refuses to train where what happened since the last call would spoil the run in silence.
 func (t *Trainer) ready(op string) {
 	t.requireLoss(op)
+	if t.outdated != "" {
+		panic(ops.Errorf(op, "%s; make the trainer again, or to go on with the model that it has, call Outdate(\"\")", t.outdated))
+	}
 	if t.scheduled && t.schedule == nil {
 		panic(ops.Errorf(op, "the saved session could not keep the Schedule; give it again with SetSchedule, or nil for a constant rate"))
 	}
-	if t.ema != nil && t.ema.InUse() {
+	if t.insideUse() {
 		panic(ops.Errorf(op, "cannot train inside EMA.Use, which would undo the steps"))
 	}
 	t.surveyParams(op)
-	if t.next == Backward && t.loss == nil { // a saved session keeps no tape
+	if t.next == Backward && t.loss == nil || t.next == Forward && t.part > 0 && t.metrics == nil { // a saved session keeps no tape
 		t.abandon()
 	}
 	t.connected = false
+}
+
+func (t *Trainer) insideUse() bool { return t.ema != nil && t.ema.InUse() }
+
+// idle returns an error unless the trainer can be taken to another step.
+func (t *Trainer) idle() error {
+	if t.awaitStop(); t.current.Load() != nil {
+		return errors.New("a run is under way; call Stop or Wait first")
+	}
+	if t.insideUse() {
+		return errors.New("the end of EMA.Use would put the present weights back; do it outside")
+	}
+	return nil
+}
+
+// Outdate stops the trainer, and makes it refuse to train, for a reason such as "net was declared again".
+// A session calls it when no variable names the trainer's model any more. An empty reason, or SetLoss, lifts it.
+func (t *Trainer) Outdate(reason string) {
+	if t.outdated = reason; reason != "" {
+		t.StopBecause(reason)
+	}
 }
 
 func (t *Trainer) requireLoss(op string) {
@@ -50,13 +77,31 @@ func (t *Trainer) surveyParams(op string) {
 
 // requireGradient catches a Loss that calls a model made since the trainer was,
 // which would otherwise train nothing in silence.
-func (t *Trainer) requireGradient() {
-	t.connected = slices.ContainsFunc(t.config.Optimizer.Params(), func(p *ops.Tensor) bool {
-		grad := p.Grad()
-		ops.Discard(grad)
-		return grad != nil
-	})
-	if !t.connected {
-		panic(ops.Errorf("train", "the Loss depends on none of the optimizer's parameters; if the model was made again, make the trainer again too"))
+func requireGradient(optimized []*ops.Tensor) {
+	if slices.ContainsFunc(optimized, (*ops.Tensor).HasGrad) {
+		return
+	}
+	advice := "if the model was made again, make the trainer again too"
+	if !slices.ContainsFunc(optimized, (*ops.Tensor).RequiresGrad) {
+		advice = "all are frozen, which nn.Unfreeze undoes"
+	}
+	panic(ops.Errorf("train", "the Loss depends on none of the optimizer's parameters; %s", advice))
+}
+
+// warnOfOtherModels speaks up, once, if the loss misses some of the model's parameters and reaches others in
+// their place, as it does when one part of the model was made again.
+func (t *Trainer) warnOfOtherModels(own []*ops.Tensor) {
+	t.connected = true
+	reached, others := t.loss.Leaves(own)
+	if t.warned || others == 0 || len(reached) == 0 {
+		return
+	}
+	for _, p := range nn.NamedParams(t.config.Model) {
+		if p.Tensor.RequiresGrad() && !slices.Contains(reached, p.Tensor) {
+			fmt.Fprintf(os.Stderr, "train: the Loss does not depend on %s, but on %d parameters outside the Model, which are "+
+				"not trained; if a part of the model was made again, make the trainer again too\n", p.Name, others)
+			t.warned = true
+			return
+		}
 	}
 }

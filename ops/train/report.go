@@ -82,7 +82,7 @@ func (t *Trainer) reportedUpdate() Report {
 	}
 	report.Rate = t.rate()
 	t.update(report.Rate)
-	t.record.add(t.total, report.Rate)
+	t.record.add(t.total, report.Rate, t.metrics)
 	_, changes := layerNorms(params, func(p *ops.Tensor) *ops.Tensor { return before[p].SubInPlace(tmp.Keep(p.Detach())) })
 	for i, change := range changes {
 		if change != 0 {

@@ -1,9 +1,11 @@
 package train
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"kiln/ops"
 	"kiln/ops/internal/checkpoint"
@@ -21,7 +23,8 @@ type standing struct {
 	Step int
 	Rate float64
 	place
-	Buffers []string `json:",omitempty"` // the names of the model's
+	Buffers   []string          `json:",omitempty"` // the names of the model's
+	Optimizer optimizerSettings `json:",omitzero"`
 }
 
 // tensors returns the live tensors of the model, the optimizer and the average
@@ -58,6 +61,7 @@ type Snapshot struct {
 	standing standing
 	tensors  map[string]*ops.Tensor
 	losses   []float64
+	owner    string // the trainer's id
 }
 
 // Step returns the number of updates made before the snapshot.
@@ -70,7 +74,11 @@ func (s *Snapshot) String() string {
 
 // Snapshot copies the run as it was after its last update.
 func (t *Trainer) Snapshot() *Snapshot {
-	s := &Snapshot{t.standing(), t.tensors(), t.record.recent()}
+	defer t.claim()()
+	if t.insideUse() {
+		panic(ops.Errorf("Trainer.Snapshot", "inside EMA.Use the model has the averaged weights; take it outside"))
+	}
+	s := &Snapshot{t.standing(), t.tensors(), t.record.recent(), t.id}
 	ops.NoGrad(func() {
 		for name, tensor := range s.tensors {
 			s.tensors[name] = tensor.Clone()
@@ -80,23 +88,33 @@ func (t *Trainer) Snapshot() *Snapshot {
 }
 
 func (t *Trainer) standing() standing {
-	s := standing{Step: t.steps, Rate: t.config.Optimizer.Rate(), place: t.place()}
+	s := standing{Step: t.steps, Rate: t.config.Optimizer.Rate(), place: t.place(), Optimizer: t.settings()}
 	for _, b := range nn.Buffers(t.config.Model) {
 		s.Buffers = append(s.Buffers, b.Name)
 	}
 	return s
 }
 
-// Rewind goes back to a snapshot, learning rate included, and starts a new
-// branch of the history. Left unchanged, the run repeats itself exactly.
+// Rewind goes back to a snapshot of this trainer, the optimizer's rate and settings included, and starts
+// a new branch of the history. Left unchanged, the run repeats itself exactly.
 func (t *Trainer) Rewind(s *Snapshot) {
+	const op = "Trainer.Rewind"
 	if s == nil {
-		panic(ops.Errorf("Trainer.Rewind", "needs a snapshot, got nil"))
+		panic(ops.Errorf(op, "needs a snapshot, got nil"))
 	}
+	if s.owner != t.id {
+		panic(ops.Errorf(op, "the snapshot is of another trainer, perhaps one made before a cell was run again; "+
+			"to carry a run from one trainer to another, use Save and Load"))
+	}
+	if err := t.idle(); err != nil {
+		panic(ops.Errorf(op, "%v", err))
+	}
+	defer t.claim()()
 	s, _ = t.withLiveCaches(s)
-	if err := t.restore(s); err != nil {
-		panic(ops.Errorf("Trainer.Rewind", "the snapshot is of another run: %v", err))
+	if err := t.restore(s, Branch{Start: s.standing.Step}); err != nil {
+		panic(ops.Errorf(op, "the snapshot no longer fits: %v", err))
 	}
+	t.runName = newRunName()
 }
 
 // withLiveCaches returns s made to fit the buffers that have come, gone or
@@ -136,17 +154,57 @@ func (t *Trainer) ownBuffers() {
 	}
 }
 
-func (t *Trainer) restore(s *Snapshot) error {
+// restore takes the trainer to s, whose tensors it may add to, with past as its branch of the history.
+func (t *Trainer) restore(s *Snapshot, past Branch) error {
 	t.record.settle()
 	t.abandon()
 	t.ownBuffers()
-	if err := nn.LoadState(t.tensors(), s.tensors); err != nil {
+	// Settings come first, since they decide which state the optimizer has.
+	before, state := t.settings(), t.tensors()
+	if err := t.applySettings(s.standing.Optimizer); err != nil {
 		return err
+	}
+	live := t.tensors()
+	reconcileMasters(live, s.tensors)
+	if err := nn.LoadState(live, s.tensors); err != nil {
+		return errors.Join(err, t.revertSettings(before, state))
 	}
 	t.zeroGrad()
 	t.config.Optimizer.SetRate(s.standing.Rate)
 	t.goTo(s.standing.place)
-	t.steps, t.last = s.standing.Step, Report{}
-	t.record.branch(t.steps, s.losses)
+	t.setSteps(s.standing.Step)
+	t.setLast(Report{})
+	t.record.branch(past, s.losses)
+	t.board.restart(t)
 	return nil
+}
+
+// revertSettings also gives back the values of any state that other settings had dropped.
+func (t *Trainer) revertSettings(settings optimizerSettings, state map[string]*ops.Tensor) error {
+	err := t.applySettings(settings)
+	for name, tensor := range t.tensors() {
+		if was := state[name]; was != nil && was != tensor {
+			tensor.CopyFrom(was)
+		}
+	}
+	return err
+}
+
+// reconcileMasters makes saved have the optimizer's float32 copy of just those parameters that have one in live.
+// It has none if it is of format 1, or of a float32 model.
+func reconcileMasters(live, saved map[string]*ops.Tensor) {
+	weightOf := func(name string) (string, bool) {
+		name, isState := strings.CutPrefix(name, optimizerPrefix)
+		name, isMaster := strings.CutSuffix(name, ".master")
+		return name, isState && isMaster
+	}
+	for name := range live {
+		if weight, ok := weightOf(name); ok && saved[name] == nil && saved[weight] != nil {
+			saved[name] = saved[weight]
+		}
+	}
+	maps.DeleteFunc(saved, func(name string, _ *ops.Tensor) bool {
+		_, ok := weightOf(name)
+		return ok && live[name] == nil
+	})
 }

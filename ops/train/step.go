@@ -1,6 +1,8 @@
 package train
 
 import (
+	"slices"
+
 	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
@@ -9,13 +11,17 @@ import (
 // Advance runs the next phase: it draws a batch, computes the loss, computes
 // the gradients, or updates the weights. The report shows what is known so far.
 func (t *Trainer) Advance() Report {
-	t.ready("Trainer.Advance")
-	report := t.advance()
+	report := func() Report {
+		defer t.claim()()
+		t.ready("Trainer.Advance")
+		return t.advance()
+	}()
 	if report.Phase == Update {
 		t.validateIfDue()
 	}
 	if report.Phase == Update || report.Stopped != "" {
-		t.notify(Progress{Step: t.steps, Target: t.steps, Loss: report.Loss, Rate: report.Rate, Done: true,
+		step := t.Steps()
+		t.notify(Progress{Step: step, Start: step, Target: step, Loss: report.Loss, Rate: report.Rate, Done: true,
 			Stopped: report.Stopped, stepped: report.Phase == Update})
 	}
 	return report
@@ -34,6 +40,7 @@ func untilUpdate(advance func() Report) Report {
 
 // Skip passes over the batch of the next step, such as one that stopped a run.
 func (t *Trainer) Skip() {
+	defer t.claim()()
 	t.abandon()
 	p := t.place()
 	p.Data.Batch += t.config.Accumulate
@@ -58,7 +65,7 @@ func (t *Trainer) advance() (report Report) {
 			report = t.reportedUpdate()
 		}
 	})
-	t.last = report
+	t.setLast(report)
 	return report
 }
 
@@ -84,8 +91,8 @@ func (t *Trainer) place() place {
 		return t.start
 	}
 	p := place{Random: t.random}
-	if t.config.Data != nil {
-		p.Data = t.config.Data.Position()
+	if data := t.loader(); data != nil {
+		p.Data = data.Position()
 	}
 	return p
 }
@@ -112,8 +119,8 @@ func (t *Trainer) zeroGrad() {
 func (t *Trainer) goTo(p place) {
 	t.next, t.random, t.rejected = Batch, p.Random, ""
 	t.loss, t.total = nil, nil
-	if t.config.Data != nil {
-		_ = t.config.Data.Seek(p.Data) // fails only on a negative batch, which Load refuses
+	if data := t.loader(); data != nil {
+		_ = data.Seek(p.Data) // fails only on a damaged position, which Load refuses
 	}
 }
 
@@ -125,14 +132,16 @@ func (t *Trainer) fetch() {
 	}
 	t.next, t.part, t.total, t.batches = Forward, 0, nil, make([]batch, t.config.Accumulate)
 	for i := range t.batches {
-		if t.config.Data != nil {
-			t.batches[i].inputs, t.batches[i].labels = t.config.Data.NextLabeled()
+		if data := t.loader(); data != nil {
+			t.batches[i].inputs, t.batches[i].labels = data.NextLabeled()
 		}
 	}
 }
 
-func (t *Trainer) lossOf(b batch) *ops.Tensor {
+// lossOf calls the Loss, whose calls of Metric add to metrics.
+func (t *Trainer) lossOf(b batch, metrics *means) *ops.Tensor {
 	interrupt.Poll()
+	defer measuring.Enter(metrics)()
 	loss := t.lossFunc(b.inputs, b.labels)
 	if loss == nil {
 		panic(ops.Errorf("train", "the Loss returned nil"))
@@ -146,8 +155,9 @@ func (t *Trainer) lossOf(b batch) *ops.Tensor {
 func (t *Trainer) forward() {
 	if t.part == 0 {
 		t.zeroGrad()
+		t.metrics = &means{}
 	}
-	t.loss = t.lossOf(t.batches[t.part])
+	t.loss = t.lossOf(t.batches[t.part], t.metrics)
 	if len(t.batches) > 1 {
 		t.loss = t.loss.Scale(1 / float64(len(t.batches)))
 	}
@@ -161,14 +171,20 @@ func (t *Trainer) forward() {
 }
 
 func (t *Trainer) backward() {
-	t.loss.Backward()
+	optimized := t.config.Optimizer.Params()
+	own := slices.Concat(optimized, t.unoptimized)
 	if !t.connected {
-		t.requireGradient()
+		t.warnOfOtherModels(own)
 	}
-	t.loss, t.next = nil, Update
+	if t.loss.RequiresGrad() {
+		t.loss.BackwardTo(own)
+	}
 	if t.part+1 < len(t.batches) {
-		t.part, t.next = t.part+1, Forward
+		t.loss, t.part, t.next = nil, t.part+1, Forward
+		return
 	}
+	requireGradient(optimized)
+	t.loss, t.next = nil, Update
 }
 
 // rate is the learning rate of the next update.
@@ -193,7 +209,7 @@ func (t *Trainer) update(rate float64) {
 		t.ema.Decay = min(t.config.EMA, float64(t.steps+1)/float64(t.steps+10))
 		t.ema.Update()
 	}
-	t.steps++
+	t.setSteps(t.steps + 1)
 	t.next = Batch
 }
 
@@ -209,10 +225,4 @@ func (t *Trainer) wholeStep(rate float64) *ops.Tensor {
 		t.zeroGrad() // or each would be copied out of the graph
 	}
 	return t.total
-}
-
-func (t *Trainer) validateIfDue() {
-	if t.config.Validation != nil && t.steps%t.config.ValidateEvery == 0 {
-		t.record.validated(t.steps, t.Validate())
-	}
 }

@@ -65,7 +65,8 @@ func (t *Trainer) check() string {
 	if len(t.conditions) == 0 {
 		return ""
 	}
-	c := Check{Step: t.steps, Loss: t.total.Item(), GradNorm: ops.GradNorms(t.config.Optimizer.Params()).Norm().Item(), Earlier: t.record.recent()}
+	c := Check{Step: t.steps, Loss: t.total.Item(), Earlier: t.record.recent()}
+	c.GradNorm = ops.Norms([]*ops.Tensor{ops.GradNorms(t.config.Optimizer.Params())}).Item()
 	for _, condition := range t.conditions {
 		if condition.Met(c) {
 			return condition.Reason

@@ -7,17 +7,20 @@
 // whole. [Trainer.Snapshot] and [Trainer.Rewind] branch a run, and [Trainer.Save]
 // and [Trainer.Load] carry it over a restart.
 //
-// A trainer is used by one goroutine at a time, but for Stop, Running and Wait.
-// Cells take turns with background training, so they may use it and its model freely.
+// One goroutine drives a trainer at a time, and trainers of different models can run side by side.
+// Others may stop it, read its history, validate, snapshot or save it, and sample inside its
+// EMA's Use. Cells take turns with background training, so they may use it and its model freely.
 package train
 
 import (
 	"cmp"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/ops/dataset"
 	"kiln/ops/nn"
@@ -51,6 +54,8 @@ type Config struct {
 
 	// Metadata is written into checkpoints.
 	Metadata map[string]string
+	// TensorBoard is a folder to which the history is written as TensorBoard's event files.
+	TensorBoard string
 }
 
 // Phase is a part of a step.
@@ -75,6 +80,15 @@ type Trainer struct {
 	ema    *optim.EMA
 	steps  int
 	random stream
+	// id tells the trainer's snapshots from those of others. It is empty in a session of format 1.
+	id string
+	// runName marks the run's checkpoints and event files. Load takes it over, and Rewind draws a new one.
+	runName  string
+	outdated string // see Outdate
+
+	data        *dataset.Loader // a fork of the Config's; see loader
+	format1     bool            // data has the option dataset.Format1
+	fingerprint string          `save:"-"` // of data, once a Save has needed it
 
 	// The model's tensors when the trainer was made.
 	params, firstBuffers []*ops.Tensor
@@ -87,6 +101,7 @@ type Trainer struct {
 	part     int         // the batch that Forward or Backward takes next
 	loss     *ops.Tensor `save:"-"` // of that batch, after Forward
 	total    *ops.Tensor // the mean loss, as far as it is summed
+	metrics  *means      `save:"-"`
 	rejected string      // the reason of a condition that it met
 
 	// A saved session keeps the rest of a trainer when these are closures.
@@ -99,7 +114,10 @@ type Trainer struct {
 	buffers   []bufferCopy
 	record    record
 	last      Report
-	connected bool // the loss was seen to reach the model, since the last call that trains
+	connected bool  // the loss was seen to reach the model, since the last call that trains
+	warned    bool  `save:"-"` // of parameters outside the model
+	board     board `save:"-"`
+	boardStep int   // the step from which event files go on, in a restored session or after a Load
 
 	current  atomic.Pointer[run] `save:"-"`
 	stepping sync.Mutex          // held during a step in the background
@@ -136,6 +154,7 @@ func New(config Config) *Trainer {
 	config.Accumulate, config.ValidateEvery = cmp.Or(config.Accumulate, 1), cmp.Or(config.ValidateEvery, 100)
 	halves := ops.RandInt(0, 1<<24, 2).Ints()
 	t := &Trainer{params: params, buffers: bufferCopies(config.Model), random: stream{Seed: uint64(halves[0]<<24 | halves[1])}}
+	t.id, t.runName, t.record.branches = rand.Text(), newRunName(), []Branch{{}}
 	t.SetLoss(config.Loss)
 	t.SetSchedule(config.Schedule)
 	config.Loss, config.Schedule = nil, nil
@@ -146,8 +165,34 @@ func New(config Config) *Trainer {
 	if config.EMA != 0 {
 		t.ema = optim.NewEMA(params, config.EMA)
 	}
-	t.record.branch(0, nil)
+	t.loader()
 	return t
+}
+
+func newRunName() string { return rand.Text()[:10] }
+
+// loader returns the trainer's own fork of the Config's Data, which other trainers do not move, or nil.
+func (t *Trainer) loader() *dataset.Loader {
+	if t.data == nil && t.config.Data != nil {
+		t.data = t.config.Data.Fork()
+	}
+	return t.data
+}
+
+// claim keeps other goroutines from stepping the model, or swapping its weights, until release is called.
+func (t *Trainer) claim() (release func()) { return turn.Claim(t.params) }
+
+// SetData replaces the Data and the Validation of the Config, either of which may be nil. The new
+// Data goes on from the trainer's place, so this can also change the batch size.
+func (t *Trainer) SetData(data, validation *dataset.Loader) {
+	defer t.claim()()
+	t.abandon()
+	here := t.place()
+	if t.loader() == nil && data != nil {
+		here.Data = data.Position()
+	}
+	t.config.Data, t.config.Validation, t.data, t.format1, t.fingerprint = data, validation, nil, false, ""
+	t.goTo(here)
 }
 
 // SetLoss replaces the Loss of the Config. A trainer that %restore brought back
@@ -156,7 +201,7 @@ func (t *Trainer) SetLoss(loss func(inputs, labels *ops.Tensor) *ops.Tensor) {
 	if loss == nil {
 		panic(ops.Errorf("Trainer.SetLoss", "needs a function, got nil"))
 	}
-	t.lossFunc, t.connected = loss, false
+	t.lossFunc, t.connected, t.outdated = loss, false, ""
 }
 
 // SetSchedule replaces the Schedule of the Config. Nil means a constant rate.
@@ -165,7 +210,17 @@ func (t *Trainer) SetSchedule(schedule optim.Schedule) {
 }
 
 // Steps returns the number of updates made.
-func (t *Trainer) Steps() int { return t.steps }
+func (t *Trainer) Steps() int {
+	t.record.mu.Lock()
+	defer t.record.mu.Unlock()
+	return t.steps
+}
+
+func (t *Trainer) setSteps(steps int) {
+	t.record.mu.Lock()
+	defer t.record.mu.Unlock()
+	t.steps = steps
+}
 
 // Model returns the model in training.
 func (t *Trainer) Model() any { return t.config.Model }
@@ -178,35 +233,19 @@ func (t *Trainer) EMA() *optim.EMA { return t.ema }
 
 // String says where the trainer is.
 func (t *Trainer) String() string {
-	text := fmt.Sprintf("trainer at step %d, next phase %v", t.steps, t.next)
-	if t.Running() {
-		text = fmt.Sprintf("trainer at step %d, running", t.steps)
+	text := fmt.Sprintf("trainer at step %d, running", t.Steps())
+	if r := t.current.Load(); r == nil {
+		text = fmt.Sprintf("trainer at step %d, next phase %v", t.Steps(), t.next)
+	} else if r.stopping() {
+		text = fmt.Sprintf("trainer at step %d, stopping because %s", t.Steps(), *r.stop.Load())
 	}
-	if losses := t.History().Current().Losses; len(losses) > 0 {
-		text += fmt.Sprintf(", loss %.4g", losses[len(losses)-1])
-	}
-	return text
-}
-
-// Validate returns the mean loss over the Validation data, in evaluation mode
-// and with the same random numbers each time.
-func (t *Trainer) Validate() float64 {
-	if t.config.Validation == nil {
-		panic(ops.Errorf("Trainer.Validate", "needs Validation data in the Config"))
-	}
-	t.requireLoss("Trainer.Validate")
-	modes := ops.CurrentModes()
-	modes.NoGrad, modes.Eval, modes.Seed, modes.Counter = true, true, 0, 0
-	var sum, examples float64
-	ops.WithModes(modes, func() {
-		batches := 0
-		for inputs, labels := range t.config.Validation.All() {
-			n := float64(inputs.Dim(0))
-			sum, examples = sum+n*t.lossOf(batch{inputs, labels}).Item(), examples+n
-			if batches++; batches == t.config.ValidationBatches {
-				break
-			}
+	t.record.edit(func(b *Branch) {
+		if len(b.Losses) > 0 {
+			text += fmt.Sprintf(", loss %.4g", b.Losses[len(b.Losses)-1])
+		}
+		if t.last.Stopped != "" && t.current.Load() == nil {
+			text += "; stopped because " + t.last.Stopped
 		}
 	})
-	return sum / examples
+	return text
 }

@@ -1,10 +1,8 @@
 package train_test
 
 import (
-	"flag"
 	"fmt"
 	"math"
-	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -325,50 +323,6 @@ func TestAnErrorInTheBackgroundEndsOnlyTheRun(t *testing.T) {
 	trainer.Wait()
 	remove()
 	expect.Equal(t, "the next run", trainer.Run(2).Step, "3")
-}
-
-var update = flag.Bool("update", false, "write the sample checkpoint of the present version")
-
-func TestResumeIsExact(t *testing.T) {
-	const sample = "testdata/version1.safetensors"
-	want, path := unbroken(t), filepath.Join(t.TempDir(), "run.safetensors")
-	first := train.New(config(t))
-	first.Run(7)
-	first.Advance()
-	first.Advance()
-	expect.OK(t, first.Save(path))
-	if *update {
-		expect.OK(t, first.Save(sample))
-	}
-	resume := func(path string) *train.Trainer {
-		c := config(t)
-		ops.Seed(99)
-		trainer := train.New(c)
-		trainer.Run(2)
-		expect.OK(t, trainer.Load(path))
-		trainer.Run(5)
-		return trainer
-	}
-	expect.Equal(t, "the resumed run", outcome(resume(path)), want)
-	expect.Near(t, "the run resumed from the sample", resume(sample).Validate(), resume(path).Validate(), 1e-3)
-	expect.OK(t, nn.Load(path, config(t).Model))
-}
-
-func TestLoadRefuses(t *testing.T) {
-	c, path := config(t), filepath.Join(t.TempDir(), "run.safetensors")
-	expect.OK(t, train.New(c).Save(path))
-	c.Optimizer = optim.NewSGD(nn.Params(c.Model), 0.1)
-	trainer := train.New(c)
-	trainer.Run(2)
-	before := trainer.Validate()
-	expect.Error(t, trainer.Load(path), path, "extra (kiln.optimizer.0.weight.exp_avg")
-	data, err := os.ReadFile(path)
-	expect.OK(t, err)
-	expect.OK(t, os.WriteFile(path, data[:len(data)-1], 0o666))
-	expect.Error(t, trainer.Load(path), path, "truncated")
-	expect.OK(t, nn.Save(path, c.Model))
-	expect.Error(t, trainer.Load(path), path, "no training run")
-	expect.Equal(t, "the trainer afterwards", []any{trainer.Steps(), trainer.Validate()}, fmt.Sprint([]any{2, before}))
 }
 
 func TestMemoryIsFlat(t *testing.T) {

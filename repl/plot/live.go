@@ -2,6 +2,7 @@ package plot
 
 import (
 	"maps"
+	"strings"
 	"sync"
 	"time"
 	"weak"
@@ -34,7 +35,6 @@ type Monitor struct {
 	sampledStep int           // of the latest sample
 	sampleAfter time.Duration // how much more training pays for the next
 	elapsed     time.Duration // of the run, at the previous step
-	steps       int           // of the run so far
 }
 
 // monitors finds the monitor of a trainer, and keeps neither alive.
@@ -43,7 +43,7 @@ var monitors = struct {
 	of map[weak.Pointer[train.Trainer]]weak.Pointer[Monitor]
 }{of: map[weak.Pointer[train.Trainer]]weak.Pointer[Monitor]{}}
 
-// Live shows a progress bar and the loss curve of a trainer, and redraws them in place whenever it
+// Live shows a progress bar and a trainer's loss and metrics, and redraws them in place whenever it
 // trains, in this cell, a later one or the background. A second call for the trainer takes over from the first.
 //
 //	plot.Live(trainer)
@@ -53,7 +53,7 @@ func Live(trainer *train.Trainer) *Monitor {
 		panic(ops.Errorf("plot.Live", "needs a trainer, got nil"))
 	}
 	m := &Monitor{trainer: trainer, bar: screen.NewSlot(), curve: screen.NewSlot(), images: screen.NewSlot()}
-	m.remove = trainer.OnStep(m.observe)
+	m.remove = trainer.Watch(m.observe)
 	m.register()
 	m.bar.Update(trainer.String())
 	m.curve.Update(m.losses())
@@ -91,17 +91,21 @@ func (m *Monitor) Close() { m.remove() }
 // Display keeps a monitor that ends a cell from being shown twice.
 func (m *Monitor) Display() any { return screen.Shown{} }
 
-func (m *Monitor) losses() any { return render.Figure(views.Losses(m.trainer.History())) }
+func (m *Monitor) losses() any { return views.LiveLosses{Trainer: m.trainer} }
 
 func (m *Monitor) observe(p train.Progress) {
 	if !p.Done {
-		m.steps++
-		m.sampleAfter -= p.Elapsed - m.elapsed
+		if m.elapsed > 0 {
+			m.sampleAfter -= p.Elapsed - m.elapsed
+		}
 		m.elapsed = p.Elapsed
 	}
-	bar := render.Progress{From: p.Step - m.steps, Done: p.Step, Total: p.Target, Elapsed: p.Elapsed, Ended: p.Done, Pace: p.Elapsed / time.Duration(max(m.steps, 1))}
+	bar := render.Progress{From: p.Start, Done: p.Step, Total: p.Target, Elapsed: p.Elapsed, Ended: p.Done, Pace: p.Pace}
 	if p.Rate != 0 || p.Loss != 0 {
 		bar.Detail = "loss " + chart.Number(p.Loss)
+	}
+	if reason, _, _ := strings.Cut(p.Stopped, "\n"); reason != "" {
+		bar.Detail = strings.TrimPrefix(bar.Detail+" · stopped because "+reason, " · ")
 	}
 	m.bar.Update(bar)
 	if p.Done || m.curveIsDue() {
@@ -111,8 +115,8 @@ func (m *Monitor) observe(p train.Progress) {
 	if m.sampleIsDue(p) {
 		m.drawSamples(p.Step)
 	}
-	if p.Done && m.steps > 0 { // a run has ended, not a single step taken by hand
-		m.steps, m.elapsed = 0, 0
+	if p.Done && p.Target > p.Start { // a run has ended, not a single step taken by hand
+		m.elapsed = 0
 		for _, slot := range []*screen.Slot{m.bar, m.curve, m.images} {
 			slot.Settle()
 		}
@@ -129,7 +133,7 @@ func (m *Monitor) sampleIsDue(p train.Progress) bool {
 	switch {
 	case m.sample == nil || p.Step == m.sampledStep || p.Stopped != "":
 		return false
-	case p.Done && m.steps > 0:
+	case p.Done && p.Step > p.Start:
 		return true
 	case m.every > 0:
 		return p.Step%m.every == 0

@@ -3,6 +3,7 @@ package plot
 import (
 	"runtime"
 	"slices"
+	"strconv"
 	"testing"
 	"weak"
 
@@ -66,6 +67,22 @@ func TestLiveFollowsTrainingWithoutChangingIt(t *testing.T) {
 	expectFloats(t, History(watched).chart.Panels[0].Series[2].X, 31, 32, 33, 34, 35)
 }
 
+func TestLiveJoinsARunUnderWayAndSaysWhyItStopped(t *testing.T) {
+	front, trainer := screentest.Install(t, wire.PlainText), newTrainer()
+	var joined train.Progress
+	trainer.Every(40, func(p train.Progress) {
+		joined = p
+		Live(trainer)
+	})
+	trainer.Every(41, func(train.Progress) { trainer.Record("score", 3) })
+	trainer.Every(42, func(train.Progress) { trainer.StopBecause("it is enough") })
+	trainer.Run(84)
+	expectParts(t, onScreen(front), "▕██████████          ▏ 42/84", "because it is enough", "score")
+	if joined.Pace > joined.Elapsed || joined.Remaining != 44*joined.Pace {
+		t.Errorf("after 40 steps the progress is %+v", joined)
+	}
+}
+
 func TestLiveKeepsNoTrainerAlive(t *testing.T) {
 	screentest.Install(t, wire.PlainText)
 	trainer := newTrainer()
@@ -94,6 +111,22 @@ func BenchmarkStep(b *testing.B) {
 			trainer := newTrainer()
 			watch(trainer)
 			trainer.Run(b.N)
+		})
+	}
+}
+
+// BenchmarkStepByHand should give the same time for both lengths of history.
+func BenchmarkStepByHand(b *testing.B) {
+	for _, steps := range []int{100, 300_000} {
+		screentest.Install(b, wire.Jupyter)
+		w := ops.Ones(1).RequireGrad()
+		trainer := train.New(train.Config{Model: []*ops.Tensor{w}, Loss: func(_, _ *ops.Tensor) *ops.Tensor { return w.Square() }})
+		trainer.Run(steps)
+		Live(trainer)
+		b.Run(strconv.Itoa(steps), func(b *testing.B) {
+			for b.Loop() {
+				trainer.Step()
+			}
 		})
 	}
 }

@@ -18,11 +18,12 @@ import (
 )
 
 const (
-	version = 1
+	version = 2
 	// Prefix begins the names of tensors that are not weights, and kiln's metadata keys.
 	Prefix = "kiln."
 
-	versionKey = Prefix + "version"
+	// VersionKey holds the version of the format.
+	VersionKey = Prefix + "version"
 	// ModelKey holds the name of the model's type.
 	ModelKey = Prefix + "model"
 	// ConfigKey holds the model's field Config as JSON.
@@ -33,7 +34,7 @@ const (
 
 // Write saves tensors atomically, with metadata and a description of model.
 func Write(path string, model any, tensors map[string]*ops.Tensor, metadata map[string]string) error {
-	all := map[string]string{"format": "pt", versionKey: strconv.Itoa(version), ModelKey: fields.TypeName(model)}
+	all := map[string]string{"format": "pt", VersionKey: strconv.Itoa(version), ModelKey: fields.TypeName(model)}
 	if v := reflect.Indirect(reflect.ValueOf(model)); v.Kind() == reflect.Struct {
 		if field, ok := v.Type().FieldByName("Config"); ok && len(field.Index) == 1 {
 			// A user's Config need not be JSON, and nothing reads it back.
@@ -67,7 +68,7 @@ func Read(f *binfile.File) (map[string]*ops.Tensor, map[string]string, error) {
 
 // CheckVersion returns an error if the metadata of f says that a later kiln wrote it.
 func CheckVersion(f *binfile.File, metadata map[string]string) error {
-	if text, ok := metadata[versionKey]; ok {
+	if text, ok := metadata[VersionKey]; ok {
 		if v, err := strconv.Atoi(text); err != nil || v < 1 || v > version {
 			return f.Errorf("is a checkpoint of version %q; this kiln reads up to version %d", text, version)
 		}

@@ -5,8 +5,9 @@ import "reflect"
 // retiredFields were saved by a release, and held nothing that their type still
 // needs. The decoder passes over them.
 var retiredFields = map[string]bool{
-	"kiln/ops.Modes.noGrad": true,
-	"kiln/ops.Modes.eval":   true,
+	"kiln/ops.Modes.noGrad":        true,
+	"kiln/ops.Modes.eval":          true,
+	"kiln/repl/plot.Monitor.steps": true,
 }
 
 func retired(owner reflect.Type, field string) bool {

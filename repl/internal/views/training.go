@@ -2,6 +2,7 @@ package views
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 func init() {
 	register(func(h train.History) render.Form { return render.Figure(Losses(h)) })
 	register(trainerFigure)
+	register(func(l LiveLosses) render.Form { return render.Figure(Losses(l.Trainer.History())) })
 	register(reportCard)
 }
 
@@ -26,43 +28,82 @@ func trainerFigure(t *train.Trainer) render.Form {
 	return render.Figure(figure)
 }
 
-// Losses draws each branch of a history. The axis is logarithmic where the losses span a wide range.
+// LiveLosses shows a trainer's history as it is when it is drawn. Since it has a method, a slot that is
+// resting holds it without drawing, so that a step costs the same however long the history is.
+type LiveLosses struct{ Trainer *train.Trainer }
+
+// String describes the history.
+func (l LiveLosses) String() string { return l.Trainer.History().String() }
+
+// Losses draws each branch of a history, with a panel for the loss and one for each metric.
 func Losses(h train.History) chart.Figure {
-	panel := chart.Panel{X: chart.Axis{Label: "step"}, Y: chart.Axis{Label: "loss"}}
+	figure := chart.Figure{Height: 260}
 	var stops []train.Point
-	var notes []string
+	var metrics []string
+	for _, b := range h.Branches {
+		stops = append(stops, b.Stops...)
+		metrics = slices.AppendSeq(slices.AppendSeq(metrics, maps.Keys(b.Metrics)), maps.Keys(b.ValidationMetrics))
+		if len(b.Validation) > 0 && len(h.Branches) > 1 {
+			figure.Notes = []string{"dots are validation losses"}
+		}
+	}
+	losses := curves(h, "loss", func(b train.Branch) (training, validation chart.Series) {
+		training = chart.Series{Y: b.Losses, X: make([]float64, len(b.Losses))}
+		for step := range training.X {
+			training.X[step] = float64(b.Start + step + 1)
+		}
+		return training, through(b.Validation)
+	})
+	if marks := through(stops); len(stops) > 0 {
+		marks.Name, marks.Mark, marks.Color = "stopped", chart.Points, max(len(h.Branches), 2)
+		losses.Series = append(losses.Series, marks)
+	}
+	losses.Y.Log = spansWidely(losses.Series)
+	figure.Panels = append(figure.Panels, losses)
+	slices.Sort(metrics)
+	for _, name := range slices.Compact(metrics) {
+		figure.Panels = append(figure.Panels, curves(h, name, func(b train.Branch) (training, validation chart.Series) {
+			return measured(b.Metrics[name]), measured(b.ValidationMetrics[name])
+		}))
+	}
+	return figure
+}
+
+// curves draws one quantity for each branch, in training and in validation.
+func curves(h train.History, name string, of func(train.Branch) (training, validation chart.Series)) chart.Panel {
+	panel := chart.Panel{X: chart.Axis{Label: "step"}, Y: chart.Axis{Label: name}}
 	longest := 0
 	for _, b := range h.Branches {
 		longest = max(longest, len(b.Losses))
 	}
 	for i, b := range h.Branches {
-		if len(b.Losses) == 0 {
-			continue
+		line, checks := of(b)
+		if line.Name, line.Color, line.Mark = b.Name, i, chart.DottedLine; len(line.Y) >= len(b.Losses) { // one for each step
+			line.Mark, line.Smooth = chart.Line, longest/15
 		}
-		line := chart.Series{Name: b.Name, Y: b.Losses, X: make([]float64, len(b.Losses)), Color: i, Smooth: longest / 15}
-		for step := range line.X {
-			line.X[step] = float64(b.Start + step + 1)
+		checks.Name, checks.Mark, checks.Color = "validation", chart.DottedLine, 1
+		if len(h.Branches) > 1 { // a second line for each would bury the branches
+			checks.Name, checks.Mark, checks.Color = "", chart.Points, i
 		}
-		panel.Series = append(panel.Series, line)
-		if len(b.Validation) > 0 {
-			checks := chart.Series{Name: "validation", Mark: chart.DottedLine, Color: 1}
-			if len(h.Branches) > 1 { // a second line for each would bury the branches
-				checks, notes = chart.Series{Mark: chart.Points, Color: i}, []string{"dots are validation losses"}
+		for _, s := range []chart.Series{line, checks} {
+			if len(s.Y) > 0 {
+				panel.Series = append(panel.Series, s)
 			}
-			panel.Series = append(panel.Series, through(checks, b.Validation))
 		}
-		stops = append(stops, b.Stops...)
 	}
-	if len(stops) > 0 {
-		panel.Series = append(panel.Series, through(chart.Series{Name: "stopped", Mark: chart.Points, Color: max(len(h.Branches), 2)}, stops))
-	}
-	panel.Y.Log = spansWidely(panel.Series)
-	return chart.Figure{Panels: []chart.Panel{panel}, Height: 260, Notes: notes}
+	return panel
 }
 
-func through(s chart.Series, points []train.Point) chart.Series {
+func through(points []train.Point) (s chart.Series) {
 	for _, p := range points {
 		s.X, s.Y = append(s.X, float64(p.Step)), append(s.Y, p.Loss)
+	}
+	return s
+}
+
+func measured(curve []train.Measurement) (s chart.Series) {
+	for _, m := range curve {
+		s.X, s.Y = append(s.X, float64(m.Step)), append(s.Y, m.Value)
 	}
 	return s
 }

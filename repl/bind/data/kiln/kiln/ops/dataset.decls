@@ -11,7 +11,21 @@ import (
 	"sync/atomic"
 )
 
+func Augment(transforms ...Transform) Option
+
+func Crop(size int, padding int) Transform
+
+func Erase(size int) Transform
+
 func FashionMNIST() *Set
+
+func Flip() Transform
+
+func FlipVertical() Transform
+
+func Format1() Option
+
+func FromFunc(count int, example func(index int) (input *ops.Tensor, label *ops.Tensor)) *Set
 
 func FromTensors(inputs *ops.Tensor, labels *ops.Tensor) *Set
 
@@ -23,16 +37,25 @@ func ImageSet(path string) (*Set, error)
 
 func InOrder() Option
 
+func Jitter(brightness float64, contrast float64, saturation float64) Transform
+
 type Loader struct {
-	set      *Set
-	size     int
-	inOrder  bool
-	position Position
-	mu       sync.Mutex   "save:\"-\""
-	ahead    []chan batch "save:\"-\""
+	set        *Set
+	size       int
+	inOrder    bool
+	transforms []Transform "unsaved:\"only the loader's transforms, among which is a closure: make the loader again\""
+	augmented  bool
+	position   Position
+	mu         sync.Mutex   "save:\"-\""
+	ahead      []chan batch "save:\"-\""
+	origin     *Loader
+	latest     *Loader
+	forkMu     sync.Mutex "save:\"-\""
 }
 
 func (l *Loader) All() iter.Seq2[*ops.Tensor, *ops.Tensor]
+
+func (l *Loader) Fork(options ...Option) *Loader
 
 func (l *Loader) Len() int
 
@@ -59,29 +82,42 @@ type Option func(*Loader)
 type Position struct {
 	Seed  uint64
 	Batch int
+	Size  int
+	Shift int "json:\",omitempty\""
 }
 
 func ReadText(path string) (string, error)
 
+func ResizedCrop(size int, leastArea float64) Transform
+
 func Seed(seed uint64) Option
 
 type Set struct {
-	name    string
-	count   int
-	inputs  *column
-	labels  *column
-	classes []string
-	window  int
-	splits  []part
+	name     string
+	count    int
+	inputs   *column
+	labels   *column
+	classes  []string
+	window   int
+	splits   []part
+	members  []int
+	depth    int
+	format1  *Set
+	computed bool
+	example  func(index int) (input *ops.Tensor, label *ops.Tensor) "unsaved:\"only the function of a set, which is a closure: make the set again\""
 }
 
 func (s *Set) Batch(indices ...int) (inputs *ops.Tensor, labels *ops.Tensor)
 
 func (s *Set) Classes() []string
 
+func (s *Set) Fingerprint() string
+
 func (s *Set) Len() int
 
 func (s *Set) Shape() []int
+
+func (s *Set) Skipped() []string
 
 func (s *Set) Split(fraction float64) (train *Set, validation *Set)
 
@@ -91,13 +127,24 @@ func TokenFile(path string, context int) (*Set, error)
 
 func Tokens(ids []int, context int) *Set
 
+type Transform interface {
+	Apply(inputs *ops.Tensor, labels *ops.Tensor) (*ops.Tensor, *ops.Tensor)
+}
+
+type TransformFunc func(inputs *ops.Tensor, labels *ops.Tensor) (*ops.Tensor, *ops.Tensor)
+
+func (f TransformFunc) Apply(inputs *ops.Tensor, labels *ops.Tensor) (*ops.Tensor, *ops.Tensor)
+
 func WriteTokenFile(path string, ids []int) error
 
 type batch struct {
-	count  int
-	inputs []byte
-	labels []byte
-	err    error
+	rows    []int
+	inputs  []byte
+	labels  []byte
+	key     uint64
+	err     error
+	damaged []error
+	skipped []error
 }
 
 type column struct {
@@ -112,9 +159,16 @@ type column struct {
 	bare    []int
 }
 
+type damageLog struct {
+	mu     sync.Mutex
+	causes map[string]bool
+}
+
 type folder struct {
 	root   string
 	images []string
+	files  [][]byte
+	damage damageLog    "save:\"-\""
 	cache  sync.Map     "save:\"-\""
 	cached atomic.Int64 "save:\"-\""
 }

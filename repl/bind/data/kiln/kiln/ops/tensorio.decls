@@ -4,7 +4,26 @@ package tensorio
 
 import (
 	"kiln/ops"
+	"sync"
+	"time"
 )
+
+type EventFile struct {
+	path    string
+	mu      sync.Mutex  "save:\"-\""
+	records []byte      "save:\"-\""
+	timer   *time.Timer "save:\"-\""
+}
+
+func (f *EventFile) Flush() error
+
+func (f *EventFile) Images(tag string, step int, images *ops.Tensor) error
+
+func (f *EventFile) Restart(step int)
+
+func (f *EventFile) Scalar(tag string, step int, value float64)
+
+func NewEventFile(folder string, suffixes ...string) (*EventFile, error)
 
 func ReadImage(path string) (*ops.Tensor, error)
 

@@ -3,9 +3,11 @@
 package train
 
 import (
+	"context"
 	"kiln/ops"
 	"kiln/ops/dataset"
 	"kiln/ops/optim"
+	"kiln/ops/tensorio"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,12 +18,14 @@ const Backward Phase = 2
 const Batch Phase = 0
 
 type Branch struct {
-	Name       string
-	Start      int
-	Losses     []float64
-	Rates      []float64
-	Validation []Point
-	Stops      []Point
+	Name              string
+	Start             int
+	Losses            []float64
+	Rates             []float64
+	Validation        []Point
+	Stops             []Point
+	Metrics           map[string][]Measurement
+	ValidationMetrics map[string][]Measurement
 }
 
 type Check struct {
@@ -49,7 +53,10 @@ type Config struct {
 	ValidateEvery     int
 	ValidationBatches int
 	Metadata          map[string]string
+	TensorBoard       string
 }
+
+var ErrOtherData error
 
 const Forward Phase = 1
 
@@ -68,9 +75,20 @@ type LayerReport struct {
 	UpdateRatio float64
 }
 
+type LoadOption int
+
+type Measurement struct {
+	Step  int
+	Value float64
+}
+
+func Metric(name string, values *ops.Tensor)
+
 func NaN() Condition
 
 func New(config Config) *Trainer
+
+const OnOtherData LoadOption = 1
 
 type Phase int
 
@@ -83,10 +101,12 @@ type Point struct {
 
 type Progress struct {
 	Step      int
+	Start     int
 	Target    int
 	Loss      float64
 	Rate      float64
 	Elapsed   time.Duration
+	Pace      time.Duration
 	Remaining time.Duration
 	Done      bool
 	Stopped   string
@@ -113,6 +133,7 @@ type Snapshot struct {
 	standing standing
 	tensors  map[string]*ops.Tensor
 	losses   []float64
+	owner    string
 }
 
 func (s *Snapshot) Step() int
@@ -128,6 +149,12 @@ type Trainer struct {
 	ema          *optim.EMA
 	steps        int
 	random       stream
+	id           string
+	runName      string
+	outdated     string
+	data         *dataset.Loader
+	format1      bool
+	fingerprint  string "save:\"-\""
 	params       []*ops.Tensor
 	firstBuffers []*ops.Tensor
 	unoptimized  []*ops.Tensor "save:\"-\""
@@ -137,6 +164,7 @@ type Trainer struct {
 	part         int
 	loss         *ops.Tensor "save:\"-\""
 	total        *ops.Tensor
+	metrics      *means "save:\"-\""
 	rejected     string
 	lossFunc     func(inputs *ops.Tensor, labels *ops.Tensor) *ops.Tensor "unsaved:\"only the trainer's loss, which is a closure: give it again with SetLoss\""
 	schedule     optim.Schedule                                           "unsaved:\"only the trainer's schedule, which is a closure: give it again with SetSchedule\""
@@ -147,6 +175,9 @@ type Trainer struct {
 	record       record
 	last         Report
 	connected    bool
+	warned       bool  "save:\"-\""
+	board        board "save:\"-\""
+	boardStep    int
 	current      atomic.Pointer[run] "save:\"-\""
 	stepping     sync.Mutex
 }
@@ -155,17 +186,25 @@ func (t *Trainer) Advance() Report
 
 func (t *Trainer) EMA() *optim.EMA
 
+func (t *Trainer) Evaluate() map[string]float64
+
 func (t *Trainer) Every(n int, f func(Progress)) (remove func())
 
-func (t *Trainer) History() History
+func (t *Trainer) History() (h History)
 
-func (t *Trainer) Load(path string) error
+func (t *Trainer) HistorySince(step int) (news Branch)
+
+func (t *Trainer) Load(path string, options ...LoadOption) error
 
 func (t *Trainer) Model() any
 
 func (t *Trainer) OnStep(f func(Progress)) (remove func())
 
 func (t *Trainer) Optimizer() optim.Optimizer
+
+func (t *Trainer) Outdate(reason string)
+
+func (t *Trainer) Record(name string, value float64)
 
 func (t *Trainer) Rewind(s *Snapshot)
 
@@ -174,6 +213,8 @@ func (t *Trainer) Run(n int) Report
 func (t *Trainer) Running() bool
 
 func (t *Trainer) Save(path string) error
+
+func (t *Trainer) SetData(data *dataset.Loader, validation *dataset.Loader)
 
 func (t *Trainer) SetLoss(loss func(inputs *ops.Tensor, labels *ops.Tensor) *ops.Tensor)
 
@@ -191,6 +232,8 @@ func (t *Trainer) Steps() int
 
 func (t *Trainer) Stop()
 
+func (t *Trainer) StopBecause(reason string)
+
 func (t *Trainer) StopOn(conditions ...Condition)
 
 func (t *Trainer) String() string
@@ -199,6 +242,8 @@ func (t *Trainer) Validate() float64
 
 func (t *Trainer) Wait() Report
 
+func (t *Trainer) Watch(f func(Progress)) (remove func())
+
 const Update Phase = 3
 
 type batch struct {
@@ -206,9 +251,35 @@ type batch struct {
 	labels *ops.Tensor
 }
 
+type board struct {
+	mu      sync.Mutex
+	file    *tensorio.EventFile
+	step    int
+	written map[string]int
+	at      time.Time
+	failed  bool
+}
+
 type bufferCopy struct {
 	live  *ops.Tensor
 	saved *ops.Tensor
+}
+
+type means struct {
+	mu      sync.Mutex
+	sums    map[string]*ops.Tensor
+	weights map[string]float64
+}
+
+type optimizerSettings struct {
+	Type   string
+	Groups []settingsGroup
+}
+
+type pendingMetric struct {
+	name  string
+	step  int
+	value *ops.Tensor
 }
 
 type place struct {
@@ -217,30 +288,48 @@ type place struct {
 }
 
 type record struct {
+	mu        sync.Mutex "save:\"-\""
 	branches  []Branch
 	pending   []*ops.Tensor
+	measured  []pendingMetric
 	inherited []float64
 }
 
 type run struct {
+	start      int
 	left       int
-	taken      int
 	began      time.Time
+	clock      stepClock
 	graph      *ops.Graph
 	rate       float64
+	stop       atomic.Pointer[string]
 	stopped    string
-	stop       atomic.Bool
-	settled    time.Time
-	pace       time.Duration
 	background bool
 	modes      ops.Modes
+	stepping   atomic.Bool
+	cancel     atomic.Pointer[context.CancelFunc]
+	failure    error
+}
+
+type settingsGroup struct {
+	Params   []string
+	Settings map[string]float64
 }
 
 type standing struct {
 	Step int
 	Rate float64
 	place
-	Buffers []string "json:\",omitempty\""
+	Buffers   []string          "json:\",omitempty\""
+	Optimizer optimizerSettings "json:\",omitzero\""
+}
+
+type stepClock struct {
+	settled time.Time
+	unread  int
+	latest  time.Duration
+	seconds float64
+	steps   float64
 }
 
 type stream struct {

@@ -97,7 +97,6 @@ type Monitor struct {
 	sampledStep int
 	sampleAfter time.Duration
 	elapsed     time.Duration
-	steps       int
 }
 
 func (m *Monitor) Close()
