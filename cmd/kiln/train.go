@@ -17,7 +17,8 @@ func trainCommand() *cobra.Command {
 		Use:   "train",
 		Short: "Train a model unattended",
 		Long: `Train a model unattended. Checkpoints are saved as it goes, at the end, and on Ctrl-C or SIGTERM.
---resume goes on from one exactly, with the flags that it was made with, but for --log_file and --export.`,
+--resume goes on from one exactly, with the flags that it was made with, but for --log_file, --tensorboard
+and --export. A run never replaces the checkpoints of another: it saves in a new folder, and says so.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
@@ -95,6 +96,8 @@ func jobCommand(name, short string, j job.Job, o *job.Options) (*cobra.Command, 
 	f := cmd.Flags()
 	f.StringVar(&o.Weights, "model_weights", "", "the checkpoint to start from (default a new model)")
 	f.StringVar(&o.Resume, "resume", "", "go on with the run in this .safetensors checkpoint")
+	f.BoolVar(&o.NewData, "new_data", false, "let --resume go on with data other than the checkpoint was made with")
+	f.StringVar(&o.TensorBoard, "tensorboard", "", "also write the losses to this folder, for TensorBoard")
 	f.StringVar(&o.Log, "log_file", "", "also append the log to this file")
 	f.StringVar(&o.Out, "out", "models", "the folder for checkpoints")
 	f.StringVar(&o.Export, "export", "", "at the end write the weights alone here, as bfloat16, and averaged if --ema is given")

@@ -3,9 +3,12 @@ package main
 import (
 	"bytes"
 	"io"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -130,7 +133,7 @@ func TestTrainTakesTheFilesOfUNetCu(t *testing.T) {
 	if file.Batch != 2 || len(file.M) != len(nn.Params(net)) || moved < 1e-4 || moved > 2.1e-4 {
 		t.Errorf("the checkpoint has batch %d and %d moments, and its bias moved by %g", file.Batch, len(file.M), moved)
 	}
-	state, _, err := tensorio.ReadSafetensors("models/model_2_more.safetensors")
+	state, _, err := tensorio.ReadSafetensors("models/run2/model_2.safetensors")
 	mustTrain(t, err)
 	if steps := state["kiln.optimizer.conv_out.bias.step"].Item(); steps != 4 {
 		t.Errorf("AdamW has made %v steps over both runs, want 4", steps)
@@ -182,23 +185,111 @@ func TestTrainRefuses(t *testing.T) {
 	t.Chdir(t.TempDir())
 	trainLog(t, tinyUNetFlags+"--steps 2")
 	mustTrain(t, os.WriteFile("short.txt", []byte("hi"), 0o666))
+	mustTrain(t, os.WriteFile("long.txt", bytes.Repeat([]byte("abc"), 200), 0o666))
+	mustTrain(t, os.Symlink("long.txt", "link.txt"))
 	const saved = "models/model_2.safetensors"
 	for args, want := range map[string]string{
-		"unet --precision fp16":                                   "fp32, tf32 or bf16",
-		"unet --zero_snr":                                         "--predict v",
-		"unet --data_file absent":                                 "absent",
-		"unet --width 16 --model_weights " + saved:                "has Width 8, but",
-		"unet --steps 1 --resume " + saved:                        "past --steps 1",
-		"unet --resume short.txt":                                 "--resume needs",
-		"gpt2 --model_weights " + saved:                           "of type UNet, not GPT2",
-		tinyUNetFlags + "--batch -1":                              "batch size",
-		tinyUNetFlags + "--export models":                         "is a folder",
-		tinyUNetFlags + "--out short.txt":                         "short.txt",
-		tinyUNetFlags + "--rate 1e30 --log_every 1":               "no longer finite",
-		tinyGPT2Flags + "--data_file short.txt --tokenizer chars": "more tokens",
+		"unet --precision fp16":                         "fp32, tf32 or bf16",
+		"unet --zero_snr":                               "--predict v",
+		"unet --data_file absent":                       "absent",
+		"unet --width 16 --model_weights " + saved:      "has Width 8, but",
+		"unet --steps 1 --resume " + saved:              "past --steps 1",
+		"unet --resume short.txt":                       "--resume needs",
+		"gpt2 --model_weights " + saved:                 "of type UNet, not GPT2",
+		tinyUNetFlags + "--batch -1":                    "batch size",
+		tinyUNetFlags + "--export models":               "is a folder",
+		"unet --resume " + saved + " --export " + saved: "would write over",
+		"unet --steps 3 --resume " + saved + " --export models/model_3.safetensors": "name of a checkpoint",
+		tinyUNetFlags + "--export ./" + saved:                                       "name of a checkpoint",
+		tinyGPT2Flags + "--tokenizer chars --data_file long.txt --export link.txt":  "would write over",
+		tinyGPT2Flags + "--tokenizer chars --val_file long.txt --log_file long.txt": "would write over",
+		tinyUNetFlags + "--new_data":                                                "needs --resume",
+		tinyUNetFlags + "--out short.txt":                                           "short.txt",
+		tinyUNetFlags + "--rate 1e30 --log_every 1":                                 "no longer finite",
+		tinyGPT2Flags + "--data_file short.txt --tokenizer chars":                   "more tokens",
 	} {
 		if err := trainWith(io.Discard, args); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("kiln train %s gives %v, want an error with %q", args, err, want)
 		}
+	}
+}
+
+// contents returns each file below the test's folder.
+func contents(t *testing.T) map[string]string {
+	files := map[string]string{}
+	mustTrain(t, filepath.WalkDir(".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			var data []byte
+			data, err = os.ReadFile(path)
+			files[path] = string(data)
+		}
+		return err
+	}))
+	return files
+}
+
+func TestTrainReplacesNoFileOfAnEarlierRun(t *testing.T) {
+	t.Chdir(t.TempDir())
+	mustTrain(t, os.WriteFile("other.txt", bytes.Repeat([]byte("xyz"), 200), 0o666))
+	const flags = tinyGPT2Flags + "--tokenizer chars --steps 2 --save_every 1 --val_batches 1 "
+	for _, run := range [][2]string{
+		{flags, "models/gpt2_2"},
+		{flags + "--data_file other.txt", "models/run2/gpt2_2"},
+		{"gpt2 --resume models/gpt2_1.safetensors --rate 0.1", "models/run3/gpt2_2"},
+		{"gpt2 --resume models/run2/gpt2_1.safetensors", "models/run4/gpt2_2"},
+		{"gpt2 --resume models/gpt2_2.safetensors --steps 3", "models/gpt2_3"},
+		{"gpt2 --resume models/gpt2_3.safetensors --rate 0.1 --export final.safetensors", "final"},
+		{"autoencoder --width 4 --batch 2 --steps 1", "models/autoencoder_1"},
+	} {
+		before := contents(t)
+		trainLog(t, run[0])
+		after := contents(t)
+		for path, content := range before {
+			if after[path] != content {
+				t.Errorf("kiln train %s changed %s", run[0], path)
+			}
+		}
+		if path := run[1] + ".safetensors"; before[path] != "" || after[path] == "" {
+			t.Errorf("kiln train %s did not make %s", run[0], path)
+		}
+	}
+}
+
+// writerFunc lets a test act while a run is under way.
+type writerFunc func()
+
+func (f writerFunc) Write(line []byte) (int, error) {
+	f()
+	return len(line), nil
+}
+
+func TestTwoRunsAtOnceSaveApart(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const args = "autoencoder --width 4 --batch 2 --steps 1"
+	mustTrain(t, trainWith(writerFunc(func() { trainLog(t, args) }), args))
+	expect := []string{"models/autoencoder_1.safetensors", "models/run2/autoencoder_1.safetensors"}
+	if saved := slices.Sorted(maps.Keys(contents(t))); !slices.Equal(saved, expect) {
+		t.Errorf("the files are %v", saved)
+	}
+}
+
+func TestTrainOnAFolderThatIsDamagedAndThenGrows(t *testing.T) {
+	t.Chdir(t.TempDir())
+	mustTrain(t, os.Mkdir("pictures", 0o777))
+	for _, name := range []string{"a", "b", "c"} {
+		mustTrain(t, tensorio.WriteImage("pictures/"+name+".png", ops.Rand(3, 16, 16)))
+	}
+	mustTrain(t, os.Truncate("pictures/b.png", 100))
+	trainLog(t, "autoencoder --width 4 --data_file pictures --size 8 --batch 3 --steps 2")
+	trainLog(t, "autoencoder --resume models/autoencoder_2.safetensors --steps 3 --weight_decay 0.5")
+	mustTrain(t, tensorio.WriteImage("pictures/d.png", ops.Rand(3, 16, 16)))
+	const resume = "autoencoder --resume models/autoencoder_3.safetensors --steps 4"
+	if err := trainWith(io.Discard, resume); err == nil || !strings.Contains(err.Error(), "--new_data") {
+		t.Errorf("resuming on other data gives %v", err)
+	}
+	trainLog(t, resume+" --new_data")
+	_, metadata, err := tensorio.ReadSafetensors("models/autoencoder_4.safetensors")
+	if mustTrain(t, err); !strings.Contains(metadata["kiln.training"], `"weight_decay":0.5`) {
+		t.Errorf("the flag that was given again is lost: %s", metadata["kiln.training"])
 	}
 }

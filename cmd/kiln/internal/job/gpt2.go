@@ -58,7 +58,7 @@ func (g *GPT2) prepare() (_ *plan, err error) {
 		return nil, err
 	}
 	g.Steps = cmp.Or(g.Steps, max(config.Data.Len()/max(g.Accumulate, 1), 1))
-	return &plan{name: "a GPT-2", stem: "gpt2", config: config, afterStep: g.report, save: g.save}, nil
+	return &plan{name: "a GPT-2", stem: "gpt2", config: config, inputs: []string{g.ValFile, g.Tokenizer}, afterStep: g.report, save: g.save}, nil
 }
 
 func (g *GPT2) read(path string) (c corpus, err error) {
@@ -146,8 +146,7 @@ func (g *GPT2) loaders(training, held corpus) (data, validation *dataset.Loader,
 func (g *GPT2) report(r *runner, step int) {
 	const sampled = 64
 	if step%g.ValEvery == 0 {
-		points := r.trainer.History().Current().Validation
-		r.printf("step %4d/%d | val loss %7.6f\n", step, g.Steps, points[len(points)-1].Loss)
+		r.printf("step %4d/%d | val loss %7.6f\n", step, g.Steps, r.trainer.HistorySince(step - 1).Validation[0].Loss)
 	} else if step == g.Steps {
 		r.printf("step %4d/%d | val loss %7.6f\n", step, g.Steps, r.trainer.Validate())
 	}

@@ -37,10 +37,14 @@ func (o *Images) open(folderSize int) (*dataset.Loader, error) {
 	if len(set.Shape()) != 3 {
 		return nil, fmt.Errorf("%s: holds examples of shape %v, not images (C, H, W)", o.Data, set.Shape())
 	}
+	var options []dataset.Option
 	if _, err := dataset.ImageSet(o.Data); err == nil && !o.Shuffle {
-		return dataset.NewLoader(set, o.Batch, dataset.InOrder()), nil
+		options = append(options, dataset.InOrder())
 	}
-	return dataset.NewLoader(set, o.Batch), nil
+	if o.format1 {
+		options = append(options, dataset.Format1())
+	}
+	return dataset.NewLoader(set, o.Batch, options...), nil
 }
 
 // Autoencoder trains the autoencoder on its squared error.

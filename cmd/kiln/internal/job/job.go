@@ -34,6 +34,8 @@ type Job interface {
 type plan struct {
 	name, stem string // for people, and for files
 	config     train.Config
+	// inputs are the files that the run reads, beside its data and weights.
+	inputs []string
 	// start runs before the first step of a run that is not resumed.
 	start func(*train.Trainer)
 	// afterStep may print.
@@ -49,7 +51,8 @@ type runner struct {
 	stdout  io.Writer
 	logFile *os.File // or nil
 	bar     *progressbar.ProgressBar
-	saved   int // the step of the last checkpoint
+	saved   int    // the step of the last checkpoint
+	latest  string // its path, if there is one
 	failure error
 }
 
@@ -66,6 +69,11 @@ func Run(ctx context.Context, job Job, stdout io.Writer) (err error) {
 	if err := r.build(job); err != nil {
 		return err
 	}
+	release, err := r.claimFolder()
+	if err != nil {
+		return err
+	}
+	defer release()
 	if r.Log != "" {
 		_ = os.MkdirAll(filepath.Dir(r.Log), 0o777) // if that fails, so does this
 		if r.logFile, err = os.OpenFile(r.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666); err != nil {
@@ -120,20 +128,20 @@ func (r *runner) build(job Job) (err error) {
 		return err
 	}
 	c := &r.config
-	c.Optimizer, c.Schedule = r.optimizer(nn.Params(c.Model)), optim.Warmup(r.Warmup)
+	optimizer := r.optimizer(nn.Params(c.Model))
+	c.Optimizer, c.Schedule = optimizer, optim.Warmup(r.Warmup)
 	if r.Cosine {
 		c.Schedule = optim.Cosine(r.Warmup, r.Steps, r.Floor)
 	}
-	c.Accumulate, c.ClipNorm, c.EMA = r.Accumulate, r.Clip, r.EMA
+	c.Accumulate, c.ClipNorm, c.EMA, c.TensorBoard = r.Accumulate, r.Clip, r.EMA, r.TensorBoard
 	if c.Metadata, err = remember(job); err != nil {
 		return err
 	}
 	r.trainer = train.New(*c)
 	if r.Resume != "" {
-		if err := r.trainer.Load(r.Resume); err != nil {
+		if err := r.resume(optimizer); err != nil {
 			return err
 		}
-		c.Optimizer.SetRate(r.Rate)
 	} else if r.start != nil {
 		r.start(r.trainer)
 	}
@@ -143,6 +151,25 @@ func (r *runner) build(job Job) (err error) {
 	return r.checkOutputs()
 }
 
+// resume loads the checkpoint, but keeps the optimizer's settings from the flags, which are the
+// checkpoint's unless they were given again.
+func (r *runner) resume(optimizer optim.Configurable) error {
+	settings := map[*ops.Tensor]map[string]float64{}
+	for _, p := range optimizer.Params() {
+		settings[p] = optimizer.Settings(p)
+	}
+	var options []train.LoadOption
+	if r.NewData {
+		options = append(options, train.OnOtherData)
+	}
+	if err := r.trainer.Load(r.Resume, options...); err != nil {
+		return err
+	}
+	r.latest = r.Resume
+	optimizer.SetRate(r.Rate)
+	return optimizer.SetSettings(settings)
+}
+
 func (r *runner) train(ctx context.Context) (err error) {
 	defer func() { err = errors.Join(r.failure, asError(recover())) }()
 	left := r.Steps - r.trainer.Steps()
@@ -150,7 +177,7 @@ func (r *runner) train(ctx context.Context) (err error) {
 		progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))), progressbar.OptionThrottle(100*time.Millisecond),
 		progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString("steps"))
 	defer r.bar.Clear() //nolint:errcheck // the bar is only a courtesy
-	r.trainer.OnStep(func(p train.Progress) {
+	r.trainer.Watch(func(p train.Progress) {
 		if !p.Done {
 			r.observe(p)
 		}
@@ -187,8 +214,7 @@ func (r *runner) observe(p train.Progress) {
 
 // log prints unet.cu's line, and returns the latest loss.
 func (r *runner) log(p train.Progress) float64 {
-	losses := r.trainer.History().Current().Losses
-	losses = losses[max(0, len(losses)-(p.Step-1)%r.LogEvery-1):]
+	losses := r.trainer.HistorySince((p.Step - 1) / r.LogEvery * r.LogEvery).Losses
 	sum, last := 0.0, losses[len(losses)-1]
 	for _, loss := range losses {
 		sum += loss
@@ -211,6 +237,9 @@ func (r *runner) printf(format string, args ...any) {
 // finish saves what training, which ended with err, has reached.
 func (r *runner) finish(err error) error {
 	step := r.trainer.Steps()
+	if skipped := r.config.Data.Set().Skipped(); len(skipped) > 0 {
+		fmt.Fprintf(os.Stderr, "damaged images that were skipped: %d\n", len(skipped))
+	}
 	if errors.Is(err, errDiverged) || err != nil && step == r.saved {
 		return fmt.Errorf("at step %d: %w", step, err)
 	}
@@ -227,10 +256,10 @@ func (r *runner) finish(err error) error {
 }
 
 func (r *runner) checkpoint(interrupted bool) (path string, err error) {
-	stem := filepath.Join(r.Out, fmt.Sprintf("%s_%d", r.stem, r.trainer.Steps()))
-	if sameFile(r.Weights, stem+filepath.Ext(r.Weights)) {
-		stem += "_more" // never over the weights that the run began with
+	if r.latest != "" && r.saved == r.trainer.Steps() {
+		return r.latest, nil
 	}
+	stem := filepath.Join(r.Out, fmt.Sprintf("%s_%d", r.stem, r.trainer.Steps()))
 	path = stem + ".safetensors"
 	if norm := ops.Norms(nn.Params(r.config.Model)).Sum().Item(); math.IsNaN(norm) || math.IsInf(norm, 0) {
 		return "", errDiverged
@@ -240,16 +269,10 @@ func (r *runner) checkpoint(interrupted bool) (path string, err error) {
 	}
 	_ = r.bar.Clear()
 	fmt.Fprintln(os.Stderr, "saved", path)
-	if r.saved = r.trainer.Steps(); r.save != nil {
+	if r.saved, r.latest = r.trainer.Steps(), path; r.save != nil {
 		err = r.save(r, stem, interrupted)
 	}
 	return path, err
-}
-
-func sameFile(a, b string) bool {
-	first, _ := os.Stat(a)
-	second, _ := os.Stat(b)
-	return os.SameFile(first, second)
 }
 
 // averaged runs f with the average of the weights, if one is kept.

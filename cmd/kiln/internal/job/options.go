@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"reflect"
 	"strconv"
@@ -20,12 +19,14 @@ import (
 // Options are the flags that all models share. A checkpoint remembers each under
 // its JSON name, which is the flag's, but never where to write: it may be a stranger's.
 type Options struct {
-	Weights string `json:"-"`
-	Resume  string `json:"-"`
-	Data    string `json:"data_file"`
-	Log     string `json:"-"`
-	Out     string `json:"-"`
-	Export  string `json:"-"`
+	Weights     string `json:"-"`
+	Resume      string `json:"-"`
+	Data        string `json:"data_file"`
+	Log         string `json:"-"`
+	Out         string `json:"-"`
+	Export      string `json:"-"`
+	TensorBoard string `json:"-"`
+	NewData     bool   `json:"-"`
 
 	Steps      int    `json:"steps"`
 	Batch      int    `json:"batch"`
@@ -46,6 +47,8 @@ type Options struct {
 
 	// given reports whether a flag was on the command line.
 	given func(flag string) bool
+	// format1 says that the resumed run began under that format of checkpoints.
+	format1 bool
 	// stateDict is what Weights holds if that is PyTorch's, which does not say the model's shape.
 	stateDict map[string]*ops.Tensor
 }
@@ -78,6 +81,9 @@ func (o *Options) resumeFlags(path string) string {
 	if o.Export != "" {
 		flags += " --export " + o.Export
 	}
+	if o.TensorBoard != "" {
+		flags += " --tensorboard " + o.TensorBoard
+	}
 	return flags
 }
 
@@ -104,6 +110,8 @@ func (o *Options) check() error {
 		return errors.New("--steps, --save_every and --warmup cannot be negative")
 	case o.LogEvery < 1 || o.Accumulate < 1:
 		return errors.New("--log_every and --accumulate must be at least 1")
+	case o.NewData && o.Resume == "":
+		return errors.New("--new_data needs --resume")
 	case o.given("floor") && !o.Cosine:
 		return errors.New("--floor needs --cosine")
 	case o.Cosine && o.Warmup >= o.Steps:
@@ -112,31 +120,8 @@ func (o *Options) check() error {
 	return nil
 }
 
-// checkOutputs finds a folder that cannot be written before hours of training do.
-func (o *Options) checkOutputs() error {
-	folders := []string{o.Out}
-	if o.Export != "" {
-		folders = append(folders, filepath.Dir(o.Export))
-	}
-	for _, folder := range folders {
-		if err := os.MkdirAll(folder, 0o777); err != nil {
-			return err
-		}
-		probe, err := os.CreateTemp(folder, ".kiln")
-		if err != nil {
-			return fmt.Errorf("cannot save in %s: %w", folder, errors.Unwrap(err))
-		}
-		probe.Close()
-		os.Remove(probe.Name())
-	}
-	if info, err := os.Stat(o.Export); err == nil && info.IsDir() {
-		return fmt.Errorf("--export needs the name of a file, and %s is a folder", o.Export)
-	}
-	return nil
-}
-
 // optimizer decays matrices and filters only, not biases or norms.
-func (o *Options) optimizer(params []*ops.Tensor) optim.Optimizer {
+func (o *Options) optimizer(params []*ops.Tensor) *optim.AdamW {
 	var decayed, others []*ops.Tensor
 	for _, p := range params {
 		if p.Rank() > 1 || o.WeightDecay == 0 {
@@ -181,6 +166,9 @@ func Recall(job Job, given func(flag string) bool) error {
 	if metadata[flagsKey] == "" {
 		return fmt.Errorf("%s: holds no run of kiln train, so its data and flags are unknown; start from its weights with --model_weights", path)
 	}
+	var run struct{ Format1 bool }
+	_ = json.Unmarshal([]byte(metadata["kiln.training"]), &run) // the trainer reports a damaged record
+	o.format1 = run.Format1 || metadata["kiln.version"] == "1"
 	var flags map[string]json.RawMessage
 	if err = json.Unmarshal([]byte(metadata[flagsKey]), &flags); err == nil {
 		if seed := string(flags["seed"]); given("seed") && seed != strconv.Itoa(o.Seed) {
