@@ -85,7 +85,7 @@ func (s *Session) IsComplete(code string) wire.Completeness {
 	case !last.HoldsCode():
 	case !engine.IsComplete(source) && (strings.Contains(unclosed, "}") || !cell.Malformed(source)):
 		return incomplete // A faulty block too, lest the rest of its body run by itself.
-	case cell.Malformed(source):
+	case cell.Malformed(source), last.Kind == cell.Go && !engine.Parses(source):
 		return wire.Completeness{Status: wire.Invalid}
 	}
 	return wire.Completeness{Status: wire.Complete}

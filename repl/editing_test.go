@@ -151,7 +151,7 @@ func TestIsComplete(t *testing.T) {
 	for status, codes := range map[wire.Status][]string{
 		wire.Complete:   {"", "x := 1", "// c", "!echo (", "%cd it's", "x?", "%time f()", "%%time\nf()\n", "if a {\n}"},
 		wire.Incomplete: {"func f() {", "x := 1 +", "s := `a", "/* c", "f(1,", "f(`a", "for {\nf(\"a)", "!echo \\", "%time for {", "%%time", "%%time\nf()", "%%time\nfor {\n"},
-		wire.Invalid:    {"f(]", "}", "x := 7q#", `s := "a`, `f("a)`, "f('a"},
+		wire.Invalid:    {"x := := 1", "if x { a b }", "f(]", "}", "x := 7q#", `s := "a`, `f("a)`, "f('a"},
 	} {
 		for _, code := range codes {
 			if got := c.IsComplete(code).Status; got != status {

@@ -15,6 +15,7 @@ var errorNames = map[engine.Kind]string{
 	engine.Compile:     "CompileError",
 	engine.Unsupported: "Unsupported",
 	engine.Panic:       "Panic",
+	engine.Dropped:     "Error",
 	engine.Exit:        "Exit",
 	engine.Interrupt:   wire.Interrupted,
 }

@@ -12,6 +12,7 @@ import (
 
 	"kiln/internal/turn"
 	"kiln/repl/internal/cell"
+	"kiln/repl/internal/engine"
 	"kiln/repl/internal/render"
 	"kiln/repl/internal/screen"
 	"kiln/repl/wire"
@@ -29,6 +30,7 @@ type run struct {
 	name    string   // as errors call the cell
 	within  []string // the cell and the files that are under way, outermost first
 	outcome *wire.Outcome
+	body    *engine.Body // that goes on after the part under way; nil if nothing follows
 }
 
 // stopsTraining matches a cell that may be meant to stop a background run, and so must not wait for a step that never ends.
@@ -46,7 +48,7 @@ func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcom
 	if c.Count > 0 {
 		r.name = fmt.Sprintf("In[%d]", c.Count)
 	}
-	values, err := r.cell(c.Code)
+	values, err := r.request(c)
 	if err == nil {
 		err = s.call(ctx, func() {
 			s.settle()
@@ -65,8 +67,16 @@ func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcom
 	return outcome
 }
 
-// cell runs the parts of a cell until one fails, and returns the values of the last.
-func (r run) cell(text string) (values []any, err error) {
+// cell runs text as a function of its own.
+func (r run) cell(text string) ([]any, error) {
+	body := new(engine.Body)
+	values, err := r.parts(text, body, false)
+	return values, r.finish(body, err)
+}
+
+// parts runs the parts of a cell until one fails or returns, and returns the values of the last.
+// continued says that body goes on in another cell.
+func (r run) parts(text string, body *engine.Body, continued bool) (values []any, err error) {
 	if len(text) > maxCell {
 		return nil, usageErrorf("%s holds %s, and the limit is %s: read data from a file instead",
 			r.name, render.Bytes(int64(len(text))), render.Bytes(maxCell))
@@ -80,7 +90,13 @@ func (r run) cell(text string) (values []any, err error) {
 			return nil, r.at(part, unknownMagic(part.Name))
 		}
 	}
-	for _, part := range parts {
+	for i, part := range parts {
+		if body.Returned() {
+			break
+		}
+		if r.body = body; i == len(parts)-1 && !continued {
+			r.body = nil
+		}
 		if values, err = r.part(part); err == nil {
 			err = r.ctx.Err()
 		}
@@ -125,7 +141,7 @@ func (s *Session) isNegation(operand string) bool {
 // code runs Go.
 func (r run) code(source string) ([]any, error) {
 	e := r.engine.Load()
-	values, err := e.Run(r.ctx, r.name, source)
+	values, err := e.RunPiece(r.ctx, r.body, r.name, source)
 	r.outcome.Declared = append(r.outcome.Declared, e.Declared()...)
 	return values, err
 }

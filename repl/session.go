@@ -32,6 +32,7 @@ type Session struct {
 	library library
 	engine  atomic.Pointer[engine.Engine] // %reset replaces it
 	module  scratchModule
+	script  script
 
 	previousFolder string // for %cd -
 

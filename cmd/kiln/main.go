@@ -22,6 +22,9 @@ func main() {
 	defer runtime.KeepAlive(make([]byte, 16<<20))
 
 	if err := rootCommand().Execute(); err != nil {
+		if exit, ok := err.(*terminal.ExitError); ok { //nolint:errorlint // joined with another error, it is shown
+			os.Exit(exit.Status)
+		}
 		if !errors.Is(err, terminal.ErrCellFailed) {
 			fmt.Fprintln(os.Stderr, "kiln:", err)
 		}

@@ -226,6 +226,29 @@ func TestPipedCode(t *testing.T) {
 	pipe(t, "var name string\n_, _ = fmt.Scanln(&name)\nAda\nfmt.Println(\"hello\", name)\n").expect(0, "hello Ada")
 }
 
+func TestScriptsEndAsProgramsDo(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const results = "import \"bufio\"\nf, _ := os.Create(`results`)\ndefer f.Close()\nw := bufio.NewWriter(f)\ndefer w.Flush()\nfmt.Fprint(w, 42)\n"
+	for ending, want := range map[string]string{"": "42", "panic(1)\n": "42", "if true { return }\nfmt.Fprint(w, 0)\n": "42", "os.Exit(0)\n": ""} {
+		if pipe(t, results+ending); read(t, "results") != want {
+			t.Errorf("after %q the file holds %q", ending, read(t, "results"))
+		}
+	}
+	for ending, status := range map[string]int{
+		"return": 0, "os.Exit(0)": 0, "os.Exit(3)": 3, "import \"log\"\nlog.Fatal(`no`)": 1,
+		"go func() { time.Sleep(50 * time.Millisecond); os.Exit(4) }()\ntime.Sleep(time.Minute)": 4,
+	} {
+		script := "fmt.Println(1)\n" + ending + "\n!echo 2\nfmt.Println(3)\n"
+		pipe(t, script).expect(status).prints("1\n")
+		if err := os.WriteFile("script.go", []byte(script), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		invoke(t, "run", "script.go").expect(status).prints("1\n")
+	}
+	pipe(t, "// %%\ndefer fmt.Println(3)\nfmt.Println(1)\n!echo 2\n// %%\nos.Exit(5)\n// %%\n4\n").expect(5).prints("1\n2\n3\n")
+	pipe(t, "defer fmt.Println(2)\ndefer panic(`late`)\nfunc() { defer fmt.Println(1); return }()\n").expect(1, "late").prints("1\n2\n")
+}
+
 func TestCrashIsExplainedAndSurvived(t *testing.T) {
 	const race = "go func() { for { m[0]++ } }(); go func() { for { m[1]++ } }(); for { m[2]++ }"
 	t.Setenv("GOMAXPROCS", "4")

@@ -19,6 +19,19 @@ import (
 // ErrCellFailed says that a cell failed, and that its error has been shown.
 var ErrCellFailed = errors.New("a cell failed")
 
+// An ExitError says that a script called os.Exit or log.Fatal, with a status other than 0, and that this has been shown.
+type ExitError struct{ Status int }
+
+func (e *ExitError) Error() string { return fmt.Sprint("exit status ", e.Status) }
+
+// exitError returns the error of a script that a cell has ended with os.Exit.
+func exitError(outcome wire.Outcome) error {
+	if outcome.Status == 0 {
+		return nil
+	}
+	return &ExitError{outcome.Status}
+}
+
 // A console is a session with its screen and its keyboard.
 type console struct {
 	session  *worker.Supervisor
@@ -27,6 +40,8 @@ type console struct {
 	recorder *notebook.Recorder // may be nil
 	signals  chan os.Signal
 	count    int
+	// How cells run; see [wire.Cell].
+	script, continued bool
 
 	mu        sync.Mutex
 	interrupt context.CancelFunc // of the running cell; nil between cells
@@ -87,9 +102,11 @@ func (c *console) execute(cell *notebook.Cell) wire.Outcome {
 	defer cancel()
 	c.setInterrupt(cancel)
 	c.screen.begin()
-	outcome := c.session.Execute(ctx, wire.Cell{Code: cell.Source, Count: c.count, Stdin: true})
+	outcome := c.session.Execute(ctx, wire.Cell{Code: cell.Source, Count: c.count, Stdin: true, Script: c.script, Continued: c.continued})
 	c.setInterrupt(nil)
-	if outcome.Error == nil && ctx.Err() != nil {
+	if c.script && outcome.Exited && outcome.Status == 0 {
+		outcome.Error = nil
+	} else if outcome.Error == nil && ctx.Err() != nil {
 		outcome.Error = &wire.Error{Name: wire.Interrupted, Message: "the cell had just finished"}
 	}
 	c.screen.finish()

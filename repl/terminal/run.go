@@ -1,10 +1,12 @@
 package terminal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"os/signal"
 	"regexp"
@@ -17,7 +19,7 @@ import (
 
 var errInterrupted = errors.New("interrupted")
 
-// RunNotebook runs the code cells of a notebook in a worker that command starts, and stops at the first that fails.
+// RunNotebook runs the code cells of a notebook in a worker that command starts, and stops at the first that fails or calls os.Exit.
 // With record set, the cells keep their outputs. It honours nbclient's tags skip-execution and raises-exception.
 func RunNotebook(command []string, nb *notebook.Notebook, record bool) (err error) {
 	var recorder *notebook.Recorder
@@ -34,6 +36,7 @@ func RunNotebook(command []string, nb *notebook.Notebook, record bool) (err erro
 		return err
 	}
 	defer c.close(&err)
+	c.script = true
 	for _, cell := range nb.Cells {
 		if cell.Kind != notebook.Code || strings.TrimSpace(cell.Source) == "" || cell.Tagged("skip-execution") {
 			continue
@@ -41,8 +44,13 @@ func RunNotebook(command []string, nb *notebook.Notebook, record bool) (err erro
 		if c.interruptedBetweenCells() {
 			return errInterrupted
 		}
-		failure := c.execute(cell).Error
-		if failure == nil || cell.Tagged("raises-exception") && failure.Name != wire.Interrupted {
+		outcome := c.execute(cell)
+		switch failure := outcome.Error; {
+		case failure != nil && failure.Name != wire.Interrupted && cell.Tagged("raises-exception"):
+			continue
+		case outcome.Exited:
+			return exitError(outcome)
+		case failure == nil:
 			continue
 		}
 		if cell.Line > 0 {
@@ -53,8 +61,8 @@ func RunNotebook(command []string, nb *notebook.Notebook, record bool) (err erro
 	return nil
 }
 
-// RunPiped runs standard input, a statement at a time, as if it were typed. A script with "// %%" lines runs by cells,
-// and a Go program as a whole. Like a shell it goes on after a failure, and then returns [ErrCellFailed].
+// RunPiped runs standard input, a statement at a time, as the body of one function. A script with "// %%" lines runs by cells,
+// and a Go program as a whole. It ends at a return or os.Exit. Like a shell it goes on after a failure, and then returns [ErrCellFailed].
 func RunPiped(command []string) (err error) {
 	c, err := openConsole(command, nil, os.Interrupt)
 	if err != nil {
@@ -63,28 +71,57 @@ func RunPiped(command []string) (err error) {
 	defer c.close(&err)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	c.input.holdsCode = true
+	c.input.holdsCode, c.script = true, true
 	script := &pipedScript{complete: c.session.IsComplete}
-	for more := true; more; {
-		line, readErr := c.input.next(ctx)
-		var cells []*notebook.Cell
-		if more = readErr == nil; more {
-			for line := range strings.SplitSeq(strings.TrimSuffix(line, "\n"), "\r") {
-				cells = append(cells, script.add(line)...)
-			}
-		} else if cells = append(cells, script.Take()); !errors.Is(readErr, io.EOF) && ctx.Err() == nil {
-			return fmt.Errorf("read standard input: %w", readErr)
+	run := func(cell *notebook.Cell, continued bool) (more bool) {
+		c.continued = continued
+		last := c.execute(cell)
+		if last.Exited {
+			err = exitError(last)
+		} else if last.Error != nil {
+			err = cmp.Or(err, ErrCellFailed)
 		}
-		for _, cell := range cells {
-			if ctx.Err() != nil {
-				return errInterrupted
+		return !last.Exited && !last.Returned
+	}
+	for cell, readErr := range script.cells(ctx, c.input) {
+		if err = cmp.Or(readErr, err); readErr != nil {
+			break
+		}
+		if !run(cell, !script.Marked && !script.program) {
+			return err
+		}
+	}
+	if c.continued {
+		run(&notebook.Cell{}, false) // makes the deferred calls
+	}
+	return err
+}
+
+// cells yields the cells of code as their lines arrive, and then an error if it is interrupted or cannot be read.
+func (p *pipedScript) cells(ctx context.Context, in *input) iter.Seq2[*notebook.Cell, error] {
+	return func(yield func(*notebook.Cell, error) bool) {
+		for more := true; more; {
+			line, err := in.next(ctx)
+			var cells []*notebook.Cell
+			if more = err == nil; more {
+				for line := range strings.SplitSeq(strings.TrimSuffix(line, "\n"), "\r") {
+					cells = append(cells, p.add(line)...)
+				}
+			} else if cells = append(cells, p.Take()); !errors.Is(err, io.EOF) && ctx.Err() == nil {
+				yield(nil, fmt.Errorf("read standard input: %w", err))
+				return
 			}
-			if cell != nil && cell.Kind == notebook.Code && c.execute(cell).Error != nil {
-				err = ErrCellFailed
+			for _, cell := range cells {
+				if ctx.Err() != nil {
+					yield(nil, errInterrupted)
+					return
+				}
+				if cell != nil && cell.Kind == notebook.Code && !yield(cell, nil) {
+					return
+				}
 			}
 		}
 	}
-	return err
 }
 
 // A pipedScript decides where the cells of piped code end.

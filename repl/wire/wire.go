@@ -69,6 +69,8 @@ type Cell struct {
 	Count       int               // the n of In[n], by which errors name the cell; 0 if it is kept out of history
 	Silent      bool              // do not display the last expression
 	Stdin       bool              // the front can answer Input; otherwise standard input is empty
+	Script      bool              // it belongs to a script, which os.Exit ends even from a goroutine of an earlier cell
+	Continued   bool              // its statements and the next cell's are one function, so deferred calls wait for a cell that is not continued
 	Expressions map[string]string // evaluated after the cell succeeds, under names of the client's choice
 }
 
@@ -79,6 +81,9 @@ type Outcome struct {
 	NextInput   string                // code offered as the user's next cell
 	Declared    []string              // names that the cell declared, so that a crash can say what was lost
 	Reset       bool                  // the cell dropped every earlier name
+	Returned    bool                  // a continued cell ended its function with a return statement
+	Exited      bool                  // Error comes of os.Exit or log.Fatal
+	Status      int                   // what os.Exit was given
 	Fatal       string                // why the process is beyond use, such as a lost CUDA context; it is restarted
 }
 

@@ -31,6 +31,29 @@ func BenchmarkCellAfter5000(b *testing.B) {
 	}
 }
 
+// BenchmarkRedeclaringAType times a cell that changes a type and its methods, after that many such cells.
+func BenchmarkRedeclaringAType(b *testing.B) {
+	for _, before := range []int{0, 2800} {
+		b.Run(fmt.Sprint(before), func(b *testing.B) {
+			s := newSession(b)
+			redeclare := func() {
+				s.eval(fmt.Sprintf(`type Net struct { layer *nn.Linear; version%d int }
+func (n *Net) Forward(x *ops.Tensor) *ops.Tensor { return n.layer.Forward(x) }
+func size(n *Net) int { return len(nn.Params(n)) }
+net := &Net{layer: nn.NewLinear(2, 2)}
+net.Forward(ops.Ones(1, 2)).Len() + size(net)`, s.cells))
+				s.Scope()
+			}
+			for range before {
+				redeclare()
+			}
+			for b.Loop() {
+				redeclare()
+			}
+		})
+	}
+}
+
 // BenchmarkTurn times one turn of a loop around each statement.
 func BenchmarkTurn(b *testing.B) {
 	const setup = `

@@ -6,7 +6,6 @@ import (
 	"go/types"
 
 	"kiln/repl/internal/engine/check"
-	"kiln/repl/internal/engine/lower"
 )
 
 // A function is the newest function or method of its name.
@@ -24,7 +23,7 @@ type functionKey struct {
 // it has its value, so a cell that fails leaves the earlier one in place.
 func (e *Engine) commit(cell *check.Cell) {
 	var added []*function
-	methods := false
+	var extended []*types.TypeName
 	for _, d := range cell.Declarations {
 		if d.Object.Name() == "_" || d.Name() == "init" {
 			continue
@@ -34,16 +33,14 @@ func (e *Engine) commit(cell *check.Cell) {
 		}
 		e.bind(d)
 		if d.Owner() != nil {
-			methods = true
+			extended = append(extended, d.Owner())
 			e.warnIfOverlooked(d)
 		}
 	}
 	for _, f := range added { // only now, since nothing in their own cell outdates them
 		e.addFunction(f)
 	}
-	if methods {
-		e.program.UpdateMethods()
-	}
+	e.program.UpdateMethods(extended)
 	for _, d := range cell.Variables {
 		e.program.Allocate(d.Object.(*types.Var))
 	}
@@ -55,12 +52,14 @@ func (e *Engine) warnIfOverlooked(method *check.Declaration) {
 	}
 }
 
+func (f *function) key() functionKey { return functionKey{f.Owner(), f.Object.Name()} }
+
 func (e *Engine) addFunction(f *function) {
-	key := functionKey{f.Owner(), f.Object.Name()}
+	key := f.key()
 	if old, ok := e.functions[key]; ok {
-		for name := range old.Uses() {
-			delete(e.users[name], key)
-		}
+		e.dropUses(old)
+	} else if key.owner != nil {
+		e.methods[key.owner] = append(e.methods[key.owner], key)
 	}
 	e.functions[key] = f
 	e.noteUses(f)
@@ -72,8 +71,22 @@ func (e *Engine) noteUses(f *function) {
 		if e.users[name] == nil {
 			e.users[name] = map[functionKey]bool{}
 		}
-		e.users[name][functionKey{f.Owner(), f.Object.Name()}] = true
+		e.users[name][f.key()] = true
 	}
+}
+
+func (e *Engine) dropUses(f *function) {
+	for name := range f.Uses() {
+		delete(e.users[name], f.key())
+	}
+}
+
+// outdate has f checked again when it is next called. Until then no declaration
+// can outdate it further, so the methods of earlier types cost later cells nothing.
+func (e *Engine) outdate(f *function) {
+	f.outdated = true
+	e.dropUses(f)
+	e.define(f)
 }
 
 // binder returns the function that a running cell tells when some of its variables have their values.
@@ -111,8 +124,7 @@ func (e *Engine) bind(d *check.Declaration) {
 	}
 	for key := range e.users[check.Key(d.Object)] {
 		if f := e.functions[key]; f.outdated || f.OutdatedBy(d.Object) {
-			f.outdated = true
-			e.define(f)
+			e.outdate(f)
 		}
 	}
 }
@@ -126,8 +138,7 @@ func (e *Engine) abandon(cell *check.Cell) {
 			continue
 		}
 		for key := range e.users[d.Name()] {
-			e.functions[key].outdated = true
-			e.define(e.functions[key])
+			e.outdate(e.functions[key])
 		}
 	}
 }
@@ -141,14 +152,17 @@ func objectOf(d *check.Declaration) types.Object {
 
 // define has f lowered anew when it is next called.
 func (e *Engine) define(f *function) {
-	e.program.Declare(f.Object.(*types.Func), func() (lower.Body, *Error) {
+	e.program.Declare(f.Object.(*types.Func), func() (check.Body, *Error) {
 		env := e.env(e.names)
 		if f.outdated = f.outdated || env.Premature(f.Declaration); f.outdated {
-			if err := env.Recheck(f.Declaration); err != nil {
-				return lower.Body{}, err
+			err := env.Recheck(f.Declaration)
+			if e.functions[f.key()] == f {
+				e.noteUses(f)
+			}
+			if err != nil {
+				return check.Body{}, err
 			}
 			f.outdated = false
-			e.noteUses(f)
 		}
 		return f.Body, nil
 	})

@@ -48,6 +48,7 @@ const (
 	Compile     = fault.Compile
 	Unsupported = fault.Unsupported
 	Panic       = fault.Panic
+	Dropped     = fault.Dropped
 	Exit        = fault.Exit
 	Interrupt   = fault.Interrupt
 )
@@ -73,6 +74,7 @@ type Engine struct {
 
 	names     map[string]*check.Declaration
 	functions map[functionKey]*function
+	methods   map[*types.TypeName][]functionKey
 	users     map[string]map[functionKey]bool // by check.Key
 	snapshot  *Scope                          // nil if names has changed since
 	declared  []string                        // by the latest cell
@@ -87,6 +89,7 @@ func New(config Config) *Engine {
 	e := &Engine{
 		machine: vm.NewMachine(config.Stderr), loader: loader, program: loader.Program, pkg: types.NewPackage("main", "main"),
 		names: map[string]*check.Declaration{}, functions: map[functionKey]*function{}, users: map[string]map[functionKey]bool{},
+		methods: map[*types.TypeName][]functionKey{},
 	}
 	e.program.Interpret(e.pkg)
 	return e
@@ -95,8 +98,18 @@ func New(config Config) *Engine {
 // Run runs a cell and returns the values of its last expression. Cancelling
 // ctx interrupts it. A non-nil error is an [*Error].
 func (e *Engine) Run(ctx context.Context, cell, source string) ([]any, error) {
+	return e.RunPiece(ctx, nil, cell, source)
+}
+
+// RunPiece is [Engine.Run] for code after which body goes on, if that is not nil.
+// If it reaches its end, the calls that it has deferred wait for [Engine.Finish].
+func (e *Engine) RunPiece(ctx context.Context, body *Body, cell, source string) ([]any, error) {
 	shown := make(chan []any, 1)
-	checked, steps, err := e.compile(ctx, cell, source, func(values []any) { shown <- values })
+	script := lower.Script{Show: func(values []any) { shown <- values }}
+	if body != nil {
+		script.Hold, script.Return = body.hold, body.noteReturn
+	}
+	checked, steps, err := e.compile(ctx, cell, source, script)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +130,7 @@ func (e *Engine) Run(ctx context.Context, cell, source string) ([]any, error) {
 }
 
 // compile checks a cell and, if it is sound, declares what it does and returns the steps that run it.
-func (e *Engine) compile(ctx context.Context, name, source string, show func([]any)) (cell *check.Cell, steps []func(), err *Error) {
+func (e *Engine) compile(ctx context.Context, name, source string, script lower.Script) (cell *check.Cell, steps []func(), err *Error) {
 	e.program.Lock()
 	defer e.program.Unlock()
 	defer lower.Catch(&err)
@@ -140,7 +153,7 @@ func (e *Engine) compile(ctx context.Context, name, source string, show func([]a
 		return nil, nil, err
 	}
 	e.commit(cell)
-	return cell, e.steps(cell, show), nil
+	return cell, e.steps(cell, script), nil
 }
 
 func (e *Engine) env(names map[string]*check.Declaration) check.Env {
@@ -158,7 +171,7 @@ func (e *Engine) env(names map[string]*check.Declaration) check.Env {
 }
 
 // steps returns what runs a cell: its imports, variables, init functions, statements and main.
-func (e *Engine) steps(cell *check.Cell, show func([]any)) (steps []func()) {
+func (e *Engine) steps(cell *check.Cell, script lower.Script) (steps []func()) {
 	for _, pkg := range cell.Imported {
 		steps = append(steps, e.loader.Initializers(pkg)...)
 	}
@@ -178,8 +191,8 @@ func (e *Engine) steps(cell *check.Cell, show func([]any)) (steps []func()) {
 		}
 	}
 	if cell.Script != nil {
-		body := lower.Body{Syntax: cell.Script, Info: cell.Info}
-		steps = append(steps, e.program.Script(&lower.Script{Body: body, Assigned: assigned, Shown: cell.Shown, Show: show}))
+		script.Body, script.Assigned, script.Shown = check.Body{Syntax: cell.Script, Info: cell.Info}, assigned, cell.Shown
+		steps = append(steps, e.program.Script(&script))
 	}
 	return append(steps, main...)
 }
@@ -218,3 +231,9 @@ func (e *Engine) Position() (Position, bool) { return vm.Position() }
 
 // IsComplete reports whether source needs no further line to be a cell.
 func IsComplete(source string) bool { return syntax.IsComplete(source) }
+
+// Parses reports whether source is a cell with no syntax error.
+func Parses(source string) bool {
+	_, err := syntax.NewFiles().ParseCell("", source)
+	return err == nil
+}

@@ -25,9 +25,10 @@ func (e *Engine) Scope() *Scope {
 	defer e.program.Unlock()
 	if e.snapshot == nil {
 		e.snapshot = &Scope{engine: e, names: maps.Clone(e.names)}
-		for key, f := range e.functions {
-			if key.owner != nil && objectOf(e.names[key.owner.Name()]) == key.owner {
-				e.snapshot.methods = append(e.snapshot.methods, f.Declaration)
+		for _, d := range e.names {
+			owner, _ := d.Object.(*types.TypeName)
+			for _, key := range e.methods[owner] {
+				e.snapshot.methods = append(e.snapshot.methods, e.functions[key].Declaration)
 			}
 		}
 	}

@@ -37,7 +37,7 @@ type Env struct {
 	// Implicit returns the package that a name stands for with no import, or nil.
 	Implicit func(name string) *types.Package
 	Import   func(path string) (*types.Package, error)
-	// MayOverlook is [lower.Program.MayOverlook].
+	// MayOverlook returns the path of an encoder that has met t and would never call a new method of that name, or "".
 	MayOverlook func(t *types.TypeName, method string) string
 	// Partial goes on after a failed import.
 	Partial bool

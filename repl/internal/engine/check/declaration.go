@@ -13,7 +13,6 @@ import (
 	"strings"
 
 	"kiln/repl/internal/engine/fault"
-	"kiln/repl/internal/engine/lower"
 	"kiln/repl/internal/engine/syntax"
 )
 
@@ -23,7 +22,7 @@ type Declaration struct {
 	// Node is an import, a GenDecl or a FuncDecl. For a variable of the cell's statements it has them all.
 	Node ast.Node
 	// Body is a function's. Its name is blank.
-	Body lower.Body
+	Body Body
 
 	cell  *syntax.Cell
 	uses  map[string]types.Object // by Key
@@ -46,7 +45,7 @@ func (c *checker) record(lists ...[]ast.Decl) {
 }
 
 func (c *checker) function(fn *types.Func, decl, blank *ast.FuncDecl) *Declaration {
-	return &Declaration{Object: fn, Node: decl, Body: lower.Body{Syntax: blank, Info: c.Info}, cell: c.Cell.Cell, uses: c.usesOf(blank)}
+	return &Declaration{Object: fn, Node: decl, Body: Body{Syntax: blank, Info: c.Info}, cell: c.Cell.Cell, uses: c.usesOf(blank)}
 }
 
 func (c *checker) usesOf(node ast.Node) map[string]types.Object {
@@ -73,7 +72,7 @@ func Equivalent(a, b types.Object) bool {
 		return ok && a.Pkg() == b.Pkg() && types.Identical(a.Type(), b.Type())
 	case *types.Func:
 		b, ok := b.(*types.Func)
-		return ok && a.Pkg() == b.Pkg() && lower.SameSignature(a, b)
+		return ok && a.Pkg() == b.Pkg() && SameSignature(a, b)
 	case *types.Const:
 		b, ok := b.(*types.Const)
 		return ok && types.Identical(a.Type(), b.Type()) && constant.Compare(a.Val(), token.EQL, b.Val())
@@ -128,12 +127,12 @@ func (env Env) Recheck(d *Declaration) *fault.Error {
 		}
 		body := blank(d.Node.(*ast.FuncDecl))
 		c.guard(func() { c.pass(body) })
-		if fn, ok := c.Info.Defs[body.Name].(*types.Func); ok && !lower.SameSignature(d.Object.(*types.Func), fn) {
+		if fn, ok := c.Info.Defs[body.Name].(*types.Func); ok && !SameSignature(d.Object.(*types.Func), fn) {
 			c.errorf(body.Pos(), "its signature has an earlier definition of a type")
 		}
 		err := c.failure()
 		if err == nil {
-			d.Body, d.uses = lower.Body{Syntax: body, Info: c.Info}, c.usesOf(body)
+			d.Body, d.uses = Body{Syntax: body, Info: c.Info}, c.usesOf(body)
 			return nil
 		}
 		first = err
@@ -164,7 +163,7 @@ func (d *Declaration) Name() string {
 // Owner returns the type that d is a method of, or nil.
 func (d *Declaration) Owner() *types.TypeName {
 	if fn, ok := d.Object.(*types.Func); ok && fn.Signature().Recv() != nil {
-		return lower.Receiver(fn).Origin().Obj()
+		return Receiver(fn).Origin().Obj()
 	}
 	return nil
 }

@@ -6,8 +6,6 @@ import (
 	"reflect"
 	"slices"
 	"unsafe"
-
-	"kiln/repl/internal/engine/lower"
 )
 
 // extendsEarlierType reports whether fn is a method of a type that decls do not define.
@@ -56,7 +54,7 @@ func (c *checker) attach(decl, stub *ast.FuncDecl) *types.Func {
 	}
 	fn = types.NewFunc(decl.Name.Pos(), c.Package, decl.Name.Name, fn.Signature())
 	c.Info.Defs[decl.Name] = fn
-	named := lower.Receiver(fn)
+	named := Receiver(fn)
 	if named == nil || named.Obj().Pkg() != c.Package || types.IsInterface(named) {
 		return fn // go/types has said so
 	}

@@ -17,6 +17,7 @@ const (
 	Compile     Kind = "compile error"
 	Unsupported Kind = "unsupported"
 	Panic       Kind = "panic"
+	Dropped     Kind = "dropped error"
 	Exit        Kind = "exit"
 	Interrupt   Kind = "interrupt"
 )

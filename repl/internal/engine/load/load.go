@@ -174,11 +174,11 @@ func (l *Loader) declare(p *sourcePackage, files []*ast.File, info *types.Info) 
 	for _, file := range files {
 		for _, decl := range file.Decls {
 			if decl, ok := decl.(*ast.FuncDecl); ok {
-				fn, body := info.Defs[decl.Name].(*types.Func), lower.Body{Syntax: decl, Info: info}
+				fn, body := info.Defs[decl.Name].(*types.Func), check.Body{Syntax: decl, Info: info}
 				if decl.Recv == nil && fn.Name() == "init" {
 					p.inits = append(p.inits, l.Program.Procedure(fn, body))
 				} else {
-					l.Program.Declare(fn, func() (lower.Body, *fault.Error) { return body, nil })
+					l.Program.Declare(fn, func() (check.Body, *fault.Error) { return body, nil })
 				}
 			}
 		}
@@ -238,7 +238,7 @@ func (l *Loader) Generic(fn *types.Func) *types.Func {
 		return nil
 	}
 	obj := pkg.Scope().Lookup(fn.Name())
-	if named := lower.Receiver(fn); named != nil {
+	if named := check.Receiver(fn); named != nil {
 		if obj = pkg.Scope().Lookup(named.Obj().Name()); obj != nil {
 			obj, _, _ = types.LookupFieldOrMethod(obj.Type(), true, pkg, fn.Name())
 		}

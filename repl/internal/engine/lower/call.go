@@ -103,7 +103,7 @@ func (f *function) call(c callee, args []value) []value {
 	switch compiled := c.obj != nil && f.Compiled(c.obj); {
 	case compiled && readsInput(c.obj):
 		f.host(vm.AfterInput, nil)
-	case c.obj == nil || compiled && !strings.HasPrefix(c.obj.Pkg().Path(), "kiln/"):
+	case c.obj == nil || compiled && !inKiln(c.obj):
 		f.emit("_ = %s(pc)", f.typeName(reflect.TypeFor[vm.Resumption]()))
 	}
 	return results
@@ -183,6 +183,12 @@ var procedureType = types.NewSignatureType(nil, nil, nil, nil, nil, false)
 // later evaluates the operands of a go or defer statement's call, and returns a func() that makes it.
 func (f *function) later(e *ast.CallExpr) value {
 	operands, finish := f.prepare(e)
+	if callee := f.mustCheck(e); callee != "" {
+		return f.bind(procedureType, operands, func(f *function, args []value) []value {
+			f.failIfError(callee, finish(f, args))
+			return nil
+		})
+	}
 	if len(operands) == 1 && !f.info.Types[e.Fun].IsBuiltin() && types.Identical(operands[0].typ.Underlying(), procedureType) {
 		return operands[0]
 	}

@@ -19,7 +19,7 @@ func (p *Program) MayOverlook(t *types.TypeName, method string) string {
 		return ok && named.Origin().Obj() == t && !slices.ContainsFunc(d.methods, func(m *types.Func) bool { return m.Name() == method })
 	}
 	for path, methods := range cachingEncoders {
-		if p.called[path] && slices.Contains(methods, method) && slices.ContainsFunc(p.described, lacks) {
+		if p.called[path] && slices.Contains(methods, method) && slices.ContainsFunc(p.extended[t], lacks) {
 			return path
 		}
 	}

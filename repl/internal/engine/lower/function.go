@@ -8,6 +8,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"kiln/repl/internal/engine/check"
 	"kiln/repl/internal/engine/fault"
 	"kiln/repl/internal/engine/rtype"
 	"kiln/repl/internal/engine/syntax"
@@ -66,11 +67,11 @@ func (f *function) child(name string) *function {
 	return child
 }
 
-func (p *Program) lowerDecl(fn *types.Func, body Body, args []types.Type) *vm.Code {
-	sig := body.signature()
+func (p *Program) lowerDecl(fn *types.Func, body check.Body, args []types.Type) *vm.Code {
+	sig := body.Signature()
 	u := &unit{info: body.Info, subst: newSubstitution(p, sig, args, body.Syntax.Body), boxed: map[*types.Var]bool{}}
 	name := fn.Name()
-	if named := Receiver(fn); named != nil {
+	if named := check.Receiver(fn); named != nil {
 		name = named.Obj().Name() + "." + name
 	}
 	f := p.newFunction(u, name)
@@ -111,6 +112,7 @@ func (f *function) body(sig *types.Signature, recv *types.Var, body *ast.BlockSt
 		f.frame = f.hidden(f.host(vm.Frame, pointerType), rangesOverFunc)
 	}
 	f.list(body.List)
+	f.script.end(f)
 	f.here(f.exit)
 	for i, register := range returned {
 		if f.boxed[f.outcomes[i]] {
@@ -145,7 +147,7 @@ func (f *function) declare(v *types.Var, initial value) {
 	t := f.subst.apply(v.Type())
 	switch initial = f.convert(initial, t); {
 	case f.script.declares(v):
-		f.store(f.variable(v), initial)
+		f.declareGlobal(v, initial)
 	case f.boxed[v]:
 		box := f.borrow(f.block, rtype.PointerShape, types.NewPointer(t))
 		f.move(box, f.box(initial))
@@ -153,6 +155,22 @@ func (f *function) declare(v *types.Var, initial value) {
 	default:
 		f.variables[v] = f.borrow(f.block, initial.shape, t)
 		f.move(f.variables[v], initial)
+	}
+}
+
+func (f *function) liveGlobal(v *types.Var) *vm.Variable {
+	variable := f.global(v)
+	if variable == nil {
+		f.refuse(f.pos, replaced, v.Name())
+	}
+	return variable
+}
+
+func (f *function) declareGlobal(v *types.Var, initial value) {
+	if initial = f.convert(initial, v.Type()); f.isZero(initial) { // which may be too large to copy
+		f.host(f.liveGlobal(v).Declare, nil, f.zero(pointerType))
+	} else {
+		f.host(f.liveGlobal(v).Declare, nil, f.borrowed(initial))
 	}
 }
 
@@ -165,10 +183,7 @@ func (f *function) variable(v *types.Var) place {
 	case ok:
 		return place{value: register, register: true}
 	case !f.Compiled(v):
-		if f.address(v) == nil {
-			f.refuse(f.pos, replaced, v.Name())
-		}
-		return f.fixed(f.address(v), v.Type())
+		return f.through(f.load(f.fixed(unsafe.Pointer(f.liveGlobal(v)), types.NewPointer(v.Type()))))
 	}
 	symbol := f.linkedSymbol(v)
 	if !symbol.IsValid() {

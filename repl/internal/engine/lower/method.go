@@ -8,6 +8,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"kiln/repl/internal/engine/check"
 	"kiln/repl/internal/engine/fault"
 	"kiln/repl/internal/engine/rtype"
 	"kiln/repl/internal/engine/vm"
@@ -34,7 +35,7 @@ func methodsOf(t types.Type) (methods []*types.Func) {
 func (p *Program) setMethods(d *described) bool {
 	methods := methodsOf(d.typ)
 	unchanged := func(a, b *types.Func) bool {
-		return a == b || a.Id() == b.Id() && SameSignature(a.Origin(), b.Origin())
+		return a == b || a.Id() == b.Id() && check.SameSignature(a.Origin(), b.Origin())
 	}
 	if slices.EqualFunc(methods, d.methods, unchanged) {
 		return false
@@ -55,11 +56,13 @@ func (p *Program) setMethods(d *described) bool {
 	return true
 }
 
-// UpdateMethods brings the types in use up to date with methods declared since.
-func (p *Program) UpdateMethods() {
-	for _, d := range p.described {
-		if p.setMethods(d) {
-			d.Reconsider()
+// UpdateMethods brings the types in use up to date with methods that have been declared for owners.
+func (p *Program) UpdateMethods(owners []*types.TypeName) {
+	for _, owner := range owners {
+		for _, d := range p.extended[owner] {
+			if p.setMethods(d) {
+				d.Reconsider()
+			}
 		}
 	}
 }
@@ -113,14 +116,14 @@ func withReceiver(recv types.Type, sig *types.Signature) *types.Signature {
 
 // funcValue returns a declared function or method. A method's type arguments are its receiver's.
 func (p *Program) funcValue(fn *types.Func, args []types.Type, pos token.Pos) unsafe.Pointer {
-	if named := Receiver(fn); named != nil {
+	if named := check.Receiver(fn); named != nil {
 		args = slices.Collect(named.TypeArgs().Types())
 	}
 	if compiled := p.precompiledInstance(fn, args); compiled != nil {
 		return rtype.FuncPointer(reflect.ValueOf(compiled))
 	}
 	if d := p.declOf(fn.Origin()); d != nil {
-		if !p.Compiled(fn) && !SameSignature(d.obj, fn.Origin()) {
+		if !p.Compiled(fn) && !check.SameSignature(d.obj, fn.Origin()) {
 			p.refuse(pos, replaced, fn.Name())
 		}
 		return p.instance(d, args)
@@ -167,7 +170,7 @@ func (p *Program) linkedSymbol(obj types.Object) reflect.Value {
 // linkedMethod returns an exported method of a compiled type, unless the type's tables are ours.
 func (p *Program) linkedMethod(recv types.Type, name string) reflect.Value {
 	t := p.reflect(recv)
-	if slices.ContainsFunc(p.described, func(d *described) bool { return types.Identical(d.typ, pointee(recv)) }) {
+	if p.described.At(pointee(recv)) != nil {
 		return reflect.Value{}
 	}
 	m, _ := t.MethodByName(name)

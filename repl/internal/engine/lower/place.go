@@ -97,6 +97,10 @@ func (f *function) borrowed(v value) value {
 
 func (f *function) zero(t types.Type) value { return f.zeroOf(f.shape(t)).as(t) }
 
+func (f *function) isZero(v value) bool {
+	return v.constant.IsValid() && v.text == f.zeroOf(v.shape).text
+}
+
 // zeroed returns a temporary that is set to zero.
 func (f *function) zeroed(t types.Type) value {
 	v := f.temp(t)
@@ -107,7 +111,7 @@ func (f *function) zeroed(t types.Type) value {
 // box returns a pointer to a new copy of v.
 func (f *function) box(v value) value {
 	p := f.compute(types.NewPointer(v.typ), "%s(new(%s))", f.typeName(rtype.PointerShape), f.typeName(v.shape))
-	if !v.constant.IsValid() || v.text != f.zeroOf(v.shape).text {
+	if !f.isZero(v) {
 		f.store(f.through(p), v)
 	}
 	return p

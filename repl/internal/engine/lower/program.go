@@ -24,7 +24,6 @@ package lower
 
 import (
 	"fmt"
-	"go/ast"
 	"go/token"
 	"go/types"
 	"io"
@@ -33,10 +32,12 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/tools/go/types/typeutil"
 
+	"kiln/repl/internal/engine/check"
 	"kiln/repl/internal/engine/fault"
 	"kiln/repl/internal/engine/rtype"
 	"kiln/repl/internal/engine/syntax"
@@ -69,12 +70,14 @@ type Program struct {
 	called      map[string]bool // the compiled packages that lowered code calls, by path
 
 	retiredDecls   retired[decl]
-	retiredGlobals retired[byte]
+	retiredGlobals retired[vm.Variable]
 
 	reflected typeutil.Map // to reflect.Type
-	described []*described
-	pending   []*described // those without method tables yet
-	nesting   int          // of calls to reflect
+	described typeutil.Map // to *described, for the types whose method tables are ours
+	// extended has, for each type that later cells can give methods, the types that would gain them.
+	extended map[*types.TypeName][]*described
+	pending  []*described // those without method tables yet
+	nesting  int          // of calls to reflect
 }
 
 // A member is a name in a package or in a type's method set.
@@ -85,8 +88,8 @@ type member struct {
 }
 
 type global struct {
-	typ     types.Type
-	address unsafe.Pointer
+	typ types.Type
+	*vm.Variable
 }
 
 // NewProgram returns an empty program.
@@ -94,7 +97,8 @@ func NewProgram(files *syntax.Files, linker Linker, stderr io.Writer) *Program {
 	return &Program{
 		Files: files, Context: types.NewContext(), Linker: linker, Stderr: stderr,
 		interpreted: map[*types.Package]bool{}, decls: map[member]*decl{}, globals: map[member][]global{},
-		called: map[string]bool{}, retiredDecls: retired[decl]{}, retiredGlobals: retired[byte]{},
+		called: map[string]bool{}, extended: map[*types.TypeName][]*described{},
+		retiredDecls: retired[decl]{}, retiredGlobals: retired[vm.Variable]{},
 	}
 }
 
@@ -109,74 +113,56 @@ func (p *Program) Compiled(obj types.Object) bool {
 func memberOf(obj types.Object) member {
 	m := member{pkg: obj.Pkg(), name: obj.Name()}
 	if fn, ok := obj.(*types.Func); ok {
-		if named := Receiver(fn); named != nil {
+		if named := check.Receiver(fn); named != nil {
 			m.owner = named.Origin().Obj()
 		}
 	}
 	return m
 }
 
-// Receiver returns the named type that fn is a method of, or nil.
-func Receiver(fn *types.Func) *types.Named {
-	recv := fn.Signature().Recv()
-	if recv == nil {
-		return nil
-	}
-	named, _ := types.Unalias(pointee(recv.Type())).(*types.Named)
-	return named
-}
-
-// Allocate makes room for a package-level variable. Variables with the same name and type are one.
+// Allocate makes room for a package-level variable. To code, variables with the same name and type are one.
 func (p *Program) Allocate(v *types.Var) {
-	if p.address(v) != nil {
+	if p.global(v) != nil {
 		return
 	}
-	address := unsafe.Pointer(p.retiredGlobals.revive(v, func(old types.Object) bool { return types.Identical(old.Type(), v.Type()) }))
-	if address == nil {
+	variable := p.retiredGlobals.revive(v, func(old types.Object) bool { return types.Identical(old.Type(), v.Type()) })
+	if variable == nil {
 		if size := p.shape(v.Type()).Size(); !vm.Fits(int(size)) {
 			p.refuse(v.Pos(), "out of memory: %s needs %d bytes", v.Name(), size)
 		}
-		address = reflect.New(p.shape(v.Type())).UnsafePointer()
+		variable = vm.NewVariable(p.shape(v.Type()))
 	}
 	m := memberOf(v)
-	p.globals[m] = append(p.globals[m], global{v.Type(), address})
+	p.globals[m] = append(p.globals[m], global{v.Type(), variable})
 }
 
-func (p *Program) address(v *types.Var) unsafe.Pointer {
+func (p *Program) global(v *types.Var) *vm.Variable {
 	for _, known := range p.globals[memberOf(v)] {
 		if types.Identical(known.typ, v.Type()) {
-			return known.address
+			return known.Variable
 		}
 	}
 	return nil
 }
 
-// Value returns a package-level variable as an addressable value.
+// Value returns a package-level variable as an addressable value, which is the variable until that is declared again.
 func (p *Program) Value(v *types.Var) reflect.Value {
-	return reflect.NewAt(p.reflect(v.Type()), p.address(v)).Elem()
+	return reflect.NewAt(p.reflect(v.Type()), atomic.LoadPointer(&p.global(v).Storage)).Elem()
 }
 
-// Forget lets go of a variable, which lives on only in code that has its address.
+// Forget lets go of a variable, which lives on only in code that uses it.
 func (p *Program) Forget(v *types.Var) {
-	p.retiredGlobals.add(v, (*byte)(p.address(v)))
+	if variable := p.global(v); variable != nil {
+		p.retiredGlobals.add(v, variable)
+	}
 	m := memberOf(v)
 	p.globals[m] = slices.DeleteFunc(p.globals[m], func(known global) bool { return types.Identical(known.typ, v.Type()) })
-}
-
-// A Body is a checked function.
-type Body struct {
-	Syntax *ast.FuncDecl
-	Info   *types.Info
-}
-
-func (b Body) signature() *types.Signature {
-	return b.Info.Defs[b.Syntax.Name].Type().(*types.Signature)
 }
 
 // A decl is an interpreted function or method.
 type decl struct {
 	obj       *types.Func
-	body      func() (Body, *fault.Error)
+	body      func() (check.Body, *fault.Error)
 	instances []instance
 }
 
@@ -188,11 +174,11 @@ type instance struct {
 
 // Declare gives fn a body, which is asked for, under the lock, when it is needed.
 // If it replaces a function with the same signature, earlier callers get the new body.
-func (p *Program) Declare(fn *types.Func, body func() (Body, *fault.Error)) {
+func (p *Program) Declare(fn *types.Func, body func() (check.Body, *fault.Error)) {
 	d := p.decls[memberOf(fn)]
-	if d != nil && !SameSignature(d.obj, fn) {
+	if d != nil && !check.SameSignature(d.obj, fn) {
 		p.retiredDecls.add(d.obj, d)
-		d = p.retiredDecls.revive(fn, func(old types.Object) bool { return SameSignature(old.(*types.Func), fn) })
+		d = p.retiredDecls.revive(fn, func(old types.Object) bool { return check.SameSignature(old.(*types.Func), fn) })
 	}
 	if d == nil {
 		d = &decl{}
@@ -201,25 +187,6 @@ func (p *Program) Declare(fn *types.Func, body func() (Body, *fault.Error)) {
 	for _, in := range d.instances {
 		p.defineInstance(d, in)
 	}
-}
-
-// SameSignature reports whether two functions, or two methods of one type, are called alike.
-func SameSignature(a, b *types.Func) bool {
-	x, y := a.Signature(), b.Signature()
-	if x.Recv() == nil || y.Recv() == nil {
-		return x.Recv() == y.Recv() && types.Identical(x, y)
-	}
-	if memberOf(a).owner != memberOf(b).owner || onPointer(x) != onPointer(y) {
-		return false
-	}
-	if x.RecvTypeParams().Len() != y.RecvTypeParams().Len() {
-		return false
-	}
-	var params []types.Type
-	for param := range y.RecvTypeParams().TypeParams() {
-		params = append(params, param)
-	}
-	return types.Identical(newSubstitution(nil, x, params, nil).apply(x), y)
 }
 
 // instance returns the func value of d with those type arguments.
@@ -305,6 +272,6 @@ func (p *Program) procedure(lower func() *vm.Code) func() {
 }
 
 // Procedure returns a function with no parameters, such as main or init, to be called without the lock.
-func (p *Program) Procedure(fn *types.Func, body Body) func() {
+func (p *Program) Procedure(fn *types.Func, body check.Body) func() {
 	return p.procedure(func() *vm.Code { return p.lowerDecl(fn, body, nil) })
 }

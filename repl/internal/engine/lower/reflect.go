@@ -101,7 +101,7 @@ func (p *Program) describe(t types.Type) reflect.Type {
 		return p.describeInterface(t)
 	case *types.Struct:
 		made := rtype.StructOf(structFields(t, p.reflect))
-		if (len(methodsOf(t)) > 0 || grows(t, map[types.Type]bool{})) && p.reflected.At(t) == nil {
+		if (len(methodsOf(t)) > 0 || len(extensible(t, map[types.Type]bool{})) > 0) && p.reflected.At(t) == nil {
 			return p.declareType(t, made.String(), "", made).Type()
 		}
 		return made
@@ -166,25 +166,25 @@ func (p *Program) describeNamed(t *types.Named) reflect.Type {
 	return declared.Type()
 }
 
-// grows reports whether a later cell can give t a method, its own or a promoted one.
-func grows(t types.Type, seen map[types.Type]bool) bool {
+// extensible returns the types whose methods t has, and to which a later cell can add one: t itself and those that it embeds.
+func extensible(t types.Type, seen map[types.Type]bool) (owners []*types.TypeName) {
 	if seen[t] || types.IsInterface(t) {
-		return false
+		return nil
 	}
 	seen[t] = true
 	if named, ok := types.Unalias(t).(*types.Named); ok {
-		if obj := named.Obj(); obj.Pkg().Path() == "main" && obj.Parent() == obj.Pkg().Scope() {
-			return true
+		if obj := named.Origin().Obj(); obj.Pkg().Path() == "main" && obj.Parent() == obj.Pkg().Scope() {
+			owners = append(owners, obj)
 		}
 	}
 	if fields, ok := t.Underlying().(*types.Struct); ok {
 		for field := range fields.Fields() {
-			if field.Embedded() && grows(pointee(field.Type()), seen) {
-				return true
+			if field.Embedded() {
+				owners = append(owners, extensible(pointee(field.Type()), seen)...)
 			}
 		}
 	}
-	return false
+	return owners
 }
 
 // linked returns the compiler's descriptor of t, or nil if this program has none.
@@ -221,14 +221,18 @@ func (p *Program) learn(t types.Type, actual reflect.Type) {
 
 func (p *Program) declareType(t types.Type, name, pkgPath string, layout reflect.Type) *rtype.Declared {
 	const spare = 128
-	room := len(methodsOf(t))
-	if grows(t, map[types.Type]bool{}) {
+	room, owners := len(methodsOf(t)), extensible(t, map[types.Type]bool{})
+	if len(owners) > 0 {
 		room += spare
 	}
 	d := &described{typ: t, Declared: rtype.Declare(name, pkgPath, layout, room)}
 	p.reflected.Set(t, d.Type())
 	if room > 0 {
-		p.described, p.pending = append(p.described, d), append(p.pending, d)
+		p.described.Set(t, d)
+		p.pending = append(p.pending, d)
+	}
+	for _, owner := range owners {
+		p.extended[owner] = append(p.extended[owner], d)
 	}
 	return d.Declared
 }

@@ -3,19 +3,25 @@ package lower
 import (
 	"go/ast"
 	"go/types"
+	"unsafe"
 
+	"kiln/repl/internal/engine/check"
 	"kiln/repl/internal/engine/vm"
 )
 
 // A Script is a cell's statements, as the body of a function whose outermost
 // variables are the session's. Its callbacks are called without the lock.
 type Script struct {
-	Body
+	check.Body
 	// Assigned is told when variables have got their first values.
 	Assigned func([]*types.Var)
 	// Shown is the statement, if any, whose values Show receives.
 	Shown *ast.ExprStmt
 	Show  func([]any)
+	// If more statements follow in another Script, Hold receives the deferred calls of one
+	// that reaches its end, and Return is told of a return statement. Otherwise both are nil.
+	Hold   func(deferred []func())
+	Return func()
 }
 
 // Script returns a function that runs s, to be called without the lock.
@@ -23,7 +29,7 @@ func (p *Program) Script(s *Script) func() {
 	return p.procedure(func() *vm.Code {
 		f := p.newFunction(&unit{info: s.Info, boxed: map[*types.Var]bool{}, script: s}, "")
 		f.findBoxed(s.Syntax.Body, s.Syntax)
-		f.body(s.signature(), nil, s.Syntax.Body)
+		f.body(s.Signature(), nil, s.Syntax.Body)
 		return f.code()
 	})
 }
@@ -43,7 +49,7 @@ func (p *Program) Initialize(info *types.Info, order []*types.Initializer, assig
 				}
 				for i, v := range init.Lhs {
 					if v.Name() != "_" {
-						f.store(f.variable(v), values[i])
+						f.declareGlobal(v, values[i])
 					}
 				}
 				if vars := init.Lhs; assigned != nil {
@@ -69,5 +75,24 @@ func (s *Script) announce(f *function, vars []*types.Var) {
 func (s *Script) show(f *function, stmt *ast.ExprStmt, values []value) {
 	if s != nil && stmt == s.Shown {
 		f.host(s.Show, nil, f.pack(types.NewSlice(anyType), values))
+	}
+}
+
+// end follows the last of f's statements.
+func (s *Script) end(f *function) {
+	if s != nil && s.Hold != nil && f.parent == nil && f.defers {
+		hold := s.Hold
+		f.host(func(frame unsafe.Pointer) { hold(vm.TakeDeferred(frame)) }, nil, f.load(f.variable(f.frame)))
+	}
+}
+
+// leave comes before the jump of a return statement.
+func (s *Script) leave(f *function) {
+	owner := f
+	for owner.rangeBody != nil {
+		owner = owner.parent
+	}
+	if s != nil && s.Return != nil && owner.parent == nil {
+		f.host(s.Return, nil)
 	}
 }

@@ -92,7 +92,11 @@ func (f *function) simple(s ast.Stmt) {
 	switch s := s.(type) {
 	case *ast.ExprStmt:
 		f.hoist(s.X)
-		f.script.show(f, s, f.values(s.X))
+		results := f.values(s.X)
+		if callee := f.mustCheck(s.X); callee != "" {
+			f.failIfError(callee, results)
+		}
+		f.script.show(f, s, results)
 	case *ast.AssignStmt:
 		if s.Tok == token.ASSIGN || s.Tok == token.DEFINE {
 			f.assignStmt(s.Lhs, s.Rhs)
@@ -203,6 +207,7 @@ func (f *function) returnStmt(s *ast.ReturnStmt) {
 	for i, v := range f.simultaneous(s.Results) {
 		f.storeLast(f.variable(f.outcomes[i]), v)
 	}
+	f.script.leave(f)
 	f.jump(f.exit)
 }
 

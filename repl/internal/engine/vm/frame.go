@@ -90,6 +90,32 @@ func Defer(fr unsafe.Pointer, call func()) {
 	(*frame)(fr).deferred = append((*frame)(fr).deferred, call)
 }
 
+// TakeDeferred removes and returns the deferred calls of a [Frame].
+func TakeDeferred(fr unsafe.Pointer) (calls []func()) {
+	calls, (*frame)(fr).deferred = (*frame)(fr).deferred, nil
+	return calls
+}
+
+// RunDeferred makes calls as a function that has deferred them does when it returns.
+func RunDeferred(calls []func()) {
+	t := current()
+	fr := &frame{code: new(Code), thread: t, deferred: calls}
+	fr.execute(func([]reflect.Value) []reflect.Value { return nil }, nil)
+	if fr.panic != nil {
+		t.panic = fr.panic
+		panic(fr.panic.value)
+	}
+}
+
+// A DroppedError is what a statement panics with when it drops an error from one of kiln's functions.
+type DroppedError struct {
+	Callee string
+	Err    error
+}
+
+func (e *DroppedError) Error() string { return e.Callee + " failed: " + e.Err.Error() }
+func (e *DroppedError) Unwrap() error { return e.Err }
+
 // Panic is the built-in panic.
 func Panic(value any) {
 	t := current()

@@ -135,9 +135,20 @@ func runForCallback() *run {
 	return r
 }
 
+type lateExit struct{}
+
+// OnLateExit returns a context for runs whose goroutines tell exit if they call os.Exit after the run has finished.
+func OnLateExit(ctx context.Context, exit func(error)) context.Context {
+	return context.WithValue(ctx, lateExit{}, exit)
+}
+
 // report tells the user why a thread other than the main one failed.
 func (r *run) report(err *fault.Error) {
 	if err == nil || err.Kind == fault.Interrupt || err.Kind == fault.Exit && r.stop(err) {
+		return
+	}
+	if exit, ok := r.ctx.Value(lateExit{}).(func(error)); ok && err.Kind == fault.Exit {
+		exit(err)
 		return
 	}
 	fmt.Fprintf(r.machine.errorOutput(), "a goroutine failed: %s\n", err.Report())

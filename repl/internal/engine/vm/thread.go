@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"kiln/internal/scope"
 	"kiln/internal/turn"
 	"kiln/repl/internal/engine/fault"
 )
@@ -115,6 +116,9 @@ func (t *thread) main(f func(), done func(*fault.Error)) {
 		if value := recover(); value != nil && t.failure == nil {
 			err := t.trackPanic(value, nil).from.locate(&fault.Error{Kind: fault.Panic, Value: value})
 			err.Message = fmt.Sprint(value) // which may call a cell's method, and fail there
+			if _, dropped := value.(*DroppedError); dropped {
+				err.Kind, err.Message = fault.Dropped, err.Message+"\n\tto go on after such an error, assign it to a variable or to _"
+			}
 			t.failure = err
 		}
 	}()
@@ -127,10 +131,13 @@ func Go(f func()) {
 	go r.newThread(startedThread).main(f, r.report)
 }
 
-// adopted returns the body for a goroutine that compiled code may start, which calls f as part of the caller's run.
+// adopted returns the body for a goroutine that compiled code may start, which calls f in the caller's run and scope.
 func adopted(f func()) func() {
-	r := currentRun()
-	return func() { r.newThread(startedThread).main(f, r.report) }
+	r, settings := currentRun(), scope.Current()
+	return func() {
+		defer settings.Enter()()
+		r.newThread(startedThread).main(f, r.report)
+	}
 }
 
 func currentRun() *run {
