@@ -22,7 +22,7 @@ and --export. A run never replaces the checkpoints of another: it saves in a new
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(trainUNetCommand(), trainGPT2Command(), trainAutoencoderCommand())
+	cmd.AddCommand(trainUNetCommand(), trainDiTCommand(), trainGPT2Command(), trainAutoencoderCommand())
 	return cmd
 }
 
@@ -37,13 +37,7 @@ func trainUNetCommand() *cobra.Command {
 	f.IntVar(&j.Shape.Blocks, "blocks", 0, "residual blocks at each level (default 2)")
 	f.IntSliceVar(&j.Shape.Attention, "attention", nil, "the levels, from 0, that have attention, or -1 for none but the middle (default 2 and deeper)")
 	f.IntVar(&j.Shape.Groups, "groups", 0, "groups in each norm (default 32)")
-	f.BoolVar(&j.Classes, "classes", false, "condition on the data's labels, a tenth of them dropped for guidance")
-	f.StringVar(&j.Schedule, "schedule", "linear", "the noise schedule: linear, scaled-linear, cosine or sigmoid")
-	f.IntVar(&j.Timesteps, "timesteps", 1000, "the length of the schedule")
-	f.StringVar(&j.Prediction, "predict", "noise", "what the model predicts: noise, v or clean")
-	f.BoolVar(&j.ZeroSNR, "zero_snr", false, "rescale the schedule to end in pure noise")
-	f.Float64Var(&j.MinSNR, "min_snr", 0, "weight the loss by min-SNR with this gamma, such as 5")
-	f.IntVar(&j.Samples, "samples", 0, "save a picture of this many samples with each checkpoint")
+	diffusionFlags(f, &j.Diffusion, "linear")
 	return cmd
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -58,7 +59,7 @@ var onlyValues = map[string]string{
 	"final_sigmas_type":      `"zero"`,
 	"sigma_min":              `null`,
 	"sigma_max":              `null`,
-	"lambda_min_clipped":     `null`,
+	"lambda_min_clipped":     `"-Infinity"`,
 }
 
 // schedulerConfig holds the fields of scheduler_config.json that kiln honours.
@@ -91,9 +92,11 @@ func findSchedulerClass(name string) (schedulerClass, error) {
 	return schedulerClass{}, fmt.Errorf("the scheduler %q is not in kiln, which has %s", name, strings.Join(names, ", "))
 }
 
-// parseFields reads scheduler_config.json, in which Python writes "no limit" as -Infinity.
+// bareInfinity is how Python writes "no limit", though JSON has no such number.
+var bareInfinity = regexp.MustCompile(`:\s*-Infinity`)
+
 func parseFields(text []byte) (fields map[string]any, err error) {
-	text = bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("-Infinity"), []byte("null"))
+	text = bareInfinity.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte(`: "-Infinity"`))
 	if err := json.Unmarshal(text, &fields); err != nil {
 		return nil, fmt.Errorf("is not a JSON object: %w", err)
 	}

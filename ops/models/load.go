@@ -39,6 +39,10 @@ type architecture struct {
 
 var architectures = []architecture{
 	{regexp.MustCompile(`^gpt2$`), "GPT2", "LoadGPT2"},
+	{regexp.MustCompile(`^UNet2D(Condition)?Model$`), "UNet2D", "LoadUNet2D"},
+	{regexp.MustCompile(`^AutoencoderKL$`), "VAE", "LoadVAE"},
+	{regexp.MustCompile(`^clip_text_model$`), "CLIPText", "LoadCLIPText"},
+	{regexp.MustCompile(`^(DDPM|DDIM|StableDiffusion(Img2Img|Inpaint)?)Pipeline$`), "Pipeline", "LoadDiffusion"},
 }
 
 func (loader[C, M]) modelName() string { return fields.TypeName((*M)(nil)) }

@@ -45,7 +45,7 @@ func Paths(t diffusion.Trajectory) chart.Figure {
 	if paths.Dim(0) < result.Dim(0) {
 		series[1].Name = fmt.Sprintf("paths of the first %d", paths.Dim(0))
 	}
-	return chart.Figure{Panels: []chart.Panel{{Series: append(series, plane("result", result, chart.Points, cleanColor))}}}
+	return chart.Figure{Panels: []chart.Panel{{Equal: true, Series: append(series, plane("result", result, chart.Points, cleanColor))}}}
 }
 
 // samplerPoints shows where a sampler of 2-D points is.
@@ -57,5 +57,5 @@ func samplerPoints(s *diffusion.Sampler) chart.Figure {
 	if predicted := s.Predicted(); predicted != nil {
 		series = append(series, plane("predicted", predicted, chart.Points, cleanColor))
 	}
-	return chart.Figure{Title: s.String(), Panels: []chart.Panel{{Series: series}}}
+	return chart.Figure{Title: s.String(), Panels: []chart.Panel{{Equal: true, Series: series}}}
 }

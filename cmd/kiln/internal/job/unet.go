@@ -8,28 +8,18 @@ import (
 	"slices"
 
 	"kiln/ops"
-	"kiln/ops/diffusion"
 	"kiln/ops/models"
 	"kiln/ops/nn"
-	"kiln/ops/tensorio"
 	"kiln/ops/train"
 )
 
 // UNet trains a diffusion model, by default as unet.cu does.
 type UNet struct {
-	Images
-	Shape      models.UNetConfig `json:"-"`
-	Classes    bool              `json:"classes"`
-	Schedule   string            `json:"schedule"`
-	Timesteps  int               `json:"timesteps"`
-	Prediction string            `json:"predict"`
-	ZeroSNR    bool              `json:"zero_snr"`
-	MinSNR     float64           `json:"min_snr"`
-	Samples    int               `json:"samples"`
+	Diffusion
+	Shape models.UNetConfig `json:"-"`
 }
 
 func (u *UNet) prepare() (*plan, error) {
-	const unlabeledShare = 0.1
 	schedule, err := u.schedule()
 	if err != nil {
 		return nil, err
@@ -48,48 +38,17 @@ func (u *UNet) prepare() (*plan, error) {
 		return nil, err
 	}
 	net := file.Model
-	loss := func(images, labels *ops.Tensor) *ops.Tensor {
-		var model diffusion.Model = net
-		if net.Class != nil {
-			model = diffusion.Guided(net, diffusion.DropLabels(net, labels, unlabeledShare), 1)
-		}
-		if u.MinSNR != 0 {
-			return schedule.MinSNRLoss(model, images, u.MinSNR)
-		}
-		return schedule.Loss(model, images)
-	}
 	return &plan{
-		name: "a UNet", stem: "model", config: train.Config{Model: net, Data: data, Loss: loss},
+		name: "a UNet", stem: "model", config: train.Config{Model: net, Data: data, Loss: u.loss(net, schedule)},
 		start: func(t *train.Trainer) { u.adoptMoments(t, file) },
 		save: func(r *runner, path string, interrupted bool) error {
 			err := u.writeUNetFile(r, path+".bin", net, shape)
-			if u.Samples > 0 && !interrupted {
-				r.averaged(func() { err = errors.Join(err, tensorio.WriteImage(path+".png", u.sample(net, schedule, shape))) })
+			if !interrupted {
+				err = errors.Join(err, u.writeSamples(r, path+".png", net, schedule, shape))
 			}
 			return err
 		},
 	}, nil
-}
-
-func (u *UNet) schedule() (*diffusion.Schedule, error) {
-	build := map[string]func(int) *diffusion.Schedule{
-		"linear": diffusion.Linear, "scaled-linear": diffusion.ScaledLinear, "cosine": diffusion.Cosine, "sigmoid": diffusion.Sigmoid,
-	}[u.Schedule]
-	if build == nil {
-		return nil, fmt.Errorf("--schedule must be linear, scaled-linear, cosine or sigmoid, not %q", u.Schedule)
-	}
-	prediction, ok := map[string]diffusion.Prediction{"noise": diffusion.Noise, "v": diffusion.V, "clean": diffusion.Clean}[u.Prediction]
-	if !ok {
-		return nil, fmt.Errorf("--predict must be noise, v or clean, not %q", u.Prediction)
-	}
-	schedule := build(u.Timesteps).Predicting(prediction)
-	if !u.ZeroSNR {
-		return schedule, nil
-	}
-	if prediction == diffusion.Noise {
-		return nil, errors.New("--zero_snr cannot predict noise: add --predict v")
-	}
-	return schedule.ZeroTerminalSNR(), nil
 }
 
 // load returns the model to start from, if any, with what unet.cu's format holds beside it.
@@ -110,10 +69,9 @@ func (u *UNet) fit(file *models.UNetFile, shape []int, classes int) error {
 	if slices.Equal(u.Shape.Attention, []int{-1}) {
 		u.Shape.Attention = []int{}
 	}
-	if u.Classes || file.Model != nil && file.Model.Class != nil {
-		if u.Shape.Classes = classes; classes == 0 {
-			return fmt.Errorf("%s has no classes to condition the model on", u.Data)
-		}
+	var err error
+	if u.Shape.Classes, err = u.classCount(classes, file.Model != nil && file.Model.Class != nil); err != nil {
+		return err
 	}
 	if file.Model == nil {
 		file.Model = models.NewUNet(u.Shape)
@@ -151,19 +109,4 @@ func (u *UNet) writeUNetFile(r *runner, path string, net *models.UNet, shape []i
 		file.M, file.V = append(file.M, state["exp_avg"]), append(file.V, state["exp_avg_sq"])
 	}
 	return file.Write(path)
-}
-
-// sample starts from the same noise at every checkpoint, so that they can be compared.
-func (u *UNet) sample(net *models.UNet, schedule *diffusion.Schedule, shape []int) *ops.Tensor {
-	const steps, guidance = 50, 2
-	ops.Seed(u.Seed)
-	var model diffusion.Model = net
-	if net.Class != nil {
-		labels := make([]int, u.Samples)
-		for i := range labels {
-			labels[i] = i % net.Config.Classes
-		}
-		model = diffusion.Guided(net, ops.NewInts(labels, len(labels)), guidance)
-	}
-	return diffusion.DDIM(model, schedule, ops.Randn(u.Samples, shape[0], shape[1], shape[2]), min(steps, schedule.Steps()))
 }

@@ -34,7 +34,119 @@ type AutoencoderConfig struct {
 
 func (c AutoencoderConfig) withDefaults() (AutoencoderConfig, error)
 
+type CLIPAttention struct {
+	QProj   *nn.Linear
+	KProj   *nn.Linear
+	VProj   *nn.Linear
+	OutProj *nn.Linear
+	Heads   int
+}
+
+func (a *CLIPAttention) Forward(x *ops.Tensor) *ops.Tensor
+
+type CLIPLayer struct {
+	LayerNorm1 *nn.LayerNorm
+	SelfAttn   *CLIPAttention
+	LayerNorm2 *nn.LayerNorm
+	MLP        *CLIPMLP
+}
+
+func (l *CLIPLayer) Forward(x *ops.Tensor) *ops.Tensor
+
+type CLIPMLP struct {
+	FC1       *nn.Linear
+	FC2       *nn.Linear
+	ExactGELU bool
+}
+
+func (m *CLIPMLP) Forward(x *ops.Tensor) *ops.Tensor
+
+type CLIPText struct {
+	Config            CLIPTextConfig
+	TokenEmbedding    *nn.Embedding "nn:\"embeddings.token_embedding\""
+	PositionEmbedding *nn.Embedding "nn:\"embeddings.position_embedding\""
+	Layers            []*CLIPLayer  "nn:\"encoder.layers\""
+	FinalLayerNorm    *nn.LayerNorm
+}
+
+func (m *CLIPText) Forward(tokens *ops.Tensor) *ops.Tensor
+
+func (m *CLIPText) String() string
+
+type CLIPTextConfig struct {
+	Vocab     int
+	Context   int
+	Layers    int
+	Width     int
+	Hidden    int
+	Heads     int
+	ExactGELU bool
+	Eps       float64
+}
+
+func (c CLIPTextConfig) withDefaults() (CLIPTextConfig, error)
+
+type CLIPTokenizer struct {
+	ids     map[string]int
+	merges  map[string]int
+	added   map[string]int
+	start   int
+	end     int
+	pad     int
+	unknown int
+	length  int
+}
+
+func (t *CLIPTokenizer) Encode(text string) []int
+
+func (t *CLIPTokenizer) EncodePadded(text string) (tokens []int, dropped int)
+
+func (t *CLIPTokenizer) String() string
+
+func (t *CLIPTokenizer) Words(text string) (words []Word)
+
 func CharTokenizer(text string) *Tokenizer
+
+type DiT struct {
+	Config     DiTConfig
+	Patches    *nn.Conv2D
+	Time       nn.Sequential
+	Class      *nn.Embedding
+	Blocks     []*DiTBlock
+	Modulation *nn.Linear
+	Norm       *nn.LayerNorm
+	Out        *nn.Linear
+}
+
+func (d *DiT) Forward(x *ops.Tensor, t *ops.Tensor) *ops.Tensor
+
+func (d *DiT) ForwardLabeled(x *ops.Tensor, t *ops.Tensor, labels *ops.Tensor) *ops.Tensor
+
+func (d *DiT) NullLabel() int
+
+func (d *DiT) String() string
+
+type DiTBlock struct {
+	Modulation *nn.Linear
+	Norm1      *nn.LayerNorm
+	Attention  *nn.SelfAttention
+	Norm2      *nn.LayerNorm
+	MLP        nn.Sequential
+}
+
+func (b *DiTBlock) Forward(x *ops.Tensor, emb *ops.Tensor) *ops.Tensor
+
+type DiTConfig struct {
+	Channels    int
+	OutChannels int
+	Patch       int
+	Layers      int
+	Width       int
+	Heads       int
+	Classes     int
+}
+
+func (c DiTConfig) withDefaults() (DiTConfig, error)
 
 func FashionUNet() (*UNet, *diffusion.Schedule)
 
@@ -93,17 +205,84 @@ func GPT2Tokenizer() *Tokenizer
 
 func LoadAutoencoder(path string) (*Autoencoder, error)
 
+func LoadCLIPText(source string) (*CLIPText, error)
+
+func LoadCLIPTokenizer(source string) (*CLIPTokenizer, error)
+
+func LoadDiT(source string) (*DiT, error)
+
+func LoadDiffusion(source string) (*Pipeline, error)
+
+func LoadDiffusionAs(source string, scheduler string) (*Pipeline, error)
+
 func LoadGPT2(source string) (*GPT2, error)
 
 func LoadTokenizer(path string) (*Tokenizer, error)
 
 func LoadUNet(path string) (*UNet, error)
 
+func LoadUNet2D(source string) (*UNet2D, error)
+
+func LoadVAE(source string) (*VAE, error)
+
 func NewAutoencoder(config AutoencoderConfig) *Autoencoder
+
+func NewCLIPText(config CLIPTextConfig) *CLIPText
+
+func NewDiT(config DiTConfig) *DiT
 
 func NewGPT2(config GPT2Config) *GPT2
 
 func NewUNet(config UNetConfig) *UNet
+
+func NewUNet2D(config UNet2DConfig) *UNet2D
+
+func NewVAE(config VAEConfig) *VAE
+
+type Pipeline struct {
+	UNet        *UNet2D
+	Scheduler   *diffusion.Scheduler "nn:\"-\""
+	VAE         *VAE
+	TextEncoder *CLIPText
+	Tokenizer   *CLIPTokenizer   "nn:\"-\""
+	settings    pipelineSettings "nn:\"-\""
+}
+
+func (p *Pipeline) EncodeText(prompts ...string) *ops.Tensor
+
+func (p *Pipeline) Generate(prompts ...string) *ops.Tensor
+
+func (p *Pipeline) Invert(images *ops.Tensor, prompts ...string) *ops.Tensor
+
+func (p *Pipeline) Model(prompts ...string) diffusion.Model
+
+func (p *Pipeline) NewSampler(prompts ...string) *diffusion.Sampler
+
+func (p *Pipeline) String() string
+
+func (p *Pipeline) WithCount(n int) *Pipeline
+
+func (p *Pipeline) WithGuidance(scale float64) *Pipeline
+
+func (p *Pipeline) WithImage(images *ops.Tensor, strength float64) *Pipeline
+
+func (p *Pipeline) WithLabels(labels ...int) *Pipeline
+
+func (p *Pipeline) WithMask(mask *ops.Tensor) *Pipeline
+
+func (p *Pipeline) WithNegative(prompt string) *Pipeline
+
+func (p *Pipeline) WithNoise(noise *ops.Tensor) *Pipeline
+
+func (p *Pipeline) WithOptions(options ...diffusion.Option) *Pipeline
+
+func (p *Pipeline) WithScheduler(class string) *Pipeline
+
+func (p *Pipeline) WithSeeds(seeds ...int) *Pipeline
+
+func (p *Pipeline) WithSize(height int, width int) *Pipeline
+
+func (p *Pipeline) WithSteps(steps int) *Pipeline
 
 func ReadUNetFile(path string) (*UNetFile, error)
 
@@ -154,6 +333,138 @@ func (u *UNet) NullLabel() int
 
 func (u *UNet) String() string
 
+type UNet2D struct {
+	Config         UNet2DConfig
+	ConvIn         *nn.Conv2D
+	TimeProj       *nn.Embedding
+	TimeEmbedding  *UNet2DTime
+	ClassEmbedding *nn.Embedding
+	DownBlocks     []*UNet2DBlock
+	MidBlock       *UNet2DBlock
+	UpBlocks       []*UNet2DBlock
+	ConvNormOut    *nn.GroupNorm
+	ConvOut        *nn.Conv2D
+}
+
+func (u *UNet2D) Forward(x *ops.Tensor, t *ops.Tensor) *ops.Tensor
+
+func (u *UNet2D) ForwardConditioned(x *ops.Tensor, t *ops.Tensor, text *ops.Tensor, labels *ops.Tensor) *ops.Tensor
+
+func (u *UNet2D) ForwardLabeled(x *ops.Tensor, t *ops.Tensor, labels *ops.Tensor) *ops.Tensor
+
+func (u *UNet2D) ForwardText(x *ops.Tensor, t *ops.Tensor, text *ops.Tensor) *ops.Tensor
+
+func (u *UNet2D) NullLabel() int
+
+func (u *UNet2D) String() string
+
+type UNet2DAttention struct {
+	GroupNorm *nn.GroupNorm
+	ToQ       *nn.Linear
+	ToK       *nn.Linear
+	ToV       *nn.Linear
+	ToOut     *nn.Linear "nn:\"to_out.0\""
+	Heads     int
+	Divisor   float64
+}
+
+func (a *UNet2DAttention) Forward(x *ops.Tensor, context *ops.Tensor) *ops.Tensor
+
+type UNet2DBlock struct {
+	Resnets      []*UNet2DResnet
+	Attentions   []*UNet2DAttention
+	Transformers []*UNet2DTransformer "nn:\"attentions\""
+	DownConv     *nn.Conv2D           "nn:\"downsamplers.0.conv\""
+	DownResnet   *UNet2DResnet        "nn:\"downsamplers.0\""
+	UpConv       *nn.Conv2D           "nn:\"upsamplers.0.conv\""
+	UpResnet     *UNet2DResnet        "nn:\"upsamplers.0\""
+}
+
+func (b *UNet2DBlock) Forward(x *ops.Tensor, emb *ops.Tensor, text *ops.Tensor) *ops.Tensor
+
+type UNet2DConfig struct {
+	Channels          int
+	OutChannels       int
+	SampleHeight      int
+	SampleWidth       int
+	Widths            []int
+	Blocks            []int
+	DownAttention     []int
+	UpAttention       []int
+	Heads             []int
+	TextWidth         int
+	Depths            []int
+	LinearProjection  bool
+	Classes           int
+	TimeWidth         int
+	SinesFirst        bool
+	FrequencyShift    float64
+	LearnedTimesteps  int
+	ScaleShift        bool
+	Groups            int
+	Eps               float64
+	Dropout           float64
+	CenterInput       bool
+	PadAfter          bool
+	ResnetDown        bool
+	ResnetUp          bool
+	NoMiddle          bool
+	NoMiddleAttention bool
+	MiddleScale       float64
+	MiddleGroups      int
+}
+
+func (c UNet2DConfig) withDefaults() (UNet2DConfig, error)
+
+type UNet2DFeedForward struct {
+	In  *nn.Linear "nn:\"net.0.proj\""
+	Out *nn.Linear "nn:\"net.2\""
+}
+
+func (f *UNet2DFeedForward) Forward(x *ops.Tensor) *ops.Tensor
+
+type UNet2DResnet struct {
+	Norm1        *nn.GroupNorm
+	Resample     *nn.Func
+	Conv1        *nn.Conv2D
+	TimeEmbProj  *nn.Linear
+	Norm2        *nn.GroupNorm
+	Dropout      *nn.Func
+	Conv2        *nn.Conv2D
+	ConvShortcut *nn.Conv2D
+	ScaleShift   bool
+	Divisor      float64
+}
+
+func (r *UNet2DResnet) Forward(x *ops.Tensor, emb *ops.Tensor) *ops.Tensor
+
+type UNet2DTime struct {
+	Linear1 *nn.Linear "nn:\"linear_1\""
+	Linear2 *nn.Linear "nn:\"linear_2\""
+}
+
+func (e *UNet2DTime) Forward(x *ops.Tensor) *ops.Tensor
+
+type UNet2DTransformer struct {
+	Norm              *nn.GroupNorm
+	ProjIn            nn.Layer
+	TransformerBlocks []*UNet2DTransformerBlock
+	ProjOut           nn.Layer
+}
+
+func (t *UNet2DTransformer) Forward(x *ops.Tensor, text *ops.Tensor) *ops.Tensor
+
+type UNet2DTransformerBlock struct {
+	Norm1 *nn.LayerNorm
+	Attn1 *UNet2DAttention
+	Norm2 *nn.LayerNorm
+	Attn2 *UNet2DAttention
+	Norm3 *nn.LayerNorm
+	FF    *UNet2DFeedForward
+}
+
+func (b *UNet2DTransformerBlock) Forward(x *ops.Tensor, text *ops.Tensor) *ops.Tensor
+
 type UNetConfig struct {
 	Channels    int
 	OutChannels int
@@ -189,3 +500,76 @@ type UNetStage struct {
 }
 
 func (s *UNetStage) Forward(x *ops.Tensor, activated *ops.Tensor) *ops.Tensor
+
+type VAE struct {
+	Config        VAEConfig
+	Encoder       *VAEHalf
+	Decoder       *VAEHalf
+	QuantConv     *nn.Conv2D
+	PostQuantConv *nn.Conv2D
+}
+
+func (v *VAE) Decode(z *ops.Tensor) *ops.Tensor
+
+func (v *VAE) Encode(images *ops.Tensor) (mean *ops.Tensor, logVariance *ops.Tensor)
+
+func (v *VAE) Factor() int
+
+func (v *VAE) Forward(images *ops.Tensor) *ops.Tensor
+
+func (v *VAE) Loss(images *ops.Tensor, klWeight float64) *ops.Tensor
+
+func (v *VAE) String() string
+
+func (v *VAE) ToImages(latents *ops.Tensor) *ops.Tensor
+
+func (v *VAE) ToLatents(images *ops.Tensor) *ops.Tensor
+
+type VAEConfig struct {
+	Channels        int
+	OutChannels     int
+	Latents         int
+	Widths          []int
+	Blocks          int
+	Groups          int
+	Scale           float64
+	Shift           float64
+	NoQuantConv     bool
+	NoPostQuantConv bool
+	NoAttention     bool
+}
+
+func (c VAEConfig) withDefaults() (VAEConfig, error)
+
+type VAEHalf struct {
+	ConvIn      *nn.Conv2D
+	DownBlocks  []*UNet2DBlock
+	MidBlock    *UNet2DBlock
+	UpBlocks    []*UNet2DBlock
+	ConvNormOut *nn.GroupNorm
+	ConvOut     *nn.Conv2D
+}
+
+func (v *VAEHalf) Forward(x *ops.Tensor) *ops.Tensor
+
+type Word struct {
+	Text   string
+	Tokens []int
+}
+
+type pipelineSettings struct {
+	steps         int
+	count         int
+	height        int
+	width         int
+	guidance      float64
+	guidanceGiven bool
+	negative      string
+	seeds         []int
+	labels        []int
+	noise         *ops.Tensor
+	image         *ops.Tensor
+	mask          *ops.Tensor
+	strength      float64
+	options       []diffusion.Option
+}
