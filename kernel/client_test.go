@@ -20,11 +20,11 @@ import (
 	"github.com/go-zeromq/zmq4"
 	"github.com/go-zeromq/zmq4/security/null"
 
-	"kiln/internal/fakesession"
+	"kiln/repl/worker/workertest"
 )
 
 func TestMain(m *testing.M) {
-	fakesession.ServeIfWorker()
+	workertest.ServeIfWorker()
 	log.SetOutput(io.Discard)
 	os.Exit(m.Run())
 }
@@ -55,7 +55,7 @@ func start(t *testing.T) *client {
 	}}
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {
-		c.served <- Serve(ctx, Config{Connection: c.connection, Worker: fakesession.Command(), Version: "1.0", Interrupts: c.signals})
+		c.served <- Serve(ctx, Config{Connection: c.connection, Worker: workertest.Command(), Version: "1.0", Interrupts: c.signals})
 		close(c.served)
 	}()
 	t.Cleanup(func() {

@@ -12,15 +12,15 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 
-	"kiln/internal/fakesession"
 	"kiln/internal/ptytest"
 	"kiln/repl/notebook"
 	"kiln/repl/wire"
+	"kiln/repl/worker/workertest"
 )
 
 // The test binary is also the front, and its worker.
 func TestMain(m *testing.M) {
-	fakesession.ServeIfWorker()
+	workertest.ServeIfWorker()
 	if len(os.Args) != 2 || os.Args[1] != "front" {
 		os.Exit(m.Run())
 	}
@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 	if IsInteractive() {
 		front = Interact
 	}
-	if err := front(fakesession.Command()); err != nil {
+	if err := front(workertest.Command()); err != nil {
 		os.Exit(1)
 	}
 }

@@ -12,13 +12,13 @@ import (
 	"testing"
 	"time"
 
-	"kiln/internal/fakesession"
 	"kiln/repl/wire"
 	"kiln/repl/worker"
+	"kiln/repl/worker/workertest"
 )
 
 func TestMain(m *testing.M) {
-	fakesession.ServeIfWorker()
+	workertest.ServeIfWorker()
 	os.Exit(m.Run())
 }
 
@@ -74,7 +74,7 @@ func (f *transcript) await(t *testing.T, want string) {
 func start(t *testing.T) (*worker.Supervisor, *transcript) {
 	t.Helper()
 	front := &transcript{lines: make(chan string, 1)}
-	session, err := worker.Start(fakesession.Command(), front)
+	session, err := worker.Start(workertest.Command(), front)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,7 +1,7 @@
-// Package fakesession is a scripted session for the tests of fronts, which runs in a real worker process.
+// Package workertest is a scripted session for the tests of fronts, which runs in a real worker process.
 //
 // Each line of a cell is a verb and its argument, such as "print hello"; see [session.run].
-package fakesession
+package workertest
 
 import (
 	"bytes"
