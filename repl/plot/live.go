@@ -107,6 +107,7 @@ func (m *Monitor) observe(p train.Progress) {
 	if reason, _, _ := strings.Cut(p.Stopped, "\n"); reason != "" {
 		bar.Detail = strings.TrimPrefix(bar.Detail+" · stopped because "+reason, " · ")
 	}
+	bar.IfStalled = "Not updating: training waits for a cell, or this page was reloaded. After a reload, call plot.Live again."
 	m.bar.Update(bar)
 	if p.Done || m.curveIsDue() {
 		m.curve.Update(m.losses())

@@ -2,11 +2,9 @@ package plot
 
 import (
 	"bytes"
-	"encoding/base64"
 	"encoding/xml"
 	"fmt"
 	"image/color"
-	"image/gif"
 	"image/png"
 	"math"
 	"os"
@@ -227,10 +225,10 @@ func TestTrajectories(t *testing.T) {
 		path := diffusion.NewSampler("ddim", model, diffusion.Linear(100), ops.Randn(8, c.channels, c.side, c.side), c.steps).Trajectory()
 		expectParts(t, Trajectory(path), "noisy", "predicted", "t = 99", "result")
 		out := drawn(Animate(path), wire.Jupyter)
-		_, source, _ := strings.Cut(string(out.Data[render.HTMLType]), "image/gif;base64,")
-		film := must(gif.DecodeAll(base64.NewDecoder(base64.StdEncoding, strings.NewReader(source[:strings.Index(source, `"`)]))))
-		if len(film.Image) < min(c.steps+1, 8) || out.Size() > render.MaxBytes || drawn(Animate(path), wire.Terminal).Data[wire.PNG] == nil {
-			t.Errorf("%v: %d frames in %d bytes", c, len(film.Image), out.Size())
+		frames := bytes.Count(out.Data[wire.PNG], []byte("fcTL"))
+		must(png.Decode(bytes.NewReader(out.Data[wire.PNG])))
+		if frames < min(c.steps+1, 8) || out.Size() > render.MaxBytes || drawn(Animate(path), wire.Terminal).Data[wire.PNG] == nil {
+			t.Errorf("%v: %d frames in %d bytes", c, frames, out.Size())
 		}
 	}
 }

@@ -20,7 +20,7 @@ type Card struct {
 }
 
 // size is what the card takes in a message, but for its picture.
-func (c Card) size() int { return encodedSize(c.Text + c.Markup + c.Below) }
+func (c Card) size() int { return encodedSize(c.Text + html.EscapeString(c.Text) + c.Markup + c.Below) }
 
 // Draw implements [Form].
 func (c Card) Draw(target Target) Output {
@@ -33,14 +33,22 @@ func (c Card) Draw(target Target) Output {
 	case target.Rich():
 		markup := c.Markup
 		if c.Picture != nil {
-			markup += `<div style="margin-top:6px">` + imageTag(c.Picture, MaxBytes-c.size()-400) + "</div>"
+			markup += `<div style="margin-top:6px">` + imageTag(c.Picture, MaxBytes-c.size()-700) + "</div>"
 		}
-		// Without these classes, Jupyter takes users' text between dollar signs for LaTeX.
-		out.Data[HTMLType] = []byte(`<div class="mathjax_ignore tex2jax_ignore">` + markup + c.Below + "</div>")
+		out.Data[HTMLType] = []byte(withFallback(markup+c.Below, string(out.Data[wire.Text])))
 	case target.Medium == wire.Terminal && c.Picture != nil && c.Caption != nil:
 		out = preferText(drawCanvas(out, c.captioned, target))
 	}
 	return out
+}
+
+// withFallback returns HTML that shows markup, or text once it has been through the sanitizer of JupyterLab's
+// "Export as HTML". That drops styles, keeps classes, and prints as they are written most tags, img and details
+// among them. So a style shows the markup, over a class that JupyterLab's style sheet hides.
+func withFallback(markup, text string) string {
+	const notLaTeX = "mathjax_ignore tex2jax_ignore" // or Jupyter would typeset users' text between dollar signs
+	return fmt.Sprintf(`<div class="%s"><div class="jp-FileSize-hidden" style="display:block">%s</div><pre hidden style="display:none"><code>%s</code></pre></div>`,
+		notLaTeX, markup, html.EscapeString(text))
 }
 
 // captioned returns the picture with the caption under it.

@@ -2,9 +2,13 @@ package render
 
 import (
 	"fmt"
+	"html"
 	"strconv"
 	"strings"
 	"time"
+
+	"kiln/repl/internal/canvas"
+	"kiln/repl/wire"
 )
 
 // Progress is the form of a progress bar.
@@ -15,6 +19,7 @@ type Progress struct {
 	Pace        time.Duration // of one step, lately; 0 if not known
 	Detail      string
 	Ended       bool
+	IfStalled   string // shown by the browser itself, once a bar that has not ended gets no more updates
 }
 
 // Draw implements [Form].
@@ -39,7 +44,20 @@ func (p Progress) Draw(target Target) Output {
 	text := strings.TrimSpace(fmt.Sprintf("▕%-*s▏ %s · %s  %s", cells, textBar(share, cells), count, times, p.Detail))
 	bar := fmt.Sprintf(`<span style="display:inline-block;width:%dpx;height:8px;border-radius:4px;background:rgba(134,140,150,.25)">`+
 		`<span style="display:block;width:%.0fpx;height:8px;border-radius:4px;background:%s"></span></span>`, width, share*width, Accent)
-	return Card{Text: text, Markup: Line(bar, count, Span(Muted, times), Span("font-weight:600", p.Detail))}.Draw(target)
+	markup := Line(bar, count, Span(Muted, times), Span("font-weight:600", p.Detail))
+	if p.IfStalled != "" && !p.Ended && target.Medium == wire.Jupyter {
+		markup += delayedNote(p.IfStalled, 4*time.Second+3*p.Pace, count)
+	}
+	return Card{Text: text, Markup: markup}.Draw(target)
+}
+
+// delayedNote is HTML for a line that appears some time after it is displayed. It needs neither the kernel, which
+// cannot reach the displays of a reloaded page, nor a script. A browser restarts the clock only for a new key.
+func delayedNote(text string, delay time.Duration, key string) string {
+	const note = `<svg xmlns="http://www.w3.org/2000/svg" width="640" height="16"><desc>%s</desc>` +
+		`<text y="12" font-family="sans-serif" font-size="12" fill="%s" opacity="0">%s<set attributeName="opacity" to="1" begin="%.0fs"/></text></svg>`
+	svg := fmt.Appendf(nil, note, key, Alarm, html.EscapeString(text), delay.Seconds())
+	return fmt.Sprintf(`<img src="%s" width="640" height="16" style="display:block;margin:0">`, canvas.DataURL(SVGType, svg))
 }
 
 func clock(d time.Duration) string {

@@ -24,7 +24,6 @@ const (
 	HTMLType     = "text/html"
 	MarkdownType = "text/markdown"
 	SVGType      = "image/svg+xml"
-	GIFType      = "image/gif"
 )
 
 // A Target is where a form is drawn.

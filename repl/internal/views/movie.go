@@ -1,21 +1,22 @@
 package views
 
 import (
-	"bytes"
 	"fmt"
 	"image"
 	"image/color"
 	"image/color/palette"
 	"image/draw"
-	"image/gif"
+	"slices"
+	"time"
 
 	"kiln/ops/diffusion"
 	"kiln/repl/internal/canvas"
 	"kiln/repl/internal/chart"
 	"kiln/repl/internal/render"
+	"kiln/repl/wire"
 )
 
-// A movie is a trajectory as a GIF, with a pixel for each of the images' pixels. The page enlarges it.
+// A movie is a trajectory as an animated PNG, which plays even in a notebook that is not trusted, and survives an export.
 type movie struct {
 	moments []moment
 	still   render.Grid
@@ -35,39 +36,67 @@ func (m movie) Draw(target render.Target) render.Output {
 	if !target.Rich() {
 		return m.still.Draw(target)
 	}
+	// Enlarged here, the pixels stay sharp. Where that takes too many bytes, the page enlarges them instead.
 	for stride := 1; ; stride++ {
-		data, width := m.encode(stride)
-		markup := fmt.Sprintf(`<img src="%s" width="%d" style="image-rendering:pixelated">`,
-			canvas.DataURL(render.GIFType, data), width*max(640/width, 1))
-		markup += render.Line(render.Span(render.Muted+"font-size:11px", "noisy above, predicted below · "+m.text))
-		if out := (render.Card{Text: m.text, Markup: markup}).Draw(target); out.Size() <= render.MaxBytes || stride >= len(m.moments) {
-			return out
+		frames, delays := m.frames(stride)
+		out := render.Output{Data: wire.Plain(m.text)}
+		if out.Data[wire.PNG] = canvas.AnimatedPNG(frames, delays); out.Size() > render.MaxBytes && stride < len(m.moments) {
+			continue
 		}
+		sharp := render.Output{Data: wire.Plain(m.text)}
+		if sharp.Data[wire.PNG] = canvas.AnimatedPNG(m.enlarge(frames), delays); sharp.Size() <= render.MaxBytes {
+			return sharp
+		}
+		out.Metadata = fmt.Appendf(nil, `{"image/png":{"width":%d}}`, movieWidth)
+		return out
 	}
 }
 
-// encode makes a GIF of every so many moments, ending on the last.
-func (m movie) encode(stride int) (data []byte, width int) {
-	const playing, pause = 300, 150 // hundredths of a second
-	var film gif.GIF
+// frames draws every so many moments, ending on the last, and says for how long each is shown.
+func (m movie) frames(stride int) (frames []*image.Paletted, delays []time.Duration) {
+	const playing, longest, pause = 3 * time.Second, 400 * time.Millisecond, 1500 * time.Millisecond
 	last := len(m.moments) - 1
 	for i := last % stride; i <= last; i += stride {
-		film.Image = append(film.Image, m.moments[i].frame(float64(i)/float64(last)))
-		film.Delay = append(film.Delay, min(playing*stride/last, 40))
+		frames = append(frames, m.moments[i].frame(float64(i)/float64(last)))
+		delays = append(delays, min(playing*time.Duration(stride)/time.Duration(last), longest))
 	}
-	film.Delay[len(film.Delay)-1] = pause
-	var encoded bytes.Buffer
-	if err := gif.EncodeAll(&encoded, &film); err != nil {
-		panic(err) // the frames are small and alike
+	delays[len(delays)-1] = pause
+	return frames, delays
+}
+
+// movieWidth is the width in pixels of a movie, unless its images are wider.
+const movieWidth = 640
+
+// captionInk is the colour of a movie's caption, at an opacity.
+func captionInk(opacity uint8) color.NRGBA { return color.NRGBA{0x86, 0x8c, 0x96, opacity} }
+
+// enlarge repeats the pixels of frames until they are nearly movieWidth wide, and puts a caption below.
+func (m movie) enlarge(frames []*image.Paletted) (enlarged []*image.Paletted) {
+	text := canvas.Canvas{Width: movieWidth, Height: 20}
+	text.Add(canvas.Label{At: canvas.Point{Y: 15}, Text: "noisy above, predicted below · " + m.text, Size: 12, Color: captionInk(0xff)})
+	caption := text.Raster(1, color.Transparent)
+	zoom := max(movieWidth/frames[0].Rect.Dx(), 1)
+	size := frames[0].Rect.Size().Mul(zoom)
+	blank := image.NewPaletted(image.Rect(0, 0, max(size.X, movieWidth), size.Y+caption.Rect.Dy()), frames[0].Palette)
+	draw.Draw(blank, caption.Rect.Add(image.Pt(0, size.Y)), caption, image.Point{}, draw.Src)
+	for _, frame := range frames {
+		large := *blank
+		large.Pix = slices.Clone(blank.Pix)
+		for y := range size.Y {
+			for x := range size.X {
+				large.SetColorIndex(x, y, frame.ColorIndexAt(x/zoom, y/zoom))
+			}
+		}
+		enlarged = append(enlarged, &large)
 	}
-	return encoded.Bytes(), film.Image[0].Rect.Dx()
+	return enlarged
 }
 
 // frame draws the moment over a bar that shows how far along it is.
 func (m moment) frame(progress float64) *image.Paletted {
 	const gap = 2
 	w, h := m.noisy[0].W+gap, m.noisy[0].H+gap
-	colors := color.Palette{color.Transparent, color.NRGBA{0x3d, 0x8b, 0xfd, 0xff}}
+	colors := color.Palette{color.Transparent, color.NRGBA{0x3d, 0x8b, 0xfd, 0xff}, captionInk(0x40), captionInk(0x80), captionInk(0xc0), captionInk(0xff)}
 	for level := 0; level < 256; level += 8 {
 		colors = append(colors, color.Gray{uint8(level + level/32)})
 	}
