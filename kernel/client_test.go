@@ -114,8 +114,12 @@ func signature(key string, parts [][]byte) []byte {
 }
 
 func compose(key, kind, content string, buffers ...[]byte) (id string, frames [][]byte) {
+	return composeWith("{}", key, kind, content, buffers...)
+}
+
+func composeWith(metadata, key, kind, content string, buffers ...[]byte) (id string, frames [][]byte) {
 	id = rand.Text()
-	parts := [][]byte{fmt.Appendf(nil, `{"msg_id":%q,"msg_type":%q}`, id, kind), []byte("{}"), []byte("{}"), []byte(content)}
+	parts := [][]byte{fmt.Appendf(nil, `{"msg_id":%q,"msg_type":%q}`, id, kind), []byte("{}"), []byte(metadata), []byte(content)}
 	return id, slices.Concat([][]byte{[]byte("<IDS|MSG>"), signature(key, parts)}, parts, buffers)
 }
 

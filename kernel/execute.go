@@ -34,9 +34,8 @@ func (k *kernel) runCells(ctx context.Context) {
 	}
 }
 
-func (k *kernel) abort(r *request) {
-	k.reply(r, object{"status": "aborted", "execution_count": k.history.count()})
-}
+// abort answers a cell that is not run. It gets no execution count, which clients would show beside it.
+func (k *kernel) abort(r *request) { k.reply(r, object{"status": "aborted"}) }
 
 // execute runs a cell, and returns how many of the queued cells its failure aborts.
 func (k *kernel) execute(r *request) (doomed int) {
@@ -72,8 +71,9 @@ func (k *kernel) runCell(ctx context.Context, r *request, content executeRequest
 	count := k.history.count()
 	if !content.Silent {
 		k.publish(message{kind: "execute_input", parent: r, content: object{"code": content.Code, "execution_count": count}})
+		cell.Origin, cell.Deleted = k.origins.identify(r, content.Code)
 	}
-	k.beginCell(r, count, content.Silent)
+	k.beginCell(r, cell.Origin, count, content.Silent)
 	outcome := k.session.Execute(ctx, cell)
 	if result := k.endCell(); cell.Count > 0 {
 		k.history.setOutput(cell.Count, result)

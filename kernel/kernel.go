@@ -50,11 +50,13 @@ type kernel struct {
 
 	shell, control, stdin, iopub, heartbeat *zmtp.Socket
 
-	cells          *cellQueue
-	comms, queries chan func()
-	cell, comm     activity // what is running in those lanes
-	history        history
-	prompter       prompter
+	cells           *cellQueue
+	comms, queries  chan func()
+	cell, comm      activity                // what is running in those lanes
+	interruptedCell atomic.Pointer[request] // the cell that the latest interrupt found running, if any
+	history         history
+	origins         origins
+	prompter        prompter
 }
 
 // Serve runs a kernel until a client shuts it down, its parent process ends, or ctx is done.
@@ -70,7 +72,7 @@ func Serve(ctx context.Context, config Config) error {
 	defer stop()
 	k := &kernel{
 		Config: config, codec: newCodec(config.Connection), stop: stop, ready: make(chan struct{}),
-		cells: newCellQueue(), comms: make(chan func(), laneDepth), queries: make(chan func(), laneDepth),
+		origins: origins{known: map[cellKey]wire.Origin{}}, cells: newCellQueue(), comms: make(chan func(), laneDepth), queries: make(chan func(), laneDepth),
 	}
 	c := config.Connection
 	k.shell = zmtp.Serve(listeners[c.ShellPort], zmq4.Router, limits, k.receiver(&k.shell, k.onShell))
@@ -205,6 +207,7 @@ func (k *kernel) confirmShutdown(r *request) {
 
 func (k *kernel) interrupt() {
 	k.session.EndStuckCell()
+	k.interruptedCell.Store(k.cell.current())
 	k.comm.interrupt()
 	k.cell.ifRunning(k.pace.hurry)
 	k.cell.interrupt()

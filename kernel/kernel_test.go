@@ -54,7 +54,10 @@ func TestFailureAbortsQueuedCells(t *testing.T) {
 			c.read(c.stdin)
 			c.send(c.stdin, "input_reply", `{"value":""}`)
 			for _, status := range []string{"error", want, want} {
-				c.contains(c.read(c.shell).content, `"status":"`+status+`"`)
+				reply := c.read(c.shell).content
+				if c.contains(reply, `"status":"`+status+`"`); strings.Contains(reply, "execution_count") == (status == "aborted") {
+					t.Errorf("only a cell that ran has a number, but got %s", reply)
+				}
 			}
 			if ran := len(c.outputs(last)) > 0; ran == stop {
 				t.Errorf("the last cell ran: %t", ran)
@@ -162,6 +165,35 @@ func TestOutputAfterACellAppearsUnderIt(t *testing.T) {
 	c := start(t)
 	id := c.send(c.shell, "execute_request", code("later background"))
 	c.check(c.until(`"text":"background`).parent, id)
+}
+
+func TestOutputStaysWithItsCell(t *testing.T) {
+	c := start(t)
+	run := func(metadata, text string) (id string) {
+		id, frames := composeWith(metadata, testKey, "execute_request", code(text))
+		c.write(c.shell, frames)
+		return id
+	}
+	first := run(`{"cellId":"a"}`, "origin")
+	c.check(c.until(`"text":"1 []`).parent, first)
+	run(`{"cellId":"b"}`, "as 1 print\nas 1 display\nas 1 clear")
+	for _, kind := range []string{"stream", "display_data", "clear_output"} {
+		c.check(c.until(kind).parent, first)
+	}
+	again := run(`{"cellId":"a","deletedCells":["b","never run"]}`, "origin\n")
+	c.check(c.until(`"text":"1 [2]`).parent, again)
+	c.send(c.shell, "execute_request", `{"code":"print hidden\nas 1 print","silent":true}`)
+	late := c.until("stream")
+	c.check(late.content+late.parent, `{"name":"stdout","text":"late"}`+again)
+}
+
+func TestInterruptingACellDoesNotCostAWidgetItsChange(t *testing.T) {
+	c := start(t)
+	c.begin("wait")
+	c.send(c.shell, "comm_msg", `{"comm_id":"slow","data":{"index":1}}`)
+	c.until("waiting")
+	c.signals <- os.Interrupt
+	c.until(`comm_msg {"comm_id":"slow","data":{"index":1}}`)
 }
 
 func TestQueries(t *testing.T) {

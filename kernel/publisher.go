@@ -24,21 +24,28 @@ type publisher struct {
 	pace      *pacer
 
 	mu      sync.Mutex
-	shown   *request // the latest cell that was not silent
-	cell    *request // the running cell
-	comm    *request // the widget message being handled
+	shown   *request                 // the latest cell that was not silent
+	cell    *request                 // the running cell
+	comm    *request                 // the widget message being handled
+	parents map[wire.Origin]*request // the latest run of each cell
 	count   int
 	silent  bool
-	result  string // the running cell's, as text
-	stderr  bool   // the stream that text belongs to
+	result  string    // the running cell's, as text
+	stream  streamKey // what text belongs to
 	text    []byte
-	partial map[bool][]byte // for each stream, the start of a character
+	partial map[streamKey][]byte // for each stream, the start of a character
 	updates []wire.Display
 	timing  bool // a flush is on its way
 }
 
+// A streamKey names one cell's standard output or standard error.
+type streamKey struct {
+	origin wire.Origin
+	stderr bool
+}
+
 func newPublisher(codec *codec, broadcast func([][]byte)) *publisher {
-	return &publisher{codec: codec, broadcast: broadcast, pace: newPacer(), partial: map[bool][]byte{}}
+	return &publisher{codec: codec, broadcast: broadcast, pace: newPacer(), parents: map[wire.Origin]*request{}, partial: map[streamKey][]byte{}}
 }
 
 // publish sends a message at once.
@@ -57,11 +64,11 @@ func (p *publisher) change(f func()) {
 
 func (p *publisher) flush() { p.change(func() { p.timing = false }) }
 
-func (p *publisher) beginCell(r *request, count int, silent bool) {
+func (p *publisher) beginCell(r *request, origin wire.Origin, count int, silent bool) {
 	p.change(func() {
 		p.cell, p.count, p.silent, p.result = r, count, silent, ""
 		if !silent {
-			p.shown = r
+			p.shown, p.parents[origin] = r, &request{header: r.header}
 		}
 	})
 }
@@ -69,8 +76,8 @@ func (p *publisher) beginCell(r *request, count int, silent bool) {
 // endCell sends the last of a cell's output, and returns its result as text.
 func (p *publisher) endCell() (result string) {
 	p.change(func() {
-		for stderr, partial := range p.partial {
-			p.sendStream(stderr, partial)
+		for stream, partial := range p.partial {
+			p.sendStream(stream, partial)
 		}
 		clear(p.partial)
 		p.cell, p.silent, result = nil, false, p.result
@@ -91,16 +98,16 @@ func (p *publisher) Send(output wire.Output) {
 	case wire.Comm:
 		p.sendComm(output)
 	case wire.Clear:
-		p.show("clear_output", object{"wait": output.Wait})
+		p.show(output.Origin, "clear_output", object{"wait": output.Wait})
 	case wire.Result:
 		content := displayContent(output.Data, output.Metadata, "")
 		content["execution_count"], p.result = p.count, string(output.Data[wire.Text])
-		p.show("execute_result", content)
+		p.show(0, "execute_result", content)
 	case wire.Display:
 		if output.Update {
 			p.addUpdate(output)
 		} else {
-			p.show("display_data", displayContent(output.Data, output.Metadata, output.ID))
+			p.show(output.Origin, "display_data", displayContent(output.Data, output.Metadata, output.ID))
 		}
 	}
 }
@@ -113,11 +120,19 @@ func displayContent(data wire.Bundle, metadata json.RawMessage, id string) objec
 	return content
 }
 
-func (p *publisher) show(kind string, content object) {
+// parentOf returns the request under which a client shows output of an origin.
+func (p *publisher) parentOf(origin wire.Origin) *request {
+	return cmp.Or(p.parents[origin], p.cell, p.shown)
+}
+
+// silenced reports whether output is that of a silent cell, which has no origin.
+func (p *publisher) silenced(origin wire.Origin) bool { return p.silent && origin == 0 }
+
+func (p *publisher) show(origin wire.Origin, kind string, content object) {
 	p.sendText()
 	p.sendUpdates()
-	if !p.silent {
-		p.sendPaced(message{kind: kind, parent: cmp.Or(p.cell, p.shown), content: content})
+	if !p.silenced(origin) {
+		p.sendPaced(message{kind: kind, parent: p.parentOf(origin), content: content})
 	}
 }
 
@@ -134,15 +149,15 @@ func (p *publisher) sendComm(comm wire.Comm) {
 }
 
 func (p *publisher) addText(stream wire.Stream) {
-	if p.silent {
+	if p.silenced(stream.Origin) {
 		return
 	}
-	if stream.Stderr != p.stderr {
+	if key := (streamKey{stream.Origin, stream.Stderr}); key != p.stream {
 		p.sendText()
-		p.stderr = stream.Stderr
+		p.stream = key
 	}
-	p.text = append(append(p.text, p.partial[p.stderr]...), stream.Text...)
-	delete(p.partial, p.stderr)
+	p.text = append(append(p.text, p.partial[p.stream]...), stream.Text...)
+	delete(p.partial, p.stream)
 	if len(p.text) >= batchBytes {
 		p.sendText()
 	}
@@ -168,21 +183,21 @@ func (p *publisher) sendText() {
 	for start := whole - 1; start >= max(0, len(p.text)-utf8.UTFMax); start-- {
 		if utf8.RuneStart(p.text[start]) {
 			if !utf8.FullRune(p.text[start:]) {
-				whole, p.partial[p.stderr] = start, slices.Clone(p.text[start:])
+				whole, p.partial[p.stream] = start, slices.Clone(p.text[start:])
 			}
 			break
 		}
 	}
-	p.sendStream(p.stderr, p.text[:whole])
+	p.sendStream(p.stream, p.text[:whole])
 	p.text = p.text[:0]
 }
 
-func (p *publisher) sendStream(stderr bool, text []byte) {
+func (p *publisher) sendStream(stream streamKey, text []byte) {
 	if len(text) == 0 {
 		return
 	}
-	content := object{"name": wire.Stream{Stderr: stderr}.Name(), "text": string(text)}
-	p.sendPaced(message{kind: "stream", parent: cmp.Or(p.cell, p.shown), content: content})
+	content := object{"name": wire.Stream{Stderr: stream.stderr}.Name(), "text": string(text)}
+	p.sendPaced(message{kind: "stream", parent: p.parentOf(stream.origin), content: content})
 }
 
 func (p *publisher) sendUpdates() {

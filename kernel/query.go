@@ -3,7 +3,6 @@ package kernel
 import (
 	"encoding/json"
 	"fmt"
-	"log"
 	"runtime"
 	"strings"
 	"unicode/utf8"
@@ -107,24 +106,4 @@ func (k *kernel) commInfo(q query) object {
 		}
 	}
 	return object{"comms": comms}
-}
-
-func (k *kernel) deliverComm(r *request) {
-	var content struct {
-		ID     string          `json:"comm_id"`
-		Target string          `json:"target_name"`
-		Data   json.RawMessage `json:"data"`
-	}
-	if err := json.Unmarshal(r.content, &content); err != nil {
-		log.Printf("ignored a %s: %v", r.kind, err)
-		return
-	}
-	ctx := k.comm.begin(r)
-	defer k.comm.end()
-	k.beginComm(r)
-	defer k.endComm()
-	k.session.Comm(ctx, wire.Comm{
-		Kind: wire.CommKind(r.kind), ID: content.ID, Target: content.Target,
-		Data: content.Data, Metadata: r.metadata, Buffers: r.buffers,
-	})
 }

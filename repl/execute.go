@@ -14,6 +14,7 @@ import (
 	"kiln/repl/internal/cell"
 	"kiln/repl/internal/engine"
 	"kiln/repl/internal/render"
+	"kiln/repl/internal/route"
 	"kiln/repl/internal/screen"
 	"kiln/repl/wire"
 )
@@ -38,12 +39,14 @@ var stopsTraining = regexp.MustCompile(`\.Stop(All|Because)?\(|(?m:^\s*%reset\b)
 
 // Execute runs a cell, and sends all its output before it returns.
 func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcome) {
-	end, err := s.console.Begin(ctx, c.Stdin)
+	end, err := s.console.Begin(ctx, c.Origin, c.Stdin)
 	if err != nil {
 		return wire.Outcome{Error: report(err)}
 	}
 	defer end()
+	defer route.Route{Origin: c.Origin}.Enter()()
 	defer turn.TakeForCell(ctx, stopsTraining.MatchString(c.Code))()
+	screen.CloseWidgets(append(c.Deleted, c.Origin))
 	r := run{Session: s, ctx: ctx, name: "cell", outcome: &outcome}
 	if c.Count > 0 {
 		r.name = fmt.Sprintf("In[%d]", c.Count)

@@ -74,7 +74,10 @@ func (s *Session) Close() error {
 func (s *Session) Comm(ctx context.Context, message wire.Comm) {
 	screen.Comm(message, func(f func()) {
 		defer s.takeTurn()()
-		s.aside(ctx, f)
+		if ctx.Err() != nil { // while it waited, so the interrupt was meant for a cell
+			return
+		}
+		_ = s.call(ctx, f) // A widget shows its own failures.
 		s.aside(context.Background(), screen.Flush)
 	})
 }

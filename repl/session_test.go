@@ -45,6 +45,7 @@ type client struct {
 	shown  strings.Builder // text, with standard error in «», results after "=> " and displays after "-> "
 	stderr bool
 	comms  []wire.Comm
+	under  map[wire.Origin]string // all that each cell has printed, displayed and cleared
 	asked  int
 }
 
@@ -53,7 +54,7 @@ func start(t testing.TB) *client { return startOn(t, wire.Jupyter) }
 
 func startOn(t testing.TB, medium wire.Medium) *client {
 	t.Chdir(t.TempDir())
-	c := &client{t: t, medium: medium, lines: make(chan string, 10)}
+	c := &client{t: t, medium: medium, lines: make(chan string, 10), under: map[wire.Origin]string{}}
 	var err error
 	if c.Session, err = New(c); err != nil {
 		t.Fatal(err)
@@ -74,10 +75,14 @@ func (c *client) Send(output wire.Output) {
 	switch o := output.(type) {
 	case wire.Stream:
 		c.write(o.Stderr, o.Text)
+		c.under[o.Origin] += o.Text
+	case wire.Clear:
+		c.under[o.Origin] += "(clear)"
 	case wire.Result:
 		c.write(false, "=> "+string(o.Data[wire.Text])+"\n")
 	case wire.Display:
 		c.write(false, "-> "+string(o.Data[wire.Text])+"\n")
+		c.under[o.Origin] += string(o.Data[wire.Text])
 	case wire.Comm:
 		c.comms = append(c.comms, o)
 	}
@@ -117,7 +122,7 @@ func (c *client) take() string {
 
 func (c *client) execute(ctx context.Context, code string) wire.Outcome {
 	c.count++
-	return c.Execute(ctx, wire.Cell{Code: code, Count: c.count, Stdin: true})
+	return c.Execute(ctx, wire.Cell{Code: code, Count: c.count, Origin: wire.Origin(c.count), Stdin: true})
 }
 
 // must runs a cell that has to succeed, and returns what it showed.
@@ -265,7 +270,7 @@ func TestWidgetCallsBackBetweenCells(t *testing.T) {
 		c.Comm(t.Context(), wire.Comm{Kind: wire.CommMessage, ID: slider.ID, Data: data})
 	}
 	move(0)
-	mentions(t, string(c.comms[len(c.comms)-1].Data), "divide by zero")
+	mentions(t, c.take(), "divide by zero")
 
 	interrupt := c.background(`defer func() { seen = append(seen, -1) }(); fmt.Print("started"); for {}`)
 	var moving sync.WaitGroup

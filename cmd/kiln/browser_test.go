@@ -15,6 +15,7 @@ import (
 	"github.com/go-rod/rod"
 	"github.com/go-rod/rod/lib/input"
 	"github.com/go-rod/rod/lib/launcher"
+	"github.com/go-rod/rod/lib/proto"
 )
 
 // A jupyterLab is `kiln lab`, seen through headless Chromium.
@@ -42,6 +43,9 @@ func startLab(t *testing.T) *jupyterLab {
 		browse.Cleanup()
 	})
 	lab.Page = browser.MustPage().MustSetViewport(1100, 900, 1, false).Timeout(10 * time.Minute)
+	go lab.EachEvent(func(*proto.PageJavascriptDialogOpening) { // whether to leave a page with unsaved changes
+		_ = proto.PageHandleJavaScriptDialog{Accept: true}.Call(lab.Page)
+	})()
 	return lab
 }
 
@@ -136,10 +140,45 @@ func (lab *jupyterLab) awaitText(element, text string) {
 	lab.await(fmt.Sprintf("%s.textContent.includes(%q)", element, text))
 }
 
+// pictureIn returns an expression for the source of the last picture that can be seen in an element.
+func pictureIn(element string) string {
+	return "[..." + element + ".querySelectorAll('img')].findLast(picture => picture.checkVisibility())?.src"
+}
+
+// screenshot saves the page in the folder that KILN_SCREENSHOTS names, if any, for people to look at.
+func (lab *jupyterLab) screenshot(name string) {
+	if folder := os.Getenv("KILN_SCREENSHOTS"); folder != "" {
+		write(lab.t, filepath.Join(folder, name+".png"), string(lab.MustScreenshot()))
+	}
+}
+
+func (lab *jupyterLab) save() {
+	lab.eval("window.jupyterapp.commands.execute('docmanager:save')")
+}
+
+// openCopy saves the open notebook, and opens an edited copy of it with no kernel.
+func (lab *jupyterLab) openCopy(notebook, name string, edit *strings.Replacer) {
+	lab.save()
+	saved, err := os.ReadFile(filepath.Join(lab.dir, notebook))
+	if err != nil {
+		lab.t.Fatal(err)
+	}
+	write(lab.t, filepath.Join(lab.dir, name), edit.Replace(string(saved)))
+	lab.eval("window.jupyterapp.commands.execute('docmanager:open', {path: '" + name + "', kernelPreference: {shouldStart: false}}).then(() => 0)")
+	lab.await(fmt.Sprintf("%s.title.label == %q && %[1]s.content.widgets[1]?.node.querySelector('.jp-OutputArea')", panel, name))
+}
+
+// create opens a new, empty notebook.
+func (lab *jupyterLab) create(notebook string) {
+	write(lab.t, filepath.Join(lab.dir, notebook),
+		`{"cells": [], "metadata": {"kernelspec": {"name": "kiln", "display_name": "kiln"}}, "nbformat": 4, "nbformat_minor": 5}`)
+	lab.open(notebook)
+}
+
 // awaitRedraw calls act, and waits until the picture in an output is another.
 func (lab *jupyterLab) awaitRedraw(output string, act func()) {
 	lab.t.Helper()
-	picture := output + ".querySelector('img, svg')?.outerHTML"
+	picture := pictureIn(output)
 	lab.await("window.earlier = " + picture)
 	act()
 	lab.await(picture + " && " + picture + " != window.earlier")
@@ -147,9 +186,15 @@ func (lab *jupyterLab) awaitRedraw(output string, act func()) {
 
 func TestJupyterLab(t *testing.T) {
 	lab := startLab(t)
-	write(t, filepath.Join(lab.dir, "empty.ipynb"),
-		`{"cells": [], "metadata": {"kernelspec": {"name": "kiln", "display_name": "kiln"}}, "nbformat": 4, "nbformat_minor": 5}`)
-	lab.open("empty.ipynb")
+	lab.trainAndInterrupt()
+	lab.keepOutputInPlace()
+	lab.useWidgets()
+	lab.exportAsHTML()
+}
+
+func (lab *jupyterLab) trainAndInterrupt() {
+	t := lab.t
+	lab.create("training.ipynb")
 	lab.awaitText(lab.run("layer := nn.NewLinear(8, 8)\nfmt.Println(len(nn.Params(layer)), \"parameters\")"), "2 parameters")
 
 	t.Log("completing a name")
@@ -176,18 +221,18 @@ trainer.Run(1_000_000)`)
 	lab.await("/interrupted/i.test(" + training + ".textContent)")
 	lab.awaitText(lab.run("before := trainer.Steps()\ntrainer.Run(5)\nfmt.Println(before > 0, trainer.Steps()-before, \"more\")"), "true 5 more")
 
-	t.Log("moving a slider")
-	slider := lab.run(`widget.Interact(func(n int) any { return plot.Lines([]float64{0, 1, float64(n)}) }, widget.Slider("n", 0, 9))`)
-	nudge := func() {
-		lab.MustElement(".noUi-handle").MustFocus()
-		lab.Keyboard.MustType(input.ArrowRight)
+	t.Log("reloading the page under a live plot")
+	live := lab.run("plot.Live(trainer)\ntrainer.Start(1_000_000)")
+	lab.awaitText(live, " left")
+	lab.save()
+	lab.open("training.ipynb")
+	lab.await("atob(" + live + ".querySelector('img').src.split(',')[1]).includes('call plot.Live again')")
+	if os.Getenv("KILN_SCREENSHOTS") != "" {
+		lab.eval(live + ".scrollIntoView()")
+		time.Sleep(6 * time.Second) // for the note to appear
+		lab.screenshot("reloaded-plot")
 	}
-	lab.awaitRedraw(slider, nudge)
-
-	t.Log("moving it again in a reloaded page")
-	lab.eval("window.jupyterapp.commands.execute('docmanager:save')")
-	lab.open("empty.ipynb")
-	lab.awaitRedraw(slider, nudge)
+	lab.awaitText(lab.run("trainer.Stop()\n6 * 7"), "42")
 
 	t.Log("printing more than the server lets through at once")
 	printed := lab.eval(`{
@@ -199,5 +244,80 @@ trainer.Run(1_000_000)`)
 	}`)
 	if printed != "4000000" {
 		t.Errorf("%s bytes arrived", printed)
+	}
+}
+
+func (lab *jupyterLab) keepOutputInPlace() {
+	lab.t.Log("printing and clearing from an earlier cell's goroutine")
+	lab.create("output.ipynb")
+	early := lab.run("wake := make(chan bool)\nfmt.Println(\"first\")\ngo func() { <-wake; display.Clear(); fmt.Println(\"from the goroutine\") }()")
+	lab.awaitText(early, "first")
+	late := lab.run("fmt.Println(\"mine\")\nclose(wake)\ntime.Sleep(100 * time.Millisecond)")
+	lab.await(early + ".innerText.trim() == 'from the goroutine' && " + late + ".innerText.trim() == 'mine'")
+
+	lab.t.Log("skipping a cell after an error")
+	failing, skipped := lab.write("time.Sleep(time.Second)\npanic(\"oops\")"), lab.write("1 + 1")
+	lab.do("notebook:extend-marked-cells-above")
+	lab.do("notebook:run-cell")
+	lab.awaitText(failing+".querySelector('.jp-OutputArea')", "oops")
+	lab.await(skipped + ".querySelector('.jp-InputPrompt').textContent == '[ ]:'")
+}
+
+func (lab *jupyterLab) useWidgets() {
+	t := lab.t
+	t.Log("moving a slider")
+	lab.create("widgets.ipynb")
+	view := lab.run(`widget.Interact(func(n int, name string) any {
+	fmt.Println("drawing", name, n)
+	return plot.Lines([]float64{0, 1, float64(n)}).Title(name)
+}, widget.Slider("n", 0, 9), widget.Dropdown("name", "linear", "cosine"))`)
+	nudge := func() {
+		lab.MustElement(".noUi-handle").MustFocus()
+		lab.Keyboard.MustType(input.ArrowRight)
+	}
+	lab.awaitRedraw(view, nudge)
+
+	t.Log("changing a dropdown while a cell runs, and interrupting that")
+	busy := lab.run("fmt.Println(\"busy\")\nfor {}")
+	lab.awaitText(busy, "busy")
+	lab.MustElement(".widget-dropdown select").MustSelect("cosine")
+	time.Sleep(time.Second) // for the change to reach the session, where it waits
+	lab.do("notebook:interrupt-kernel")
+	lab.awaitText(view, "drawing cosine 5")
+	lab.screenshot("widget")
+
+	t.Log("reopening the notebook with no kernel")
+	seen := lab.eval(pictureIn(view))
+	lab.openCopy("widgets.ipynb", "copy.ipynb", strings.NewReplacer())
+	lab.await(fmt.Sprintf("%s == %q", pictureIn(view), seen))
+	lab.await(view + ".innerText.includes('n = 5, name = cosine') && !" + view + ".innerText.includes('Loading')")
+	lab.screenshot("widget-without-kernel")
+
+	t.Log("moving the slider in a reloaded page")
+	lab.open("widgets.ipynb")
+	lab.awaitRedraw(view, nudge)
+	lab.await(view + ".innerText.includes('drawing cosine 6') && !" + view + ".innerText.includes('cosine 5')")
+	lab.screenshot("widget-reloaded")
+}
+
+func (lab *jupyterLab) exportAsHTML() {
+	lab.t.Log("exporting as HTML, sanitized as JupyterLab suggests")
+	lab.create("export.ipynb")
+	lab.awaitText(lab.run(`net := nn.NewSequential(nn.NewLinear(40, 8), nn.NewTanh())
+still := diffusion.ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return x.Scale(0.9) })
+path := diffusion.NewSampler("ddim", still, diffusion.Linear(100), ops.Randn(4, 1, 16, 16), 9).Trajectory()
+display.Show(ops.Randn(30, 40), nn.Summary(net, ops.Ones(2, 40)), plot.Animate(path), nn.State(net), "end")`), "end")
+
+	lab.openCopy("export.ipynb", "untrusted.ipynb", strings.NewReplacer("net :=", "net  :="))
+	untrusted := panel + ".content.widgets[1].node"
+	lab.await(untrusted + ".innerText.split('328 parameters').length == 2 && " + untrusted + ".querySelector('summary').checkVisibility()")
+	lab.screenshot("untrusted")
+
+	lab.MustNavigate(fmt.Sprintf("%s/nbconvert/html/export.ipynb?sanitize_html=true&token=%s", lab.url, lab.token))
+	const outputs = "document.querySelector('.jp-OutputArea')"
+	lab.await(outputs + "?.innerText.includes('328 parameters') && " + pictureIn(outputs))
+	lab.screenshot("export")
+	if text := lab.eval(outputs + ".innerText"); strings.Contains(text, "<") || !strings.Contains(text, "Tensor [30 40]") {
+		lab.t.Errorf("the export reads:\n%.3000s", text)
 	}
 }

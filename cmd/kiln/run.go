@@ -45,9 +45,13 @@ func run(path, output string, parameters []string) error {
 	if runErr != nil && !nb.Ran() {
 		return runErr // An earlier run's outputs are worth more than none.
 	}
-	if err := nb.Save(output); err != nil {
+	saved, err := nb.Save(output)
+	if err != nil {
 		return errors.Join(runErr, err)
 	}
-	fmt.Fprintln(os.Stderr, "Saved the executed notebook as", output)
+	if saved != output {
+		fmt.Fprintln(os.Stderr, output, "was edited during the run, and is left as it is.")
+	}
+	fmt.Fprintln(os.Stderr, "Saved the executed notebook as", saved)
 	return runErr
 }

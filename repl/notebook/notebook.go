@@ -27,6 +27,8 @@ const maxFileBytes = 1 << 30
 type Notebook struct {
 	Cells    []*Cell
 	metadata map[string]json.RawMessage
+	path     string      // that it was read from
+	file     os.FileInfo // as it was then
 }
 
 // A Cell is code, Markdown or raw text.
@@ -38,21 +40,36 @@ type Cell struct {
 	id          string
 	metadata    map[string]json.RawMessage
 	attachments json.RawMessage
-	count       *int
-	outputs     []*output
+	saved       savedCell
+	settings    []string // the parameters that have changed Source
+
+	count    *int // nil unless it has run
+	outputs  []*output
+	clearing bool // before the next output
+}
+
+// A savedCell is the parts of a cell that a run replaces, as the file has them.
+type savedCell struct {
+	Source  multiline
+	Count   *int `json:"execution_count"`
+	Outputs []json.RawMessage
 }
 
 // Code is the Kind of a cell that runs.
 const Code = "code"
 
-// Read opens an .ipynb or a script. It leaves out the outputs of earlier runs.
+// Read opens an .ipynb or a script.
 func Read(path string) (*Notebook, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err == nil && info.Size() > maxFileBytes {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Size() > maxFileBytes {
 		return nil, fmt.Errorf("%s has %d MiB, and the limit is %d MiB", path, info.Size()>>20, maxFileBytes>>20)
 	}
 	data, err := io.ReadAll(cell.Decode(io.LimitReader(file, maxFileBytes)))
@@ -63,6 +80,7 @@ func Read(path string) (*Notebook, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	nb.path, nb.file = path, info
 	return nb, nil
 }
 
@@ -106,9 +124,9 @@ func parseJSON(data []byte) (*Notebook, error) {
 		Format   int `json:"nbformat"`
 		Metadata map[string]json.RawMessage
 		Cells    []struct {
-			Kind        string `json:"cell_type"`
-			ID          string
-			Source      multiline
+			Kind string `json:"cell_type"`
+			ID   string
+			savedCell
 			Metadata    map[string]json.RawMessage
 			Attachments json.RawMessage
 		}
@@ -132,6 +150,7 @@ func parseJSON(data []byte) (*Notebook, error) {
 		}
 		nb.Cells = append(nb.Cells, &Cell{
 			Kind: saved.Kind, Source: cell.Clean(string(saved.Source)), id: saved.ID, metadata: saved.Metadata, attachments: saved.Attachments,
+			saved: saved.savedCell,
 		})
 	}
 	return nb, nil
@@ -158,4 +177,9 @@ func explainJSON(data []byte, err error) error {
 func (c *Cell) Tagged(tag string) bool {
 	var tags []string
 	return json.Unmarshal(c.metadata["tags"], &tags) == nil && slices.Contains(tags, tag)
+}
+
+// Runs reports whether the cell holds code, and is not tagged "skip-execution".
+func (c *Cell) Runs() bool {
+	return c.Kind == Code && strings.TrimSpace(c.Source) != "" && !c.Tagged("skip-execution")
 }

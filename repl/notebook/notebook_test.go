@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -131,8 +132,10 @@ func TestSavedNotebookIsValid(t *testing.T) {
 	}
 	recorder.Begin(nb.Cells[2], 2)
 	recorder.Send(wire.Display{ID: "live", Data: wire.Plain("new"), Update: true})
+	recorder.Send(wire.Stream{Text: "late", Origin: 2})
+	recorder.Send(wire.Clear{Wait: true, Origin: 1})
 	recorder.Fail(&wire.Error{Name: "Panic", Message: "oops"})
-	if err := nb.Save(path); err != nil {
+	if _, err := nb.Save(path); err != nil {
 		t.Fatal(err)
 	}
 	const validate = "import json, nbformat, sys; nbformat.validate(json.load(open(sys.argv[1], encoding='utf-8')))"
@@ -146,7 +149,7 @@ func TestSavedNotebookIsValid(t *testing.T) {
 		`"outputs":[{"name":"stdout","output_type":"stream","text":["café\n"]},{"name":"stderr","output_type":"stream","text":["warning"]},` +
 			`{"data":{"text/plain":"new"},"metadata":{},"output_type":"display_data"},` +
 			`{"data":{"application/json":[1],"image/png":"AQID","text/plain":""},"execution_count":1,`,
-		`"outputs":[{"ename":"Panic"`, `"authors":[{"name":"kept"}]`, `"tags":["keep"]`, `"attachments":{"a.png"`,
+		`"text":["late"]},{"ename":"Panic"`, `"authors":[{"name":"kept"}]`, `"tags":["keep"]`, `"attachments":{"a.png"`,
 	} {
 		if !strings.Contains(compact.String(), want) {
 			t.Errorf("no %s in\n%s", want, &compact)
@@ -163,7 +166,7 @@ func TestFailedSaveLeavesTheEarlierFile(t *testing.T) {
 	}
 	signal.Ignore(syscall.SIGXFSZ)
 	_ = syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 1 << 20, Max: limit.Max})
-	err := (&Notebook{Cells: Split(strings.Repeat("x", 2<<20))}).Save(path)
+	_, err := (&Notebook{Cells: Split(strings.Repeat("x", 2<<20))}).Save(path)
 	_ = syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit)
 
 	data, _ := os.ReadFile(path)
@@ -205,6 +208,67 @@ func TestSetParameters(t *testing.T) {
 }
 
 // FuzzParse checks that whatever opens can take a parameter and be encoded again.
+// executed is a notebook that papermill has run.
+const executed = `{"nbformat": 4, "metadata": {}, "cells": [
+	{"cell_type": "code", "source": "n := 1\r\nm := 1", "metadata": {"tags": ["parameters"]}},
+	{"cell_type": "code", "source": "n := 2\nm = 2", "metadata": {"tags": ["injected-parameters"]}},
+	{"cell_type": "code", "source": "slow()", "metadata": {"tags": ["skip-execution"]}, "execution_count": 7,
+		"outputs": [{"output_type": "stream", "name": "stdout", "text": "of the skipped"}]},
+	{"cell_type": "code", "source": "later()", "outputs": [{"output_type": "stream", "name": "stdout", "text": "of the later"}]}]}`
+
+// runFirstCell reads executed, sets its parameters, and records that its first cell ran.
+func runFirstCell(t *testing.T) (nb *Notebook, path string) {
+	path = write(t, "a.ipynb", executed)
+	nb, err := Read(path)
+	if err == nil {
+		err = nb.SetParameters([]string{"n=5", "m=6"})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	new(Recorder).Begin(nb.Cells[0], 1)
+	return nb, path
+}
+
+func TestParametersWinOverPapermills(t *testing.T) {
+	nb, _ := runFirstCell(t)
+	if got := nb.Cells[0].Source + ";" + nb.Cells[1].Source; got != "n := 5\nm := 6;n := 5\nm = 6" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestSavingKeepsSourceAndEarlierOutputs(t *testing.T) {
+	nb, path := runFirstCell(t)
+	for _, c := range []struct {
+		path       string
+		has, lacks []string
+	}{
+		{path + ".new", []string{"n := 5", "of the skipped", `"execution_count": 7`}, []string{"n := 1", "of the later"}},
+		{path, []string{`n := 1\r\n`, "m = 2", "kiln run -p: n = 5, m = 6", "of the skipped", "of the later"}, []string{"n := 5"}},
+	} {
+		if saved, err := nb.Save(c.path); err != nil || saved != c.path {
+			t.Fatal(saved, err)
+		}
+		data, _ := os.ReadFile(c.path)
+		for _, part := range slices.Concat(c.has, c.lacks) {
+			if want := slices.Contains(c.has, part); strings.Contains(string(data), part) != want {
+				t.Errorf("%s: holding %q should be %t:\n%s", c.path, part, want, data)
+			}
+		}
+	}
+}
+
+func TestANotebookEditedDuringTheRunIsLeftAlone(t *testing.T) {
+	nb, path := runFirstCell(t)
+	if err := os.WriteFile(path, []byte("edited"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	saved, err := nb.Save(path)
+	if data, _ := os.ReadFile(path); err != nil || filepath.Base(saved) != "a-2.ipynb" || string(data) != "edited" {
+		t.Errorf("saved as %s (%v), and the original holds %q", saved, err, data)
+	}
+}
+
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(sample), true)
 	f.Add([]byte("n := `a\n// %% [md]\n` /* b\n*/\n// %% t\nvar (n = 1)"), false)
@@ -215,7 +279,7 @@ func FuzzParse(f *testing.F) {
 		}
 		_ = nb.SetParameters([]string{"n=2"})
 		for _, cell := range nb.Cells {
-			if _, err := marshal(cell.object("id")); err != nil {
+			if _, err := marshal(cell.object("id", true)); err != nil {
 				t.Error(err)
 			}
 		}

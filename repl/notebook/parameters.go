@@ -15,40 +15,48 @@ import (
 )
 
 // SetParameters applies settings of the form "steps=500". Each replaces the value in the first top-level declaration
-// of that name, so the saved notebook shows what ran. Cells tagged "parameters" are searched first.
+// of that name. Cells tagged "parameters" are searched first. It also replaces the value in any cell that papermill
+// has added, which would otherwise override it.
 //
 // A value is a Go expression, except that one which replaces a string needs no quotes.
 func (nb *Notebook) SetParameters(settings []string) error {
-	var tagged []*Cell
-	for _, cell := range nb.Cells {
-		if cell.Tagged("parameters") {
-			tagged = append(tagged, cell)
-		}
-	}
-	cells := slices.Concat(tagged, nb.Cells)
 	for _, setting := range settings {
 		name, value, ok := strings.Cut(setting, "=")
 		if !ok || !token.IsIdentifier(name) {
 			return fmt.Errorf("parameter %q: write it as name=value", setting)
 		}
-		if err := set(cells, name, value); err != nil {
+		if err := nb.set(name, value); err != nil {
 			return fmt.Errorf("parameter %s: %w", name, err)
 		}
 	}
 	return nil
 }
 
-func set(cells []*Cell, name, value string) error {
-	for _, cell := range cells {
-		if start, end, found := findValue(cell.Source, name); found && cell.Kind == Code {
-			literal, err := like(cell.Source[start:end], value)
-			if err == nil {
-				cell.Source = cell.Source[:start] + literal + cell.Source[end:]
-			}
+const injectedTag = "injected-parameters"
+
+func (nb *Notebook) set(name, value string) error {
+	tagged := slices.DeleteFunc(slices.Clone(nb.Cells), func(c *Cell) bool { return !c.Tagged("parameters") })
+	done := map[*Cell]bool{}
+	for _, cell := range slices.Concat(tagged, nb.Cells) {
+		injected := cell.Tagged(injectedTag)
+		if !cell.Runs() || done[cell] || len(done) > 0 && !injected {
+			continue
+		}
+		start, end, found := findValue(cell.Source, name, injected)
+		if !found {
+			continue
+		}
+		literal, err := like(cell.Source[start:end], value)
+		if err != nil {
 			return err
 		}
+		cell.Source = cell.Source[:start] + literal + cell.Source[end:]
+		cell.settings, done[cell] = append(cell.settings, name+" = "+literal), true
 	}
-	return fmt.Errorf("no cell declares it, with a line such as `%s := 100`", name)
+	if len(done) == 0 {
+		return fmt.Errorf("no cell declares it, with a line such as `%s := 100`", name)
+	}
+	return nil
 }
 
 // like returns the Go source for value, of the same kind as the constant that it replaces.
@@ -84,8 +92,8 @@ func evaluate(source string) (types.BasicKind, constant.Value) {
 	return types.Invalid, nil
 }
 
-// findValue finds the expression that a top-level :=, var or const gives to name.
-func findValue(source, name string) (start, end int, found bool) {
+// findValue finds the expression that a top-level :=, var or const gives to name, or with assignments set, also an =.
+func findValue(source, name string, assignments bool) (start, end int, found bool) {
 	const prefix = "package p; func _() {"
 	for _, span := range topLevel(source) {
 		files := token.NewFileSet()
@@ -94,7 +102,7 @@ func findValue(source, name string) (start, end int, found bool) {
 			continue // a function, say
 		}
 		for _, statement := range file.Decls[0].(*ast.FuncDecl).Body.List {
-			if value := valueOf(statement, name); value != nil {
+			if value := valueOf(statement, name, assignments); value != nil {
 				shift := span[0] - len(prefix)
 				return shift + files.Position(value.Pos()).Offset, shift + files.Position(value.End()).Offset, true
 			}
@@ -132,10 +140,10 @@ func topLevel(source string) (spans [][2]int) {
 	}
 }
 
-func valueOf(statement ast.Stmt, name string) ast.Expr {
+func valueOf(statement ast.Stmt, name string, assignments bool) ast.Expr {
 	switch statement := statement.(type) {
 	case *ast.AssignStmt:
-		if statement.Tok == token.DEFINE {
+		if statement.Tok == token.DEFINE || assignments && statement.Tok == token.ASSIGN {
 			return paired(statement.Lhs, statement.Rhs, name)
 		}
 	case *ast.DeclStmt:

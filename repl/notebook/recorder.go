@@ -38,64 +38,67 @@ func (o *output) object() object {
 // Its zero value is ready, and its methods may be called from any goroutine.
 type Recorder struct {
 	mu       sync.Mutex
-	cell     *Cell
-	clearing bool // before the next output
+	cells    map[wire.Origin]*Cell // 0 is the latest
 	displays map[string][]*output
 }
 
-// Begin sends later output to cell, which runs as number count.
+// Begin starts the outputs of cell, which runs as number count. That is also its origin.
 func (r *Recorder) Begin(cell *Cell, count int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.cell, r.clearing = cell, false
-	cell.count, cell.outputs = &count, nil
+	if r.cells == nil {
+		r.cells, r.displays = map[wire.Origin]*Cell{}, map[string][]*output{}
+	}
+	r.cells[0], r.cells[wire.Origin(count)] = cell, cell
+	cell.count, cell.outputs, cell.clearing = &count, nil, false
 }
 
-// Fail records the current cell's error.
+// Fail records the latest cell's error.
 func (r *Recorder) Fail(failure *wire.Error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.add(&output{kind: "error", failure: failure})
+	r.cells[0].add(&output{kind: "error", failure: failure})
 }
 
 // Send records output.
 func (r *Recorder) Send(sent wire.Output) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.cell == nil {
+	if r.cells == nil {
 		return
 	}
 	switch sent := sent.(type) {
 	case wire.Stream:
-		r.print(sent)
+		r.cells[sent.Origin].print(sent)
 	case wire.Result:
-		r.add(&output{kind: "execute_result", data: sent.Data, metadata: sent.Metadata, count: *r.cell.count})
+		r.cells[0].add(&output{kind: "execute_result", data: sent.Data, metadata: sent.Metadata, count: *r.cells[0].count})
 	case wire.Display:
 		r.display(sent)
 	case wire.Clear:
-		if r.clearing = true; !sent.Wait {
-			r.clearIfDue()
+		cell := r.cells[sent.Origin]
+		if cell.clearing = true; !sent.Wait {
+			cell.clearIfDue()
 		}
 	}
 }
 
-func (r *Recorder) clearIfDue() {
-	if r.clearing {
-		r.cell.outputs, r.clearing = nil, false
+func (c *Cell) clearIfDue() {
+	if c.clearing {
+		c.outputs, c.clearing = nil, false
 	}
 }
 
-func (r *Recorder) add(o *output) {
-	r.clearIfDue()
-	r.cell.outputs = append(r.cell.outputs, o)
+func (c *Cell) add(o *output) {
+	c.clearIfDue()
+	c.outputs = append(c.outputs, o)
 }
 
-func (r *Recorder) print(stream wire.Stream) {
-	r.clearIfDue()
-	if n := len(r.cell.outputs); n == 0 || r.cell.outputs[n-1].stream != stream.Name() {
-		r.add(&output{kind: "stream", stream: stream.Name()})
+func (c *Cell) print(stream wire.Stream) {
+	c.clearIfDue()
+	if n := len(c.outputs); n == 0 || c.outputs[n-1].stream != stream.Name() {
+		c.add(&output{kind: "stream", stream: stream.Name()})
 	}
-	last := r.cell.outputs[len(r.cell.outputs)-1]
+	last := c.outputs[len(c.outputs)-1]
 	last.text = append(last.text, stream.Text...)
 }
 
@@ -107,10 +110,7 @@ func (r *Recorder) display(display wire.Display) {
 		return
 	}
 	shown := &output{kind: "display_data", data: display.Data, metadata: display.Metadata}
-	r.add(shown)
-	if r.displays == nil {
-		r.displays = map[string][]*output{}
-	}
+	r.cells[display.Origin].add(shown)
 	if display.ID != "" {
 		r.displays[display.ID] = append(r.displays[display.ID], shown)
 	}

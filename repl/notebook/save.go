@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"kiln/internal/atomicfile"
 )
@@ -36,15 +37,31 @@ func isOpenAs(info os.FileInfo, file *os.File) bool {
 	return err == nil && os.SameFile(info, open)
 }
 
+func isFile(info os.FileInfo, path string) bool {
+	other, err := os.Stat(path)
+	return err == nil && os.SameFile(info, other)
+}
+
 // Ran reports whether a [Recorder] has begun any cell.
 func (nb *Notebook) Ran() bool {
 	return slices.ContainsFunc(nb.Cells, func(cell *Cell) bool { return cell.count != nil })
 }
 
-// Save writes the notebook as nbformat 4.5. If it fails, or is killed, an earlier file of that name is left whole.
-func (nb *Notebook) Save(path string) error {
+// Save writes the notebook as nbformat 4.5, and returns the name of the file. If it fails, or is killed,
+// an earlier file of that name is left whole.
+//
+// Saved over the file that it was read from, a notebook keeps its source, whatever its parameters were, and the
+// earlier outputs of cells that did not run. If that file has been edited since, it is saved beside it instead.
+func (nb *Notebook) Save(path string) (string, error) {
+	now, err := os.Stat(path)
+	inPlace := err == nil && nb.path != "" && isFile(now, nb.path)
+	if inPlace && (!now.ModTime().Equal(nb.file.ModTime()) || now.Size() != nb.file.Size()) {
+		path = atomicfile.UnusedName(path)
+	}
 	metadata := objectOf(nb.metadata)
-	delete(metadata, "widgets") // the state of outputs that are gone
+	if !slices.ContainsFunc(nb.Cells, func(c *Cell) bool { return c.keepsOutputs(inPlace) }) {
+		delete(metadata, "widgets") // the state of outputs that are gone
+	}
 	metadata["kernelspec"] = object{"name": "kiln", "display_name": "Go (kiln)", "language": "go"}
 	metadata["language_info"] = object{"name": "go", "mimetype": "text/x-go", "file_extension": ".go"}
 	cells, taken := []object{}, map[string]bool{}
@@ -54,13 +71,13 @@ func (nb *Notebook) Save(path string) error {
 			id = fmt.Sprint("cell-", n)
 		}
 		taken[id] = true
-		cells = append(cells, cell.object(id))
+		cells = append(cells, cell.object(id, inPlace))
 	}
 	data, err := marshal(object{"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5})
 	if err != nil {
-		return err
+		return "", err
 	}
-	return atomicfile.SaveBytes(path, data)
+	return path, atomicfile.SaveBytes(path, data)
 }
 
 var validID = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
@@ -75,16 +92,32 @@ func objectOf(fields map[string]json.RawMessage) object {
 	return o
 }
 
-func (c *Cell) object(id string) object {
+// keepsOutputs reports whether the cell is saved with the outputs of an earlier run. In a new file, those of
+// cells that a failure kept from running would pass for this run's.
+func (c *Cell) keepsOutputs(inPlace bool) bool {
+	return c.count == nil && len(c.saved.Outputs) > 0 && (inPlace || !c.Runs())
+}
+
+func (c *Cell) object(id string, inPlace bool) object {
 	cell := object{"cell_type": c.Kind, "id": id, "metadata": objectOf(c.metadata), "source": multiline(c.Source)}
-	if c.Kind == Code {
-		outputs := []object{}
-		for _, output := range c.outputs {
-			outputs = append(outputs, output.object())
+	outputs := []object{}
+	if inPlace {
+		if cell["source"] = c.saved.Source; c.count != nil && len(c.settings) > 0 {
+			note := output{kind: "stream", stream: "stdout", text: []byte("kiln run -p: " + strings.Join(c.settings, ", ") + "\n")}
+			outputs = append(outputs, note.object())
 		}
-		cell["execution_count"], cell["outputs"] = c.count, outputs
-	} else if bytes.HasPrefix(c.attachments, []byte("{")) {
+	}
+	for _, output := range c.outputs {
+		outputs = append(outputs, output.object())
+	}
+	switch {
+	case c.Kind != Code && bytes.HasPrefix(c.attachments, []byte("{")):
 		cell["attachments"] = c.attachments
+	case c.Kind != Code:
+	case c.keepsOutputs(inPlace):
+		cell["execution_count"], cell["outputs"] = c.saved.Count, c.saved.Outputs
+	default:
+		cell["execution_count"], cell["outputs"] = c.count, outputs
 	}
 	return cell
 }

@@ -101,8 +101,8 @@ func (c *console) execute(cell *notebook.Cell) wire.Outcome {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	c.setInterrupt(cancel)
-	c.screen.begin()
-	outcome := c.session.Execute(ctx, wire.Cell{Code: cell.Source, Count: c.count, Stdin: true, Script: c.script, Continued: c.continued})
+	c.screen.begin(wire.Origin(c.count))
+	outcome := c.session.Execute(ctx, wire.Cell{Code: cell.Source, Count: c.count, Origin: wire.Origin(c.count), Stdin: true, Script: c.script, Continued: c.continued})
 	c.setInterrupt(nil)
 	if c.script && outcome.Exited && outcome.Status == 0 {
 		outcome.Error = nil

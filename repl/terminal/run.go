@@ -38,7 +38,7 @@ func RunNotebook(command []string, nb *notebook.Notebook, record bool) (err erro
 	defer c.close(&err)
 	c.script = true
 	for _, cell := range nb.Cells {
-		if cell.Kind != notebook.Code || strings.TrimSpace(cell.Source) == "" || cell.Tagged("skip-execution") {
+		if !cell.Runs() {
 			continue
 		}
 		if c.interruptedBetweenCells() {

@@ -30,9 +30,10 @@ type screen struct {
 	pictures   pictureKind
 
 	mu       sync.Mutex
-	blocks   []block // the cell's output that is still in view
-	openLine bool    // the cursor is not at the start of a line
-	clearing bool    // before the next output
+	origin   wire.Origin // of the latest cell
+	blocks   []block     // the cell's output that is still in view
+	openLine bool        // the cursor is not at the start of a line
+	clearing bool        // before the next output
 	updates  []wire.Display
 	redraw   *time.Timer
 	repeated time.Time
@@ -79,6 +80,9 @@ func (s *screen) show(output wire.Output) {
 			s.draw(s.render(output))
 		}
 	case wire.Clear:
+		if output.Origin != 0 && output.Origin != s.origin {
+			return // What an earlier cell showed has scrolled beyond reach.
+		}
 		if s.clearing = true; !output.Wait {
 			s.clearIfDue()
 		}
@@ -243,13 +247,13 @@ func (s *screen) replace(i int, b block) {
 }
 
 // begin starts a cell, which cannot redraw what earlier ones drew.
-func (s *screen) begin() {
+func (s *screen) begin(origin wire.Origin) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.live {
 		s.updates = nil
 	}
-	s.blocks, s.clearing, s.repeated = nil, false, time.Now()
+	s.origin, s.blocks, s.clearing, s.repeated = origin, nil, false, time.Now()
 }
 
 // finish shows the last state of each display.

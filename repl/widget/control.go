@@ -144,6 +144,8 @@ func (c Control) attribute() string {
 }
 
 // String gives the control's name and its first value.
-func (c Control) String() string {
-	return fmt.Sprintf("%s = %s", c.name, optionLabel(c.value(c.start)))
+func (c Control) String() string { return c.describe(c.start) }
+
+func (c Control) describe(setting float64) string {
+	return fmt.Sprintf("%s = %s", c.name, optionLabel(c.value(setting)))
 }

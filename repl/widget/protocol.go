@@ -1,9 +1,7 @@
 package widget
 
 import (
-	"encoding/json"
 	"fmt"
-	"maps"
 
 	"github.com/rivo/uniseg"
 
@@ -44,39 +42,11 @@ func nameStyle(controls []Control) string {
 	}, nil).Reference()
 }
 
-// outputs draws forms as an Output widget holds them, which is as a notebook file does.
-func outputs(forms []render.Form) []screen.State {
-	list := []screen.State{}
-	for _, form := range forms {
-		out := form.Draw(render.Target{Medium: wire.Jupyter, Draft: true})
-		data, metadata := screen.State{}, json.RawMessage("{}")
-		for mime, content := range out.Data {
-			switch mime {
-			case wire.PNG:
-				data[mime] = content // JSON has it in base64
-			case viewType:
-				data[mime] = json.RawMessage(content)
-			default:
-				data[mime] = string(content)
-			}
-		}
-		if out.Metadata != nil {
-			metadata = out.Metadata
-		}
-		list = append(list, screen.State{"output_type": "display_data", "data": data, "metadata": metadata})
-	}
-	return list
-}
+// A widgetView is the display of a widget.
+type widgetView struct{ model *screen.Model }
 
-// A widgetView is the display of a widget, with a still for clients that have no widgets.
-type widgetView struct {
-	model *screen.Model
-	still render.Form
-}
-
-func (w widgetView) Draw(target render.Target) render.Output {
-	out := w.still.Draw(target)
-	out.Data = maps.Clone(out.Data)
-	out.Data[viewType] = fmt.Appendf(nil, `{"model_id":%q,"version_major":2,"version_minor":0}`, w.model.ID)
-	return out
+func (w widgetView) Draw(render.Target) render.Output {
+	data := wire.Plain("(The controls need a running kernel, and ipywidgets in JupyterLab's environment.)")
+	data[viewType] = fmt.Appendf(nil, `{"model_id":%q,"version_major":2,"version_minor":0}`, w.model.ID)
+	return render.Output{Data: data}
 }

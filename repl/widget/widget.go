@@ -3,7 +3,8 @@
 //	widget.Interact(func(t int) any { return plot.Images(noised(t)) }, widget.Slider("t", 0, 999))
 //
 // The controls are Jupyter's standard widgets. In a terminal, in kiln run and in a viewer with no
-// widgets, the function's result for the first values is shown as a still picture.
+// widgets, the function's result for the first values is shown as a still picture. A saved notebook
+// keeps the result as it was last seen.
 package widget
 
 import (
@@ -16,7 +17,6 @@ import (
 	"kiln/ops"
 	"kiln/repl/internal/render"
 	"kiln/repl/internal/screen"
-	"kiln/repl/internal/views"
 	"kiln/repl/wire"
 )
 
@@ -25,32 +25,26 @@ type View struct {
 	function reflect.Value
 	controls []Control
 	settings []float64
-	output   *screen.Model // nil where there are no widgets
+	area     *screen.Area // nil where there are no widgets
 }
 
-// Interact shows controls, and under them what function returns, or gives to display.Show, for their
-// values. The function has a parameter for each control. It runs between cells, and its prints go
-// to the latest cell.
+// Interact shows controls, and under them what function returns, displays and prints for their values.
+// The function has a parameter for each control, and runs between cells. Running the cell again closes the view.
 func Interact(function any, controls ...Control) *View {
 	v := &View{function: reflect.ValueOf(function), controls: slices.Clone(controls)}
 	v.check()
-	var names []string
 	for _, c := range controls {
-		v.settings, names = append(v.settings, c.start), append(names, c.String())
+		v.settings = append(v.settings, c.start)
 	}
-	forms := v.run()
 	if screen.Medium() != wire.Jupyter {
-		screen.Show(strings.Join(names, ", "))
-		for _, form := range forms {
-			screen.Show(form)
-		}
+		screen.Show(v.heading())
+		v.run()
 		return v
 	}
-	still := render.Form(render.Text(strings.Join(names, ", ")))
-	if len(forms) > 0 {
-		still = forms[len(forms)-1]
-	}
-	screen.Show(widgetView{v.open(forms), still})
+	m := newMirror()
+	v.area = screen.NewArea(m.follow)
+	screen.Show(widgetView{v.open(m)})
+	v.area.Fill(v.heading(), v.run)
 	return v
 }
 
@@ -82,25 +76,39 @@ func (v *View) check() {
 	}
 }
 
-// run calls the function, and returns what it showed and then what it returned.
-func (v *View) run() (forms []render.Form) {
+// hideMissingControls is HTML that hides the widget in the output before it, for as long as that is only a
+// line of text. With no kernel, or with a new one, JupyterLab leaves "Loading widget..." there for ever.
+const hideMissingControls = `<style class="kiln-heading">.jp-OutputArea-child:has(+ * .kiln-heading) ` +
+	`[data-mime-type="` + viewType + `"]:not(:has(*)) { display: none }</style>`
+
+// heading gives the controls' values.
+func (v *View) heading() render.Form {
+	values := make([]string, len(v.controls))
+	for i, c := range v.controls {
+		values[i] = c.describe(v.settings[i])
+	}
+	text := strings.Join(values, ", ")
+	if screen.Medium() != wire.Jupyter {
+		return render.Text(text)
+	}
+	return render.Card{Text: text, Markup: hideMissingControls + render.Line(render.Span(render.Muted, text))}
+}
+
+// run calls the function with the controls' values, and shows what it returns.
+func (v *View) run() {
 	arguments := make([]reflect.Value, len(v.controls))
 	for i, c := range v.controls {
 		arguments[i], _ = c.argument(v.settings[i], v.function.Type().In(i))
 	}
-	show := func(value any) { forms = append(forms, views.FormOf(value)) }
-	screen.Divert(show, func() {
-		for _, result := range v.function.Call(arguments) {
-			if value := result.Interface(); value != nil {
-				show(value)
-			}
+	for _, result := range v.function.Call(arguments) {
+		if value := render.Resolve(result.Interface()); value != nil && !screen.IsShown(value) {
+			screen.Show(value)
 		}
-	})
-	return forms
+	}
 }
 
 // open creates the widgets, and returns the box that holds them.
-func (v *View) open(forms []render.Form) *screen.Model {
+func (v *View) open(m *mirror) *screen.Model {
 	wide, style := layout(screen.State{"width": "520px"}), nameStyle(v.controls)
 	var children []string
 	for i, c := range v.controls {
@@ -111,12 +119,11 @@ func (v *View) open(forms []render.Form) *screen.Model {
 		maps.Copy(state, c.extra)
 		children = append(children, openModel("controls", c.kind, state, func(changed screen.State) { v.change(i, changed) }).Reference())
 	}
-	state := screen.State{"outputs": outputs(forms), "layout": layout(screen.State{})}
-	v.output = openModel("output", "Output", state, nil)
-	return openModel("controls", "VBox", screen.State{"children": append(children, v.output.Reference()), "layout": layout(screen.State{})}, nil)
+	children = append(children, m.style.Reference(), m.output.Reference())
+	return openModel("controls", "VBox", screen.State{"children": children, "layout": layout(screen.State{}), "_dom_classes": []string{m.class}}, nil)
 }
 
-// change redraws after the user has moved a control. A panic is shown in place of the picture.
+// change redraws after the user has moved a control. A panic or an interrupt is shown in place of the picture.
 func (v *View) change(control int, changed screen.State) {
 	c := v.controls[control]
 	setting, ok := c.setting(changed[c.attribute()])
@@ -124,10 +131,16 @@ func (v *View) change(control int, changed screen.State) {
 		return
 	}
 	v.settings[control] = setting
-	defer func() {
-		if failure := recover(); failure != nil {
-			v.output.Set(screen.State{"outputs": []screen.State{{"output_type": "stream", "name": "stderr", "text": fmt.Sprint("panic: ", failure)}}})
-		}
-	}()
-	v.output.Set(screen.State{"outputs": outputs(v.run())})
+	v.area.Fill(v.heading(), func() {
+		finished := false
+		defer func() {
+			if failure := recover(); failure != nil {
+				screen.Show(fmt.Sprint("panic: ", failure))
+			} else if !finished {
+				screen.Show("interrupted")
+			}
+		}()
+		v.run()
+		finished = true
+	})
 }

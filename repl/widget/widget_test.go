@@ -3,8 +3,11 @@ package widget_test
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"kiln/ops"
 	"kiln/ops/dataset"
@@ -58,14 +61,31 @@ func interact() {
 		widget.FloatSlider("scale", 0, 2).At(0.5), widget.Checkbox("on"))
 }
 
+// page returns the text of each display, as a notebook would hold it now.
+func (b browser) page() string {
+	var ids, texts []string
+	for _, d := range screentest.Sent[wire.Display](b.Front)[1:] { // after the controls
+		if !d.Update {
+			ids, texts = append(ids, d.ID), append(texts, "")
+		}
+		texts[slices.Index(ids, d.ID)] = string(d.Data[wire.Text])
+	}
+	return strings.Join(texts, "|")
+}
+
+func (b browser) expectPage(t *testing.T, want string) {
+	t.Helper()
+	if got := b.page(); !strings.HasSuffix(got, want) {
+		t.Errorf("the page shows %q, want it to end in %q", got, want)
+	}
+}
+
 func TestControlsRunTheFunction(t *testing.T) {
 	b := browser{screentest.Install(t, wire.Jupyter)}
 	interact()
-	shown := screentest.Sent[wire.Display](b.Front)
-	if len(shown) != 1 || string(shown[0].Data[wire.Text]) != "20 linear 0.5 false" {
-		t.Fatalf("shown %q", shown[0].Data)
-	}
-	expectParts(t, shown[0].Data["application/vnd.jupyter.widget-view+json"], b.find("VBox").ID, `"version_major":2`)
+	b.expectPage(t, "t = 5, schedule = linear, scale = 0.5, on = false|first|20 linear 0.5 false")
+	controls := screentest.Sent[wire.Display](b.Front)[0]
+	expectParts(t, controls.Data["application/vnd.jupyter.widget-view+json"], b.find("VBox").ID, `"version_major":2`)
 	expectParts(t, b.find("VBox").Data, "IPY_MODEL_"+b.find("IntSlider").ID, "IPY_MODEL_"+b.find("Output").ID)
 	expectParts(t, b.find("Dropdown").Data, `"_options_labels":["linear","cosine"]`, `"index":0`)
 	expectParts(t, b.find("Dropdown").Metadata, "2.1.0")
@@ -75,16 +95,53 @@ func TestControlsRunTheFunction(t *testing.T) {
 		{"IntSlider", `{"value":0}`, "panic: runtime error: integer divide by zero"},
 		{"IntSlider", `{"value":1}`, "100 cosine 0.5 false"},
 		{"FloatSlider", `{"value":2}`, "100 cosine 2 false"},
-		{"Checkbox", `{"value":true}`, `"first"},"metadata":{},"output_type":"display_data"},{"data":{"text/plain":"100 cosine 2 true"`},
+		{"Checkbox", `{"value":true}`, "t = 1, schedule = cosine, scale = 2, on = true|first|100 cosine 2 true"},
 	} {
-		answer := b.set(b.find(step[0]).ID, step[1])
-		if expectParts(t, answer.Data, step[2]); answer.ID != b.find("Output").ID {
-			t.Errorf("%v was not answered by the output", step)
-		}
+		b.set(b.find(step[0]).ID, step[1])
+		b.expectPage(t, step[2])
 	}
 	for _, state := range []string{`{"index":2}`, `{"index":null}`, `{"index":0.5}`, `{"index":"x"}`, `{"disabled":true}`} {
 		expectParts(t, b.set(b.find("Dropdown").ID, state).Data, "echo_update")
 	}
+}
+
+func TestAllOutputStaysInsideTheView(t *testing.T) {
+	b := browser{screentest.Install(t, wire.Jupyter)}
+	widget.Interact(func(n int) any {
+		display.Show("cleared")
+		display.Clear()
+		for i := range n {
+			display.Show(i)
+		}
+		handle := display.New("old")
+		handle.Update("new")
+		screen.Flush()
+		return handle
+	}, widget.Slider("n", 0, 2))
+	for _, step := range [][2]string{{"1", "n = 1|0|new"}, {"2", "n = 2|0|1|new"}, {"0", "n = 0|new||"}} {
+		b.set(b.find("IntSlider").ID, `{"value":`+step[0]+`}`)
+		b.expectPage(t, step[1])
+	}
+	if len(screentest.Sent[wire.Clear](b.Front)) > 0 {
+		t.Error("the cell was cleared, controls and all")
+	}
+}
+
+func TestADraftIsSoonDrawnInFull(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := browser{screentest.Install(t, wire.Jupyter)}
+		hasPNG := func() bool {
+			sent := screentest.Sent[wire.Display](b.Front)
+			return sent[len(sent)-1].Data[wire.PNG] != nil
+		}
+		widget.Interact(func(n int) any { return plot.Lines([]int{0, n}) }, widget.Slider("n", 0, 2))
+		first := hasPNG()
+		b.set(b.find("IntSlider").ID, `{"value":2}`)
+		dragged := hasPNG()
+		if time.Sleep(time.Second); !first || dragged || !hasPNG() {
+			t.Errorf("a PNG at first: %t, while dragging: %t, at rest: %t", first, dragged, hasPNG())
+		}
+	})
 }
 
 func TestReloadedPageGetsItsWidgetsBack(t *testing.T) {
@@ -96,6 +153,7 @@ func TestReloadedPageGetsItsWidgetsBack(t *testing.T) {
 	b.send(wire.Comm{Kind: wire.CommOpen, ID: "c", Target: "jupyter.widget.control"})
 	states := b.send(wire.Comm{Kind: wire.CommMessage, ID: "c", Data: json.RawMessage(`{"method":"request_states"}`)})
 	expectParts(t, states.Data, "update_states", slider, `"model_name":"IntSliderModel"`, "14 linear")
+	expectParts(t, b.set(slider, `{"value":1}`).Data, "100 linear")
 	if answer := b.send(wire.Comm{Kind: wire.CommOpen, ID: "x", Target: "other"}); answer.Kind != wire.CommClose || answer.ID != "x" {
 		t.Errorf("an unknown target got %+v", answer)
 	}

@@ -6,11 +6,16 @@ import "encoding/json"
 // It must not be changed once it is sent.
 type Output interface{ output() }
 
+// An Origin identifies the cell that output belongs under. A front chooses one for each [Cell], and
+// gives the same again when that cell of its notebook is run again. Zero stands for the latest cell.
+type Origin int
+
 // A Stream is text written to standard output or standard error.
 // It may be cut anywhere, even inside a character: fronts join and batch the pieces.
 type Stream struct {
 	Stderr bool
 	Text   string
+	Origin Origin
 }
 
 // Name returns "stdout" or "stderr".
@@ -33,11 +38,13 @@ type Display struct {
 	Metadata json.RawMessage // Jupyter's display metadata, an object; may be nil
 	ID       string          // names the display for later updates; may be empty
 	Update   bool            // replace the displays that have this ID; a front may skip all but the newest update
+	Origin   Origin
 }
 
-// Clear removes what the current cell has shown.
+// Clear removes what a cell has shown.
 type Clear struct {
-	Wait bool // not until the next output arrives, which avoids flicker
+	Wait   bool // not until the next output arrives, which avoids flicker
+	Origin Origin
 }
 
 // A Comm is a message on one of Jupyter's two-way channels, which widgets use. It travels in either direction.

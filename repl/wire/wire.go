@@ -43,7 +43,6 @@ type Front interface {
 	Medium() Medium
 
 	// Send shows output, in the order of the calls, and blocks while the user's end is too far behind.
-	// Output sent while no cell runs appears under the latest cell.
 	Send(output Output)
 
 	// Input returns the next piece of standard input: a line that the user types, with its newline, or some bytes of a file.
@@ -72,6 +71,8 @@ type Cell struct {
 	Script      bool              // it belongs to a script, which os.Exit ends even from a goroutine of an earlier cell
 	Continued   bool              // its statements and the next cell's are one function, so deferred calls wait for a cell that is not continued
 	Expressions map[string]string // evaluated after the cell succeeds, under names of the client's choice
+	Origin      Origin            // marks its output, and that of the goroutines and widgets that it starts
+	Deleted     []Origin          // the cells that the user has deleted since the last request
 }
 
 // An Outcome is how a cell ended.

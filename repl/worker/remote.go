@@ -30,8 +30,8 @@ type remoteFront struct {
 	crash  *os.File
 
 	mu     sync.Mutex
-	writes int // in this batchPeriod
-	stderr bool
+	writes int         // in this batchPeriod
+	stream wire.Stream // what the batch belongs to, without the text
 	batch  []byte
 }
 
@@ -53,9 +53,9 @@ func (f *remoteFront) Send(output wire.Output) {
 }
 
 func (f *remoteFront) write(stream wire.Stream) {
-	if stream.Stderr != f.stderr {
+	if stream.Stderr != f.stream.Stderr || stream.Origin != f.stream.Origin {
 		f.sendBatch()
-		f.stderr = stream.Stderr
+		f.stream = wire.Stream{Stderr: stream.Stderr, Origin: stream.Origin}
 	}
 	for text := stream.Text; text != ""; {
 		n := min(len(text), batchBytes-len(f.batch))
@@ -92,7 +92,7 @@ func (f *remoteFront) flush() {
 
 func (f *remoteFront) sendBatch() {
 	if len(f.batch) > 0 {
-		f.link.send(packet{Body: wire.Stream{Stderr: f.stderr, Text: string(f.batch)}})
+		f.link.send(packet{Body: wire.Stream{Stderr: f.stream.Stderr, Origin: f.stream.Origin, Text: string(f.batch)}})
 		f.batch = f.batch[:0]
 	}
 }

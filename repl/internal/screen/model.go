@@ -4,8 +4,10 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"maps"
+	"slices"
 	"sync"
 
+	"kiln/repl/internal/route"
 	"kiln/repl/wire"
 )
 
@@ -21,9 +23,11 @@ type State map[string]any
 
 // A Model is the kernel's half of a widget. Its state is mirrored in the browser.
 type Model struct {
-	ID       string
-	state    State
-	onChange func(changed State)
+	ID          string
+	state       State
+	route       route.Route // of the code that opened it
+	onChange    func(changed State)
+	onNewClient func()
 }
 
 // widgets holds the open models. Its lock also guards their states.
@@ -35,7 +39,7 @@ var widgets = struct {
 
 // Open creates a model. onChange, which may be nil, is called with the turn after the user changes it.
 func Open(state State, onChange func(changed State)) *Model {
-	m := &Model{ID: rand.Text(), state: state, onChange: onChange}
+	m := &Model{ID: rand.Text(), state: state, route: route.Current(), onChange: onChange}
 	widgets.Lock()
 	defer widgets.Unlock()
 	widgets.models[m.ID] = m
@@ -46,6 +50,13 @@ func Open(state State, onChange func(changed State)) *Model {
 	return m
 }
 
+// OnNewClient has f called before the model's state is sent to a client that asks for it, as a reloaded page does.
+func (m *Model) OnNewClient(f func()) {
+	widgets.Lock()
+	defer widgets.Unlock()
+	m.onNewClient = f
+}
+
 // Reference is how another model's state names this one.
 func (m *Model) Reference() string { return "IPY_MODEL_" + m.ID }
 
@@ -53,8 +64,9 @@ func (m *Model) Reference() string { return "IPY_MODEL_" + m.ID }
 func (m *Model) Set(changed State) {
 	widgets.Lock()
 	defer widgets.Unlock()
-	maps.Copy(m.state, changed)
-	sendState(m.ID, "update", changed)
+	if maps.Copy(m.state, changed); widgets.models[m.ID] != nil {
+		sendState(m.ID, "update", changed)
+	}
 }
 
 func sendState(id, method string, state State) {
@@ -72,12 +84,35 @@ func encode(state State) json.RawMessage {
 
 // Comm handles a message from a client. A widget's callback runs inside call, which takes the turn.
 func Comm(message wire.Comm, call func(func())) {
-	if callback := receive(message); callback != nil {
+	var r request
+	_ = json.Unmarshal(message.Data, &r) // What cannot be read asks for nothing.
+	for _, prepare := range preparations(message.ID, r) {
+		prepare()
+	}
+	if callback := receive(message, r); callback != nil {
 		call(callback)
 	}
 }
 
-func receive(message wire.Comm) (callback func()) {
+// A request is the data of a client's message.
+type request struct {
+	Method string
+	State  State
+}
+
+// preparations returns what must be called, without the lock, before a request on a comm is answered.
+func preparations(id string, r request) (hooks []func()) {
+	widgets.Lock()
+	defer widgets.Unlock()
+	for _, m := range widgets.models {
+		if m.onNewClient != nil && (r.Method == "request_states" || r.Method == "request_state" && m.ID == id) {
+			hooks = append(hooks, m.onNewClient)
+		}
+	}
+	return hooks
+}
+
+func receive(message wire.Comm, r request) (callback func()) {
 	widgets.Lock()
 	defer widgets.Unlock()
 	switch {
@@ -89,31 +124,24 @@ func receive(message wire.Comm) (callback func()) {
 		delete(widgets.models, message.ID)
 		delete(widgets.controls, message.ID)
 	default:
-		return answer(message)
+		return answer(message, r)
 	}
 	return nil
 }
 
-func answer(message wire.Comm) (callback func()) {
-	var request struct {
-		Method string
-		State  State
-	}
-	if json.Unmarshal(message.Data, &request) != nil {
-		return nil
-	}
+func answer(message wire.Comm, r request) (callback func()) {
 	m := widgets.models[message.ID]
 	switch {
-	case request.Method == "request_states" && widgets.controls[message.ID]:
+	case r.Method == "request_states" && widgets.controls[message.ID]:
 		sendAllStates(message.ID)
 	case m == nil:
-	case request.Method == "request_state":
+	case r.Method == "request_state":
 		sendState(m.ID, "update", m.state)
-	case request.Method == "update" && len(request.State) > 0:
-		maps.Copy(m.state, request.State)
-		sendState(m.ID, "echo_update", request.State)
+	case r.Method == "update" && len(r.State) > 0:
+		maps.Copy(m.state, r.State)
+		sendState(m.ID, "echo_update", r.State)
 		if m.onChange != nil {
-			return func() { m.onChange(request.State) }
+			return func() { m.onChange(r.State) }
 		}
 	}
 	return nil
@@ -132,11 +160,19 @@ func sendAllStates(control string) {
 	current().send(wire.Comm{Kind: wire.CommMessage, ID: control, Data: encode(data)})
 }
 
-func closeModels() {
+// CloseWidgets closes the widgets of cells that are being run again or were deleted. Their
+// displays are gone, and they would keep alive all that their functions refer to.
+func CloseWidgets(cells []wire.Origin) {
+	closeModels(func(m *Model) bool { return m.route.Origin != 0 && slices.Contains(cells, m.route.Origin) })
+}
+
+func closeModels(doomed func(*Model) bool) {
 	widgets.Lock()
 	defer widgets.Unlock()
-	for id := range widgets.models {
-		current().send(wire.Comm{Kind: wire.CommClose, ID: id})
+	for id, m := range widgets.models {
+		if doomed(m) {
+			current().send(wire.Comm{Kind: wire.CommClose, ID: id})
+			delete(widgets.models, id)
+		}
 	}
-	clear(widgets.models)
 }

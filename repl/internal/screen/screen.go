@@ -1,5 +1,5 @@
 // Package screen joins displays to the front of a session: values shown once, [Slot]s that are
-// redrawn in place, and the [Model]s behind widgets.
+// redrawn in place, [Area]s that a function fills anew, and the [Model]s behind widgets.
 //
 // Cells reach it through packages display, plot and widget, whose functions take no session, so a
 // process has one screen. Until [Install] is called it prints text to standard output.
@@ -9,11 +9,11 @@ package screen
 
 import (
 	"fmt"
-	"reflect"
 	"strings"
 	"sync/atomic"
 
 	"kiln/repl/internal/render"
+	"kiln/repl/internal/route"
 	"kiln/repl/internal/views"
 	"kiln/repl/wire"
 )
@@ -55,32 +55,31 @@ func draw(value any) render.Output {
 // Render draws a value without showing it.
 func Render(value any) wire.Bundle { return draw(value).Data }
 
-// Show displays a value.
+// Show displays a value, where the calling goroutine's output belongs.
 func Show(value any) {
-	if shown := diverted.Load(); shown != nil {
-		(*shown)(value)
+	r := route.Current()
+	if area, ok := r.Sink.(*Area); ok {
+		area.show(views.FormOf(value))
 		return
 	}
 	out := draw(value)
-	current().send(wire.Display{Data: out.Data, Metadata: out.Metadata})
+	r.Send(current().send, wire.Display{Data: out.Data, Metadata: out.Metadata})
 }
 
-var diverted atomic.Pointer[func(value any)]
-
-// Divert hands what is given to [Show] to show instead, while f runs.
-func Divert(show func(value any), f func()) {
-	defer diverted.Store(diverted.Swap(&show))
-	f()
-}
-
-// Clear removes what the current cell has shown, once it shows something else.
-func Clear() { current().send(wire.Clear{Wait: true}) }
+// Clear removes what the calling goroutine's cell has shown, once it shows something else.
+func Clear() { route.Current().Send(current().send, wire.Clear{Wait: true}) }
 
 // Shown is the Display of a value that is already on the screen, such as a handle.
 // As the result of a cell it shows nothing.
 type Shown struct{}
 
 func (Shown) String() string { return "(shown above)" }
+
+// IsShown reports whether a value, its Display methods having been followed, is [Shown].
+func IsShown(value any) bool {
+	_, shown := value.(Shown)
+	return shown
+}
 
 // Result shows the values of a cell's last expression. A nil after other values is taken for
 // the absence of an error, and left out.
@@ -91,7 +90,7 @@ func Result(values ...any) {
 	var forms []render.Form
 	var texts []string
 	for _, value := range values {
-		if value = render.Resolve(value); reflect.TypeOf(value) == reflect.TypeFor[Shown]() {
+		if value = render.Resolve(value); IsShown(value) {
 			continue
 		}
 		form := views.FormOf(value)
@@ -118,5 +117,5 @@ func Reset() {
 	for _, slot := range takeUnsettled() {
 		slot.drop()
 	}
-	closeModels()
+	closeModels(func(*Model) bool { return true })
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"kiln/repl/internal/render"
+	"kiln/repl/internal/route"
 	"kiln/repl/internal/views"
 	"kiln/repl/wire"
 )
@@ -25,7 +26,8 @@ const (
 // A Slot is a display that is redrawn in place. Updates that come too fast are held back, and the
 // newest is drawn when the slot has rested or at the next [Flush]. It is safe for concurrent use.
 type Slot struct {
-	id string
+	id    string
+	route route.Route
 
 	mu       sync.Mutex
 	updates  int         // how many values it has been given
@@ -37,8 +39,8 @@ type Slot struct {
 	queued   bool // a goroutine waits for the turn, to draw it
 }
 
-// NewSlot returns a slot, which appears at its first update.
-func NewSlot() *Slot { return &Slot{id: rand.Text()} }
+// NewSlot returns a slot, which appears under the caller's cell at its first update.
+func NewSlot() *Slot { return &Slot{id: rand.Text(), route: route.Current()} }
 
 // Update replaces the slot's value.
 func (s *Slot) Update(value any) {
@@ -72,7 +74,7 @@ func (s *Slot) Rested() bool {
 func (s *Slot) drawLate() {
 	defer func() { // on the timer's goroutine a panic would end the session
 		if failure := recover(); failure != nil {
-			current().send(wire.Stream{Stderr: true, Text: fmt.Sprintln("a display could not be updated:", failure)})
+			s.route.Send(current().send, wire.Stream{Stderr: true, Text: fmt.Sprintln("a display could not be updated:", failure)})
 		}
 	}()
 	s.mu.Lock()
@@ -122,7 +124,7 @@ func (s *Slot) send(form render.Form, update int, draft bool, start time.Time) {
 	if update < s.drawn {
 		return
 	}
-	c.send(wire.Display{Data: out.Data, Metadata: out.Metadata, ID: s.id, Update: s.drawn > 0})
+	s.route.Send(c.send, wire.Display{Data: out.Data, Metadata: out.Metadata, ID: s.id, Update: s.drawn > 0})
 	s.drawn, s.draft, s.restedAt = update, nil, time.Now().Add(rest)
 	if out.Draft {
 		s.draft = form

@@ -8,6 +8,7 @@ var retiredFields = map[string]bool{
 	"kiln/ops.Modes.noGrad":        true,
 	"kiln/ops.Modes.eval":          true,
 	"kiln/repl/plot.Monitor.steps": true,
+	"kiln/repl/widget.View.output": true,
 }
 
 func retired(owner reflect.Type, field string) bool {

@@ -41,9 +41,11 @@ type input struct {
 // Begin starts a cell. If stdin is true, a read of standard input asks the
 // front for a line; otherwise, and once ctx is cancelled, it finds the end.
 // The function returned ends the cell, and sends the last of its output.
-func (c *Console) Begin(ctx context.Context, stdin bool) (end func(), err error) {
+func (c *Console) Begin(ctx context.Context, origin wire.Origin, stdin bool) (end func(), err error) {
 	c.mu.Lock()
-	c.printed = 0
+	c.drain()
+	c.latest = origin
+	delete(c.printed, origin)
 	c.mu.Unlock()
 	if err := errors.Join(c.standard[1].mend(1), c.standard[2].mend(2)); err != nil {
 		return nil, err

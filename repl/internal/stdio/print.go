@@ -1,11 +1,17 @@
 package stdio
 
 import (
+	"bufio"
+	"encoding/csv"
+	"encoding/json"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"reflect"
+	"text/tabwriter"
 
+	"kiln/repl/internal/route"
 	"kiln/repl/wire"
 )
 
@@ -16,7 +22,7 @@ type stream struct {
 
 func (s stream) Write(p []byte) (int, error) {
 	if len(p) > 0 {
-		s.console.Send(wire.Stream{Stderr: s.stderr, Text: string(p)})
+		route.Current().Send(s.console.Send, wire.Stream{Stderr: s.stderr, Text: string(p)})
 	}
 	return len(p), nil
 }
@@ -39,7 +45,7 @@ func (c *Console) direct(w io.Writer) io.Writer {
 }
 
 // Redirect replaces the printing functions among the symbols of a package with
-// ones that keep standard output and standard error in order.
+// ones that keep standard output and standard error in order, and under the right cell.
 func (c *Console) Redirect(path string, symbols map[string]reflect.Value) {
 	var replacements map[string]any
 	switch path {
@@ -55,7 +61,20 @@ func (c *Console) Redirect(path string, symbols map[string]reflect.Value) {
 	case "io":
 		replacements = map[string]any{
 			"WriteString": func(w io.Writer, s string) (int, error) { return io.WriteString(c.direct(w), s) },
+			"Copy":        func(w io.Writer, r io.Reader) (int64, error) { return io.Copy(c.direct(w), r) },
 		}
+	case "bufio":
+		replacements = map[string]any{"NewWriter": func(w io.Writer) *bufio.Writer { return bufio.NewWriter(c.direct(w)) }}
+	case "encoding/csv":
+		replacements = map[string]any{"NewWriter": func(w io.Writer) *csv.Writer { return csv.NewWriter(c.direct(w)) }}
+	case "encoding/json":
+		replacements = map[string]any{"NewEncoder": func(w io.Writer) *json.Encoder { return json.NewEncoder(c.direct(w)) }}
+	case "text/tabwriter":
+		replacements = map[string]any{"NewWriter": func(w io.Writer, minWidth, tabWidth, padding int, pad byte, flags uint) *tabwriter.Writer {
+			return tabwriter.NewWriter(c.direct(w), minWidth, tabWidth, padding, pad, flags)
+		}}
+	case "log":
+		replacements = map[string]any{"New": func(w io.Writer, prefix string, flags int) *log.Logger { return log.New(c.direct(w), prefix, flags) }}
 	}
 	for name, f := range replacements {
 		symbols[name] = reflect.ValueOf(f)

@@ -1,12 +1,13 @@
 // Package stdio connects the process's descriptors 0, 1 and 2 to a front, so
 // that cells, their goroutines, C libraries and child processes all reach the user.
 //
-// Two pipes cannot say which was written first. So what cells usually print
-// with, fmt, log and println, goes straight to the front, as displays do, each
-// time after whatever the pipes hold.
+// Pipes cannot say which of two was written first, nor by which goroutine. So what
+// cells usually print with (fmt, log, println and a few more) bypasses them and goes
+// straight to the front, as displays do, each time after whatever the pipes hold.
 package stdio
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log"
@@ -31,15 +32,16 @@ type Console struct {
 	stopped  chan struct{}
 
 	mu      sync.Mutex
-	pipes   [2]pipe       // for 1 and 2
-	ready   []unix.PollFd // their read ends
-	buffer  []byte        // as large as a pipe, so that one read empties it
-	printed int           // bytes, since the cell began
+	pipes   [2]pipe             // for 1 and 2
+	ready   []unix.PollFd       // their read ends
+	buffer  []byte              // as large as a pipe, so that one read empties it
+	latest  wire.Origin         // the cell that gets what comes through the pipes, whose writers are unknown
+	printed map[wire.Origin]int // bytes, since each cell began
 }
 
 // Open takes the standard descriptors over until Close.
 func Open(front wire.Front) (*Console, error) {
-	c := &Console{Front: front, stopped: make(chan struct{}), buffer: make([]byte, 64<<10)}
+	c := &Console{Front: front, stopped: make(chan struct{}), buffer: make([]byte, 64<<10), printed: map[wire.Origin]int{}}
 	if err := c.input.capture(&c.standard[0]); err != nil {
 		return nil, err
 	}
@@ -117,7 +119,7 @@ func (c *Console) drain() {
 			continue
 		}
 		if n, _ := unix.Read(int(p.Fd), c.buffer); n > 0 {
-			c.send(wire.Stream{Stderr: i == 1, Text: string(c.buffer[:n])})
+			c.send(wire.Stream{Stderr: i == 1, Text: string(c.buffer[:n]), Origin: c.latest})
 		}
 	}
 }
@@ -129,14 +131,15 @@ func (c *Console) send(output wire.Output) {
 		c.Front.Send(output)
 		return
 	}
-	room := MaxOutput - c.printed
-	c.printed += len(stream.Text)
+	origin := cmp.Or(stream.Origin, c.latest)
+	room := MaxOutput - c.printed[origin]
+	c.printed[origin] += len(stream.Text)
 	switch {
 	case len(stream.Text) <= room:
 		c.Front.Send(output)
 	case room >= 0:
-		c.Front.Send(wire.Stream{Stderr: stream.Stderr, Text: strings.ToValidUTF8(stream.Text[:room], "")})
-		c.Front.Send(wire.Stream{Stderr: true, Text: fmt.Sprintf(
+		c.Front.Send(wire.Stream{Stderr: stream.Stderr, Origin: origin, Text: strings.ToValidUTF8(stream.Text[:room], "")})
+		c.Front.Send(wire.Stream{Stderr: true, Origin: origin, Text: fmt.Sprintf(
 			"\nkiln: this cell has printed %d MiB, the limit. It goes on, but the rest of its text is dropped.\n", MaxOutput>>20)})
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -40,7 +41,10 @@ func ServeIfWorker() {
 	}
 }
 
-type session struct{ front wire.Front }
+type session struct {
+	front  wire.Front
+	waited atomic.Bool
+}
 
 func open(front wire.Front) (wire.Session, error) {
 	if reason := os.Getenv("FAKE_SESSION_FAILS"); reason != "" {
@@ -59,7 +63,7 @@ func open(front wire.Front) (wire.Session, error) {
 		pipes[i] = r
 	}
 	front.(interface{ KeepOnCrash(_, _ *os.File) }).KeepOnCrash(pipes[0], pipes[1])
-	return &session{front}, nil
+	return &session{front: front}, nil
 }
 
 func (*session) Banner() (string, error) { return "fake device", nil }
@@ -67,7 +71,11 @@ func (*session) Banner() (string, error) { return "fake device", nil }
 func (s *session) Execute(ctx context.Context, cell wire.Cell) (outcome wire.Outcome) {
 	for line := range strings.Lines(cell.Code) {
 		verb, text, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if !s.show(verb, text) {
+		if verb == "as" { // "as 2 clear": on behalf of the cell with that origin
+			s.showFor(text)
+		} else if verb == "origin" {
+			s.show("print", fmt.Sprint(cell.Origin, cell.Deleted))
+		} else if !s.show(verb, text) {
 			s.run(ctx, verb, text, &outcome)
 		}
 		if ctx.Err() != nil {
@@ -82,6 +90,15 @@ func (s *session) Execute(ctx context.Context, cell wire.Cell) (outcome wire.Out
 		outcome.Expressions[name] = wire.Evaluation{Data: wire.Plain(strings.ToUpper(expression))}
 	}
 	return outcome
+}
+
+func (s *session) showFor(line string) {
+	var origin wire.Origin
+	var verb string
+	_, _ = fmt.Sscan(line, &origin, &verb)
+	s.front.Send(map[string]wire.Output{
+		"print": wire.Stream{Text: "late", Origin: origin}, "display": wire.Display{Data: wire.Plain("late"), Origin: origin}, "clear": wire.Clear{Origin: origin},
+	}[verb])
 }
 
 // show carries out the verbs that only send output, and reports whether verb is one.
@@ -155,8 +172,13 @@ func (s *session) run(ctx context.Context, verb, text string, outcome *wire.Outc
 	}
 }
 
-// Comm echoes messages, and knows no targets.
-func (s *session) Comm(_ context.Context, message wire.Comm) {
+// Comm echoes messages, and knows no targets. The first message to the comm "slow" waits for an interrupt instead.
+func (s *session) Comm(ctx context.Context, message wire.Comm) {
+	if message.ID == "slow" && !s.waited.Swap(true) {
+		s.show("print", "waiting")
+		<-ctx.Done()
+		return
+	}
 	switch message.Kind {
 	case wire.CommOpen:
 		s.front.Send(wire.Comm{Kind: wire.CommClose, ID: message.ID})

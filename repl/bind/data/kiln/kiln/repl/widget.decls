@@ -35,7 +35,7 @@ type View struct {
 	function reflect.Value
 	controls []Control
 	settings []float64
-	output   *screen.Model
+	area     *screen.Area
 }
 
 func (v *View) Display() any

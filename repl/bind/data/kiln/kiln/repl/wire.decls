@@ -2,8 +2,28 @@
 
 package wire
 
+import (
+	"encoding/json"
+)
+
 type Bundle map[string][]byte
 
 func (b Bundle) MarshalJSON() ([]byte, error)
 
+type Display struct {
+	Data     Bundle
+	Metadata json.RawMessage
+	ID       string
+	Update   bool
+	Origin   Origin
+}
+
+func (Display) output()
+
 type Medium int
+
+type Origin int
+
+type Output interface {
+	output()
+}

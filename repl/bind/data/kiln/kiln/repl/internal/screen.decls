@@ -4,22 +4,31 @@ package screen
 
 import (
 	"kiln/repl/internal/render"
+	"kiln/repl/internal/route"
+	"kiln/repl/wire"
 	"sync"
 	"time"
 )
 
-type Model struct {
-	ID       string
-	state    State
-	onChange func(changed State)
+type Area struct {
+	home     route.Route
+	onShown  func([]wire.Display)
+	mu       sync.Mutex
+	entries  []*entry
+	shown    []*entry
+	ids      []string
+	filling  bool
+	clearing bool
+	timer    *time.Timer
 }
 
-func (m *Model) Reference() string
+func (a *Area) Capture(output wire.Output)
 
-func (m *Model) Set(changed State)
+func (a *Area) Fill(heading render.Form, f func())
 
 type Slot struct {
 	id       string
+	route    route.Route
 	mu       sync.Mutex
 	updates  int
 	held     any
@@ -37,3 +46,9 @@ func (s *Slot) Settle()
 func (s *Slot) Update(value any)
 
 type State map[string]any
+
+type entry struct {
+	wire.Display
+	draft   render.Form
+	printed bool
+}
