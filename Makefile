@@ -5,7 +5,7 @@ CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(
 
 export CGO_ENABLED := 0
 
-.PHONY: build build-cu test lint bench dist
+.PHONY: build build-cu test test-pretrained lint bench dist
 
 build:
 	go build -o bin/kiln ./cmd/kiln
@@ -17,9 +17,13 @@ build-cu: $(TOOLS)/cuda/ready
 test: $(TOOLS)/py/ready
 	PATH="$(TOOLS)/py/bin:$$PATH" go test -timeout 20m ./...
 
+# Downloads about 1.5 GB of published models into Hugging Face's cache, and checks kiln against their known results.
+test-pretrained:
+	go test -timeout 20m -tags pretrained -run '^TestReal' ./ops/models ./repl ./cmd/kiln
+
 lint: $(TOOLS)/py/ready $(TOOLS)/bin/golangci-lint
-	$(TOOLS)/bin/golangci-lint run --build-tags screenshots
-	go vet -tags screenshots ./...
+	$(TOOLS)/bin/golangci-lint run --build-tags screenshots,pretrained
+	go vet -tags screenshots,pretrained ./...
 	$(TOOLS)/py/bin/ruff check .
 	$(TOOLS)/py/bin/mypy
 

@@ -16,14 +16,18 @@ func TestExamplesInTheManual(t *testing.T) {
 	if len(pages) == 0 {
 		t.Fatal("found no pages")
 	}
-	for _, page := range append(readme, pages...) {
+	runBlocks(t, goBlock, append(readme, pages...)...)
+}
+
+func runBlocks(t *testing.T, blocks *regexp.Regexp, pages ...string) {
+	for _, page := range pages {
 		text, err := os.ReadFile(page)
 		if err != nil {
 			t.Fatal(err)
 		}
 		t.Run(filepath.Base(page), func(t *testing.T) {
 			c := start(t)
-			for _, block := range goBlock.FindAllSubmatch(text, -1) {
+			for _, block := range blocks.FindAllSubmatch(text, -1) {
 				c.must(string(block[1]))
 			}
 		})

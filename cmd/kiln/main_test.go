@@ -302,12 +302,18 @@ func TestLabKeepsEdits(t *testing.T) {
 	}
 }
 
-func TestNotebooks(t *testing.T) {
+func TestNotebooks(t *testing.T) { runNotebooks(t, false) }
+
+// runNotebooks runs those that download a model, or all the others.
+func runNotebooks(t *testing.T, downloading bool) {
 	paths, err := filepath.Glob("../../notebooks/*.ipynb")
 	if err != nil || len(paths) == 0 {
 		t.Fatalf("no notebooks: %v", err)
 	}
 	for _, path := range paths {
+		if downloads(t, path) != downloading {
+			continue
+		}
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			if needsGPU(t, path) {
 				t.Skip("it compiles CUDA, which needs a GPU")
@@ -320,6 +326,10 @@ func TestNotebooks(t *testing.T) {
 			}
 		})
 	}
+}
+
+func downloads(t *testing.T, notebook string) bool {
+	return strings.Contains(read(t, notebook), `\"hf://`)
 }
 
 func needsGPU(t *testing.T, notebook string) bool {

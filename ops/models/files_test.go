@@ -93,6 +93,32 @@ func TestLLMCFiles(t *testing.T) {
 	}
 }
 
+func TestWriteLLMCRefusesWhatItCannotHold(t *testing.T) {
+	path := write(t, []byte("earlier"))
+	for want, edit := range map[string]func(g *GPT2){
+		"this model's 0.001":             func(g *GPT2) { g.Blocks[1].LN2.Eps = 1e-3 },
+		"1 blocks and a Config of 2":     func(g *GPT2) { g.Blocks = g.Blocks[:1] },
+		"needs blocks.0.fc.weight to be": func(g *GPT2) { g.Blocks[0].FC = nn.NewLinear(12, 5) },
+		"needs lnf.bias":                 func(g *GPT2) { g.LNF.Bias = nil },
+		"has 3 heads":                    func(g *GPT2) { g.Config.Heads = 4 },
+		"needs wpe to be [9 12]":         func(g *GPT2) { g.Config.Context = 9 },
+	} {
+		g := tinyGPT2()
+		edit(g)
+		expect.Error(t, g.WriteLLMC(path, ops.Float32), want, "use nn.Save")
+	}
+	left, _ := os.ReadFile(path)
+	expect.Equal(t, "the file", string(left), "earlier")
+
+	tied := tinyGPT2()
+	tied.Blocks[1].LN2 = tied.Blocks[1].LN1
+	nn.Freeze(tied.Blocks[0])
+	expect.OK(t, tied.WriteLLMC(path, ops.Float32))
+	loaded, err := LoadGPT2(path)
+	expect.OK(t, err)
+	sameState(t, loaded, tied, 0)
+}
+
 func TestOwnCheckpoints(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "m.safetensors")
 	unet, gpt2, autoencoder := NewUNet(UNetConfig{Width: 4, Levels: 3, Attention: []int{}}), tinyGPT2(), NewAutoencoder(AutoencoderConfig{Width: 4})

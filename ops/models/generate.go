@@ -1,72 +1,160 @@
 package models
 
 import (
+	"cmp"
 	"iter"
+	"math"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
+	"kiln/internal/interrupt"
+	"kiln/internal/layerhook"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
 )
 
-// Sampling says how GPT-2 chooses each token. The zero value draws from the
-// model's own distribution.
-type Sampling struct {
-	// Temperature divides the logits: below 1 is safer, above 1 wilder. 0 means 1.
-	Temperature float64
-	// TopK draws among this many likeliest tokens only; 1 is greedy. 0 means all.
-	TopK int
+// A Generator continues texts with any language model. GPT2 and Llama have its methods themselves.
+//
+//	writer := models.Generator{Forward: net.Forward, Context: 64, Tokenizer: tokenizer}
+//	writer.Complete("The ", 100, models.Sampling{TopP: 0.9})
+type Generator struct {
+	// Forward maps tokens (1, T), which follow those in cache, to logits (1, T, Vocab), of which
+	// only the last are used. A model that never attends through the cache gets the whole text each time.
+	Forward func(tokens *ops.Tensor, cache *KVCache) *ops.Tensor
+	// Context is the most tokens that the model takes, or 0 for no limit.
+	Context int
+	// Tokenizer is needed only for text.
+	Tokenizer *Tokenizer
+	// EndTokens end a text, as the Tokenizer's end-of-text token does.
+	EndTokens []int
 }
 
-// Generate yields n tokens that continue prompt, each as soon as it is chosen.
-// Keys and values are cached, so a token costs one position's work. When the
+// Generate yields n tokens that continue prompt, as they are chosen. When the
 // Context is full, the model goes on from the latest three quarters of it.
-func (g *GPT2) Generate(prompt []int, n int, sampling Sampling) iter.Seq[int] {
-	const op = "GPT2.Generate"
-	if len(prompt) == 0 {
+func (g Generator) Generate(prompt []int, n int, sampling Sampling) iter.Seq[int] {
+	const op = "models.Generate"
+	switch {
+	case g.Forward == nil || g.Context < 0:
+		panic(ops.Errorf(op, "needs a Generator with a Forward, and a Context of at least 0"))
+	case len(prompt) == 0:
 		panic(ops.Errorf(op, "needs a prompt of at least one token"))
+	case n < 0 || !sampling.isValid():
+		panic(ops.Errorf(op, "needs a count, Temperature and TopK of at least 0, and a TopP from 0 to 1, got %d and %+v", n, sampling))
 	}
-	if !(sampling.Temperature >= 0) || sampling.TopK < 0 || n < 0 {
-		panic(ops.Errorf(op, "needs a count, Temperature and TopK of at least 0, got %d and %+v", n, sampling))
-	}
-	prompt = slices.Clone(prompt)
+	g.Context = cmp.Or(g.Context, maxSize)
+	prompt = slices.Clone(prompt[max(0, len(prompt)-g.Context):])
 	return func(yield func(int) bool) {
-		context := g.Config.Context
-		text := slices.Clone(prompt[max(0, len(prompt)-context):])
-		cache := newKVCache(len(g.Blocks), min(context, len(text)+min(n, context)))
-		defer cache.discard()
-		for range n {
-			if len(text) > context {
-				text, cache.filled = text[len(text)-(context-context/4):], 0
-			}
-			var token int
-			layer.Infer(func() { token = g.next(text[cache.filled:], cache, sampling) })
-			text, cache.filled = append(text, token), len(text)
-			if !yield(token) {
-				return
+		run := newGeneration(g, prompt, n, sampling)
+		defer run.graph.Close()
+		for run.step < n {
+			for _, token := range run.advance(min(n-run.step, lookahead())) {
+				if !yield(token) {
+					return
+				}
 			}
 		}
 	}
 }
 
-// Stream is Generate for text, with the model's Tokenizer. It yields whole
-// characters only, and ends early at GPT-2's end-of-text token.
-func (g *GPT2) Stream(prompt string, n int, sampling Sampling) iter.Seq[string] {
-	tokenizer := g.Tokenizer()
-	ids := tokenizer.Encode(prompt)
-	if len(ids) == 0 {
-		ids = []int{max(tokenizer.EndOfText(), 0)}
+// lookahead returns how many tokens to choose before the host waits to read them.
+// While layers are recorded or edited it is one, so that no step runs that the caller did not ask for.
+var lookahead = func() int {
+	if ops.Device() == "cpu" || layerhook.Active() {
+		return 1
 	}
-	tokens := g.Generate(ids, n, sampling)
+	return 16
+}
+
+// A generation is one run of Generate.
+type generation struct {
+	Generator
+	sampling Sampling
+	// modes has a random stream of the run's own, so that how far it looks ahead changes no later draw.
+	modes ops.Modes
+	text  []int // all that is in the context
+	cache KVCache
+	step  int
+
+	// graph repeats next, for the token in input.
+	graph *ops.Graph
+	// next reads input, and writes one element each of token and score.
+	input, token, score *ops.Tensor
+}
+
+func newGeneration(g Generator, prompt []int, n int, sampling Sampling) *generation {
+	const likelyEnough = 2048 // tokens; the cache grows if the caller takes more
+	run := &generation{Generator: g, sampling: sampling, text: slices.Clone(prompt), modes: ops.CurrentModes()}
+	if sampling.TopK != 1 {
+		run.modes.Seed, run.modes.Counter = uint64(ops.RandInt(0, 1<<32, 1).Ints()[0]), 0
+	}
+	run.cache.reserve(min(g.Context, len(prompt)+min(n, likelyEnough)))
+	run.graph = ops.Capture(run.next)
+	return run
+}
+
+// advance chooses at least one token, and at most limit.
+func (g *generation) advance(limit int) []int {
+	if len(g.text) > g.Context {
+		g.text, g.cache.length = g.text[len(g.text)-(g.Context-g.Context/4):], 0
+	}
+	if len(g.cache.layers) == 0 {
+		g.cache.length = 0
+	}
+	unseen, count, next := g.text[g.cache.length:], 1, g.next
+	if g.cache.length > 0 {
+		count, next = min(limit, g.Context+1-len(g.text)), g.graph.Run
+	}
+	tokens, scores := ops.NewInts(make([]int, count), 1, count), ops.Zeros(1, count)
+	g.input = ops.NewInts(unseen, 1, len(unseen))
+	ops.WithModes(g.modes, func() {
+		for i := range count {
+			interrupt.Poll()
+			g.token, g.score = tokens.Slice(1, i, i+1), scores.Slice(1, i, i+1)
+			next()
+			g.input, g.step = g.token, g.step+1
+		}
+		g.modes = ops.CurrentModes()
+	})
+	for i, score := range scores.Floats() {
+		if math.IsNaN(float64(score)) || math.IsInf(float64(score), 0) {
+			panic(ops.Errorf("models.Generate", "the logits of step %d hold NaN or +Inf, or are all -Inf; nn.DetectNaN finds the layer", g.step-count+i))
+		}
+	}
+	chosen := tokens.Ints()
+	g.text = append(g.text, chosen...)
+	return chosen
+}
+
+func (g *generation) next() *ops.Tensor {
+	defer layer.AtStep(g.step)()
+	logits := g.cache.Extend(g.input, g.Forward)
+	if logits == nil || logits.Rank() != 3 || logits.Dim(0) != 1 || logits.Len() == 0 {
+		panic(ops.Errorf("models.Generate", "needs logits (1, T, Vocab) from Forward, got %v", logits))
+	}
+	token, score := g.sampling.choose(logits.Detach().Select(1, -1))
+	g.token.CopyFrom(token)
+	g.score.CopyFrom(score)
+	return nil
+}
+
+// Stream is Generate for text. It yields whole characters only, and ends early at an end token.
+func (g Generator) Stream(prompt string, n int, sampling Sampling) iter.Seq[string] {
+	if g.Tokenizer == nil {
+		panic(ops.Errorf("models.Stream", "needs a Generator with a Tokenizer; Generate takes tokens"))
+	}
+	tokens := g.Generate(g.Tokenizer.prompt(prompt), n, sampling)
 	return func(yield func(string) bool) {
 		pending := ""
 		for token := range tokens {
-			if token == tokenizer.EndOfText() {
+			if token == g.Tokenizer.endOfText || slices.Contains(g.EndTokens, token) {
 				break
 			}
+			if token >= g.Tokenizer.Len() { // a row that only pads the model's table
+				continue
+			}
 			var whole string
-			whole, pending = splitUnfinished(pending + tokenizer.Decode([]int{token}))
+			whole, pending = splitUnfinished(pending + g.Tokenizer.pieces[token])
 			if whole != "" && !yield(strings.ToValidUTF8(whole, "\uFFFD")) {
 				return
 			}
@@ -78,20 +166,8 @@ func (g *GPT2) Stream(prompt string, n int, sampling Sampling) iter.Seq[string] 
 }
 
 // Complete returns all that Stream yields, without the prompt.
-func (g *GPT2) Complete(prompt string, n int, sampling Sampling) string {
+func (g Generator) Complete(prompt string, n int, sampling Sampling) string {
 	return strings.Join(slices.Collect(g.Stream(prompt, n, sampling)), "")
-}
-
-// Tokenizer returns the tokenizer of the model's Alphabet, or else GPT-2's own.
-func (g *GPT2) Tokenizer() *Tokenizer {
-	if g.Config.Alphabet != "" {
-		return characterTokenizer([]rune(g.Config.Alphabet))
-	}
-	if g.Config.Vocab != gpt2Vocab {
-		panic(ops.Errorf("GPT2.Tokenizer", "the model has %d tokens, not GPT-2's %d, and no Alphabet in its Config; "+
-			"use Generate, which takes tokens", g.Config.Vocab, gpt2Vocab))
-	}
-	return GPT2Tokenizer()
 }
 
 // splitUnfinished cuts off the first bytes of a character whose last have yet to come.
@@ -102,86 +178,4 @@ func splitUnfinished(text string) (whole, rest string) {
 		}
 	}
 	return text, ""
-}
-
-// next chooses the successor of tokens, which follow those in cache.
-func (g *GPT2) next(tokens []int, cache *kvCache, sampling Sampling) int {
-	var tmp layer.Temps
-	defer tmp.Discard()
-	features := tmp.Keep(g.features(tmp.Keep(ops.NewInts(tokens, 1, len(tokens))), cache))
-	logits := tmp.Keep(ops.Linear(tmp.Keep(features.Select(1, len(tokens)-1)), g.WTE, nil))
-	logits = tmp.Keep(tmp.Keep(logits.Slice(1, 0, g.Config.Vocab)).To(ops.Float32))
-	if sampling.TopK == 1 {
-		return tmp.Keep(logits.ArgMax(1)).Ints()[0]
-	}
-	var candidates *ops.Tensor
-	if sampling.TopK > 0 && sampling.TopK < g.Config.Vocab {
-		logits, candidates = logits.TopK(sampling.TopK, 1)
-		defer ops.Discard(logits, candidates)
-	}
-	if sampling.Temperature > 0 {
-		logits = tmp.Keep(logits.Scale(1 / max(sampling.Temperature, 1e-20)))
-	}
-	choice := tmp.Keep(ops.Multinomial(tmp.Keep(ops.Softmax(logits, 1)), 1, true))
-	if candidates != nil {
-		choice = tmp.Keep(ops.Gather(candidates, 1, choice))
-	}
-	return choice.Ints()[0]
-}
-
-// A kvCache holds the keys and values of the positions that a model has seen.
-// Nil is no cache.
-type kvCache struct {
-	filled, capacity int
-	layers           []layerCache
-}
-
-type layerCache struct {
-	*kvCache
-	stored *ops.Tensor // (2, B, heads, capacity, D), made on first use
-}
-
-func newKVCache(layers, capacity int) *kvCache {
-	c := &kvCache{capacity: capacity}
-	c.layers = slices.Repeat([]layerCache{{kvCache: c}}, layers)
-	return c
-}
-
-func (c *kvCache) length() int {
-	if c == nil {
-		return 0
-	}
-	return c.filled
-}
-
-func (c *kvCache) layer(i int) *layerCache {
-	if c == nil {
-		return nil
-	}
-	return &c.layers[i]
-}
-
-func (c *kvCache) discard() {
-	for _, l := range c.layers {
-		ops.Discard(l.stored)
-	}
-}
-
-// attend is causal self-attention of qkv (B, T, 3C) to itself and to what is cached.
-func (c *layerCache) attend(qkv *ops.Tensor, heads int) *ops.Tensor {
-	if c == nil {
-		return ops.SelfAttention(qkv, heads, ops.AttentionOptions{Causal: true})
-	}
-	var tmp layer.Temps
-	defer tmp.Discard()
-	b, t, d := qkv.Dim(0), qkv.Dim(1), qkv.Dim(2)/3/heads
-	parts := tmp.Keep(tmp.Keep(qkv.Reshape(b, t, 3, heads, d)).Permute(2, 0, 3, 1, 4))
-	if c.stored == nil {
-		c.stored = tmp.Keep(ops.Zeros(2, b, heads, c.capacity, d)).To(qkv.DType())
-	}
-	tmp.Keep(c.stored.Slice(3, c.filled, c.filled+t)).CopyFrom(tmp.Keep(parts.Slice(0, 1, 3)))
-	seen := tmp.Keep(c.stored.Slice(3, 0, c.filled+t))
-	q, k, v := tmp.Keep(parts.Select(0, 0)), tmp.Keep(seen.Select(0, 0)), tmp.Keep(seen.Select(0, 1))
-	mixed := tmp.Keep(ops.Attention(q, k, v, ops.AttentionOptions{Causal: true, Offset: c.filled}))
-	return tmp.Keep(mixed.Transpose(1, 2)).Reshape(b, t, heads*d)
 }

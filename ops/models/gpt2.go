@@ -73,6 +73,8 @@ type GPT2 struct {
 	WPE    *ops.Tensor // (Context, Width), the positions
 	Blocks []*GPT2Block
 	LNF    *nn.LayerNorm
+
+	text textSettings
 }
 
 // A GPT2Block is causal self-attention and then a perceptron, each a residual
@@ -118,6 +120,13 @@ func (g *GPT2) Forward(tokens *ops.Tensor) *ops.Tensor {
 	}, &tokens)
 }
 
+// ForwardCached is Forward of tokens that follow those in cache, and gives only the last one's logits, (B, 1, Vocab).
+func (g *GPT2) ForwardCached(tokens *ops.Tensor, cache *KVCache) *ops.Tensor {
+	return layer.Call(g, func() *ops.Tensor {
+		return ops.Linear(lastPosition(g.features(tokens, cache)), g.WTE, nil).Slice(2, 0, g.Config.Vocab)
+	}, &tokens)
+}
+
 // Loss returns the mean cross-entropy of targets (B, T), the successors of
 // tokens. It needs less time and memory than CrossEntropy of Forward.
 func (g *GPT2) Loss(tokens, targets *ops.Tensor) *ops.Tensor {
@@ -130,12 +139,10 @@ func (g *GPT2) Loss(tokens, targets *ops.Tensor) *ops.Tensor {
 }
 
 // features returns the last norm's output, (B, T, Width), for tokens that follow those in cache, if any.
-func (g *GPT2) features(tokens *ops.Tensor, cache *kvCache) *ops.Tensor {
+func (g *GPT2) features(tokens *ops.Tensor, cache *KVCache) *ops.Tensor {
 	const op = "models.GPT2"
-	if tokens == nil || tokens.Rank() != 2 || tokens.DType() != ops.Int64 {
-		panic(ops.Errorf(op, "needs integer tokens (B, T), got %v", tokens))
-	}
-	start := cache.length()
+	requireTokens(op, tokens)
+	start := cache.Len()
 	if start+tokens.Dim(1) > g.Config.Context {
 		panic(ops.Errorf(op, "takes at most %d tokens, its Context, got %d", g.Config.Context, start+tokens.Dim(1)))
 	}
@@ -149,9 +156,9 @@ func (g *GPT2) features(tokens *ops.Tensor, cache *kvCache) *ops.Tensor {
 	positions := tmp.Keep(g.WPE.Slice(0, start, start+tokens.Dim(1)))
 	x := ops.Dropout(tmp.Keep(tmp.Keep(ops.Embedding(table, tokens)).Add(positions)), g.Config.Dropout)
 	var branch *ops.Tensor
-	for i, block := range g.Blocks {
+	for _, block := range g.Blocks {
 		interrupt.Poll()
-		nextX, nextBranch := block.extend(x, branch, cache.layer(i), g.Config.Dropout)
+		nextX, nextBranch := block.extend(x, branch, cache, g.Config.Dropout)
 		ops.Discard(x, branch)
 		x, branch = nextX, nextBranch
 	}
@@ -175,12 +182,12 @@ func (b *GPT2Block) Forward(x *ops.Tensor) *ops.Tensor {
 
 // extend is Forward of x + pending, returned as y + branch, so that the next
 // norm can add the two. Either addend may be nil.
-func (b *GPT2Block) extend(x, pending *ops.Tensor, cache *layerCache, dropout float64) (y, branch *ops.Tensor) {
+func (b *GPT2Block) extend(x, pending *ops.Tensor, cache *KVCache, dropout float64) (y, branch *ops.Tensor) {
 	y = layer.Call(b, func() *ops.Tensor {
 		var tmp layer.Temps
 		defer tmp.Discard()
 		sum, normed := addNorm(b.LN1, x, pending)
-		mixed := tmp.Keep(cache.attend(tmp.Keep(b.QKV.Forward(tmp.Keep(normed))), b.heads))
+		mixed := tmp.Keep(cache.attendPacked(tmp.Keep(b.QKV.Forward(tmp.Keep(normed))), b.heads))
 		attended := tmp.Keep(ops.Dropout(tmp.Keep(b.AttProj.Forward(mixed)), dropout))
 		sum, normed = b.LN2.AddForward(attended, tmp.Keep(sum))
 		hidden := tmp.Keep(ops.GELUTanh(tmp.Keep(b.FC.Forward(tmp.Keep(normed)))))

@@ -3,10 +3,13 @@ package models
 import (
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 
 	"kiln/internal/atomicfile"
 	"kiln/ops"
 	"kiln/ops/internal/binfile"
+	"kiln/ops/internal/fields"
 	"kiln/ops/nn"
 )
 
@@ -42,7 +45,8 @@ func readLLMC(f *binfile.File) (*GPT2, error) {
 }
 
 // WriteLLMC saves the model as a checkpoint of llm.c, in ops.Float32 or
-// ops.BFloat16, atomically. The format has no place for an Alphabet.
+// ops.BFloat16, atomically. It refuses a model that the format cannot hold.
+// llm.c keeps the tokenizer in a file of its own: see Tokenizer.Write.
 func (g *GPT2) WriteLLMC(path string, dtype ops.DType) error {
 	return atomicfile.Save(path, func(w io.Writer) error {
 		version, ok := map[ops.DType]int{ops.Float32: llmcFloat32, ops.BFloat16: llmcBFloat16}[dtype]
@@ -50,6 +54,9 @@ func (g *GPT2) WriteLLMC(path string, dtype ops.DType) error {
 			return fmt.Errorf("llm.c's checkpoints hold float32 or bfloat16, not %v", dtype)
 		}
 		c := g.Config
+		if err := g.checkFitsLLMC(); err != nil {
+			return fmt.Errorf("%w; use nn.Save", err)
+		}
 		if err := binfile.WriteHeader(w, binfile.GPT2Checkpoint, version, c.Context, c.Vocab, c.Layers, c.Heads, c.Width, c.PaddedVocab); err != nil {
 			return err
 		}
@@ -57,11 +64,51 @@ func (g *GPT2) WriteLLMC(path string, dtype ops.DType) error {
 	})
 }
 
+// checkFitsLLMC checks the layers themselves, as any of them may have been replaced or edited.
+func (g *GPT2) checkFitsLLMC() error {
+	const eps = 1e-5
+	c, w := g.Config, g.Config.Width
+	want := map[string][]int{"wte": {c.PaddedVocab, w}, "wpe": {c.Context, w}, "lnf.weight": {w}, "lnf.bias": {w}}
+	norms := []*nn.LayerNorm{g.LNF}
+	for i, block := range g.Blocks {
+		if norms = append(norms, block.LN1, block.LN2); block.heads != c.Heads {
+			return fmt.Errorf("block %d has %d heads, but the Config says %d", i, block.heads, c.Heads)
+		}
+		for name, shape := range map[string][]int{"ln1": {w}, "qkv": {3 * w, w}, "attproj": {w, w}, "ln2": {w}, "fc": {4 * w, w}, "fcproj": {w, 4 * w}} {
+			prefix := fmt.Sprintf("blocks.%d.%s.", i, name)
+			want[prefix+"weight"], want[prefix+"bias"] = shape, shape[:1]
+		}
+	}
+	if len(g.Blocks) != c.Layers || c.Layers == 0 || c.Vocab > c.PaddedVocab {
+		return fmt.Errorf("the model has %d blocks and a Config of %d Layers, with a Vocab of %d in %d rows", len(g.Blocks), c.Layers, c.Vocab, c.PaddedVocab)
+	}
+	for _, node := range fields.Walk("GPT2.WriteLLMC", g).Tensors() {
+		if shape, known := want[node.Path]; !known {
+			return fmt.Errorf("llm.c's format has no place for %s", node.Path)
+		} else if !slices.Equal(node.Tensor.Shape(), shape) {
+			return fmt.Errorf("llm.c's format needs %s to be %v, but it is %v", node.Path, shape, node.Tensor.Shape())
+		}
+		delete(want, node.Path)
+	}
+	if len(want) > 0 {
+		return fmt.Errorf("llm.c's format needs %s, which the model lacks", slices.Min(slices.Collect(maps.Keys(want))))
+	}
+	for _, norm := range norms {
+		if float32(norm.Eps) != eps {
+			return fmt.Errorf("llm.c's norms have an eps of %v, and its format has no place for this model's %v", eps, norm.Eps)
+		}
+	}
+	return nil
+}
+
 // llmcOrder has each kind of parameter for all layers together.
 func (g *GPT2) llmcOrder() []*ops.Tensor {
 	var blocks [][]*ops.Tensor
-	for _, block := range g.Blocks {
-		blocks = append(blocks, nn.Params(block))
+	for _, b := range g.Blocks {
+		blocks = append(blocks, []*ops.Tensor{
+			b.LN1.Weight, b.LN1.Bias, b.QKV.Weight, b.QKV.Bias, b.AttProj.Weight, b.AttProj.Bias,
+			b.LN2.Weight, b.LN2.Bias, b.FC.Weight, b.FC.Bias, b.FCProj.Weight, b.FCProj.Bias,
+		})
 	}
 	order := []*ops.Tensor{g.WTE, g.WPE}
 	for kind := range blocks[0] {

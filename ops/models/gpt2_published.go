@@ -13,7 +13,10 @@ import (
 	"kiln/ops/internal/weights"
 )
 
-var gpt2Loader = loader[GPT2Config, GPT2]{build: NewGPT2, fromConfig: gpt2FromConfig, fromShapes: gpt2FromShapes, fromOtherFile: readLLMC}
+var gpt2Loader = loader[GPT2Config, GPT2]{
+	build: NewGPT2, fromConfig: gpt2FromConfig, fromShapes: gpt2FromShapes, fromOtherFile: readLLMC,
+	extras: func(g *GPT2) extras { return &g.text },
+}
 
 // LoadGPT2 reads a GPT-2 of transformers, a checkpoint of llm.c, or one written by
 // nn.Save or by a trainer. The source is a file, a folder or "hf://org/name[@revision]".
@@ -24,14 +27,10 @@ func LoadGPT2(source string) (*GPT2, error) { return gpt2Loader.load(source) }
 func gpt2FromConfig(published *configfile.Config) GPT2Config {
 	c := GPT2Config{Heads: 12}
 	takeTransformersFields(published, "GPT2LMHeadModel", "GPT2Model")
-	for name, size := range map[string]*int{
+	takeSizes(published, map[string]*int{
 		"n_head": &c.Heads, "n_embd": &c.Width, "n_inner": &c.Hidden, "n_layer": &c.Layers, "n_positions": &c.Context, "vocab_size": &c.Vocab,
-	} {
-		published.TakeSize(name, size)
-	}
-	if published.Take("layer_norm_epsilon", &c.Eps) && c.Eps <= 0 {
-		published.Refuse("layer_norm_epsilon", "it must be positive")
-	}
+	})
+	published.TakePositive("layer_norm_epsilon", &c.Eps)
 	published.Require("activation_function", "gelu_new", "gelu_pytorch_tanh", "gelu_fast")
 	published.Require("scale_attn_weights", true)
 	published.Require("scale_attn_by_inverse_layer_idx", false)

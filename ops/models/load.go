@@ -28,6 +28,14 @@ type loader[C config[C], M any] struct {
 	fromShapes func(c C, files *weights.Files) (C, error)
 	// fromOtherFile reads a file that is neither safetensors nor PyTorch's.
 	fromOtherFile func(*binfile.File) (*M, error)
+	// extras returns the part of a model that neither its configuration nor its weights give.
+	extras func(*M) extras
+}
+
+// extras, such as a tokenizer, come from the files beside a published model, or from the metadata of kiln's checkpoint.
+type extras interface {
+	read(source *hub.Source) error
+	restore(metadata map[string]string) error
 }
 
 // An architecture is a kind of model that config.json or model_index.json can name.
@@ -43,6 +51,10 @@ var architectures = []architecture{
 	{regexp.MustCompile(`^AutoencoderKL$`), "VAE", "LoadVAE"},
 	{regexp.MustCompile(`^clip_text_model$`), "CLIPText", "LoadCLIPText"},
 	{regexp.MustCompile(`^(DDPM|DDIM|StableDiffusion(Img2Img|Inpaint)?)Pipeline$`), "Pipeline", "LoadDiffusion"},
+	{regexp.MustCompile(`^(llama|mistral|qwen2|qwen3)$`), "Llama", "LoadLlama"},
+	// timm's other ResNets differ in their stem, pooling, norms or attention.
+	{regexp.MustCompile(`^(resnet|(tv_)?resnet(18|26|34|50|101|152|200)|wide_resnet\d+_2|resnext\d+_\d+x\d+d)$`), "ResNet", "LoadResNet"},
+	{regexp.MustCompile(`^vit$|` + timmViT.String()), "ViT", "LoadViT"},
 }
 
 func (loader[C, M]) modelName() string { return fields.TypeName((*M)(nil)) }
@@ -80,7 +92,7 @@ func (l loader[C, M]) loadFolder(source *hub.Source) (*M, error) {
 		return nil, err
 	}
 	defer files.Close()
-	return l.fromFiles(files, func() (C, error) { return c, configErr })
+	return l.fromFiles(files, source, func() (C, error) { return c, configErr })
 }
 
 // read reads one file, which lies in source. A file in memory has no source.
@@ -92,7 +104,7 @@ func (l loader[C, M]) read(f *binfile.File, source *hub.Source) (*M, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.fromFiles(files, func() (c C, err error) {
+	return l.fromFiles(files, source, func() (c C, err error) {
 		if source == nil {
 			return c, fs.ErrNotExist
 		}
@@ -136,10 +148,11 @@ func requireArchitecture(name, model string) error {
 }
 
 // fromFiles builds the model that a checkpoint describes itself, or else that published does, and fills it.
-func (l loader[C, M]) fromFiles(files *weights.Files, published func() (C, error)) (*M, error) {
+func (l loader[C, M]) fromFiles(files *weights.Files, source *hub.Source, published func() (C, error)) (*M, error) {
 	var c C
 	var err error
-	switch saved := files.Metadata[checkpoint.ModelKey]; saved {
+	saved := files.Metadata[checkpoint.ModelKey]
+	switch saved {
 	case l.modelName():
 		if err := json.Unmarshal([]byte(files.Metadata[checkpoint.ConfigKey]), &c); err != nil {
 			return nil, fmt.Errorf("%s: has a damaged configuration: %w", files.Path, err)
@@ -160,8 +173,16 @@ func (l loader[C, M]) fromFiles(files *weights.Files, published func() (C, error
 	if err == nil {
 		model, err = l.fill(c, files)
 	}
+	if err == nil && l.extras != nil && saved != "" {
+		err = l.extras(model).restore(files.Metadata)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", files.Path, err)
+	}
+	if l.extras != nil && saved == "" && source != nil {
+		if err := l.extras(model).read(source); err != nil {
+			return nil, err
+		}
 	}
 	return model, nil
 }

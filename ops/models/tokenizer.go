@@ -2,19 +2,19 @@ package models
 
 import (
 	"fmt"
-	"io"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/tiktoken-go/tokenizer/codec"
 
-	"kiln/internal/atomicfile"
 	"kiln/internal/interrupt"
 	"kiln/ops"
-	"kiln/ops/internal/binfile"
+	"kiln/ops/internal/bpe"
 )
 
 const (
@@ -29,6 +29,21 @@ type Tokenizer struct {
 	longest   int
 	endOfText int
 	bpe       bool // the pieces are GPT-2's, and merge as it merges them
+	// definition is the text of the tokenizer.json that the tokenizer came from, if it did. It then has no ids.
+	definition string
+	parsed     atomic.Pointer[bpe.Tokenizer] `save:"-"`
+}
+
+// published returns the parsed definition, which a saved session does not keep.
+func (t *Tokenizer) published() *bpe.Tokenizer {
+	if t.parsed.Load() == nil {
+		parsed, err := bpe.Parse([]byte(t.definition))
+		if err != nil {
+			panic(ops.Errorf("models.Tokenizer", "%v", err))
+		}
+		t.parsed.Store(parsed)
+	}
+	return t.parsed.Load()
 }
 
 func newTokenizer(pieces []string, endOfText int) *Tokenizer {
@@ -88,9 +103,13 @@ func (t *Tokenizer) Alphabet() string {
 	return strings.Join(t.pieces, "")
 }
 
-// Encode returns the tokens of text. A tokenizer other than GPT-2's takes the
-// longest token that fits at each place, and panics on a character that it lacks.
+// Encode returns the tokens of text, after any that a tokenizer.json puts before every text.
+// A tokenizer of characters or of llm.c, unless it is GPT-2's, takes the longest token that
+// fits at each place, and panics on a character that it lacks.
 func (t *Tokenizer) Encode(text string) []int {
+	if t.definition != "" {
+		return t.published().Encode(text)
+	}
 	var ids []int
 	for at := 0; at < len(text); {
 		if t.bpe {
@@ -105,6 +124,22 @@ func (t *Tokenizer) Encode(text string) []int {
 			panic(ops.Errorf("Tokenizer.Encode", "has no token for %q, at byte %d of the text", r, at))
 		}
 		ids, at = append(ids, t.ids[text[at:at+n]]), at+n
+	}
+	return ids
+}
+
+// prompt is Encode for a text that is to be continued: it has at least one token, none that
+// ends a text is added, and neither is one that begins it if the text spells that out.
+func (t *Tokenizer) prompt(text string) []int {
+	ids := t.Encode(text)
+	if t.definition != "" {
+		before := t.published().Before
+		if ids = ids[:len(ids)-len(t.published().After)]; len(ids) >= 2*len(before) && slices.Equal(ids[len(before):2*len(before)], before) {
+			ids = ids[len(before):]
+		}
+	}
+	if len(ids) == 0 {
+		return []int{max(t.endOfText, 0)}
 	}
 	return ids
 }
@@ -150,71 +185,36 @@ func appendBPE(ids []int, text string) []int {
 	return ids
 }
 
-// Decode returns the text of tokens. One of GPT-2's may be part of a character.
+// Decode returns the text of tokens. A single token may be only part of a character.
 func (t *Tokenizer) Decode(tokens []int) string {
 	var text strings.Builder
 	for _, id := range tokens {
-		if id < 0 || id >= len(t.pieces) {
-			panic(ops.Errorf("Tokenizer.Decode", "needs tokens from 0 to %d, got %d", len(t.pieces)-1, id))
-		}
-		text.WriteString(t.pieces[id])
+		text.WriteString(t.piece("Tokenizer.Decode", id))
+	}
+	if t.definition != "" && t.published().AddsSpace {
+		return strings.TrimPrefix(text.String(), " ")
 	}
 	return text.String()
 }
 
+// Pieces returns the text of each of tokens, such as for the labels of a plot.
+// A token that is only part of a character is written in escapes.
+func (t *Tokenizer) Pieces(tokens []int) []string {
+	pieces := make([]string, len(tokens))
+	for i, id := range tokens {
+		if pieces[i] = t.piece("Tokenizer.Pieces", id); !utf8.ValidString(pieces[i]) {
+			pieces[i] = strings.Trim(strconv.Quote(pieces[i]), `"`)
+		}
+	}
+	return pieces
+}
+
+func (t *Tokenizer) piece(op string, id int) string {
+	if id < 0 || id >= len(t.pieces) {
+		panic(ops.Errorf(op, "needs tokens from 0 to %d, got %d", len(t.pieces)-1, id))
+	}
+	return t.pieces[id]
+}
+
 // String describes the tokenizer.
 func (t *Tokenizer) String() string { return fmt.Sprintf("tokenizer of %d tokens", t.Len()) }
-
-// LoadTokenizer reads a tokenizer of llm.c.
-func LoadTokenizer(path string) (*Tokenizer, error) { return binfile.With(path, readTokenizer) }
-
-func readTokenizer(f *binfile.File) (*Tokenizer, error) {
-	h, err := f.Header(binfile.Tokenizer)
-	if err != nil {
-		return nil, err
-	}
-	version, count, endOfText := h[1], h[2], h[3]
-	if version == 1 {
-		if endOfText = -1; count == gpt2Vocab {
-			endOfText = gpt2Vocab - 1
-		}
-	} else if version != 2 {
-		return nil, f.Errorf("is a tokenizer of version %d; kiln reads versions 1 and 2", version)
-	}
-	if !sizesValid(count) || endOfText < -1 || endOfText >= count {
-		return nil, f.Errorf("has a damaged header: %d tokens, of which end-of-text is %d", count, endOfText)
-	}
-	data, err := f.Next(min(f.Remaining(), 256*int64(count)), "the tokens")
-	if err != nil {
-		return nil, err
-	}
-	var pieces []string
-	for id := range count {
-		if len(data) == 0 || len(data) <= int(data[0]) {
-			return nil, f.Errorf("is truncated: it ends at token %d of %d", id, count)
-		}
-		end := 1 + int(data[0])
-		pieces, data = append(pieces, string(data[1:end])), data[end:]
-	}
-	if extra := int64(len(data)) + f.Remaining(); extra > 0 {
-		return nil, f.Errorf("does not match its header: %d bytes follow its %d tokens", extra, count)
-	}
-	t := newTokenizer(pieces, endOfText)
-	t.bpe = count == gpt2Vocab && slices.Equal(pieces, GPT2Tokenizer().pieces)
-	return t, nil
-}
-
-// Write saves the tokenizer for llm.c, atomically.
-func (t *Tokenizer) Write(path string) error {
-	return atomicfile.Save(path, func(w io.Writer) error {
-		if err := binfile.WriteHeader(w, binfile.Tokenizer, 2, t.Len(), t.endOfText); err != nil {
-			return err
-		}
-		var data []byte
-		for _, piece := range t.pieces {
-			data = append(append(data, byte(len(piece))), piece...)
-		}
-		_, err := w.Write(data)
-		return err
-	})
-}

@@ -30,3 +30,9 @@ func takeTransformersFields(c *configfile.Config, classes ...string) {
 	}
 	c.Require("architectures", lists...)
 }
+
+func takeSizes(c *configfile.Config, sizes map[string]*int) {
+	for name, size := range sizes {
+		c.TakeSize(name, size)
+	}
+}

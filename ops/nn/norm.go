@@ -201,6 +201,8 @@ type BatchNorm struct {
 	RunningMean, RunningVar *ops.Tensor // (channels)
 	NumBatchesTracked       *ops.Tensor // an integer, which PyTorch's state dicts have too
 	Momentum, Eps           float64
+	// Frozen makes it use and keep its running statistics in training too.
+	Frozen bool
 }
 
 // NewBatchNorm returns a norm for inputs of any rank from 2. It takes the
@@ -208,11 +210,16 @@ type BatchNorm struct {
 func NewBatchNorm(channels int, options ...Option) *BatchNorm {
 	s := configure("nn.NewBatchNorm", "Eps Momentum Affine", options)
 	weight, bias := s.gains("nn.NewBatchNorm", channels)
-	return &BatchNorm{weight, bias, ops.Zeros(channels), ops.Ones(channels), ops.NewInts([]int{0}).Reshape(), s.momentum, s.eps}
+	return &BatchNorm{weight, bias, ops.Zeros(channels), ops.Ones(channels), ops.NewInts([]int{0}).Reshape(), s.momentum, s.eps, false}
 }
 
 // Forward normalizes (N, channels, ...).
 func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
+	if n.Frozen && !ops.CurrentModes().Eval {
+		var y *ops.Tensor
+		ops.Eval(func() { y = n.Forward(x) })
+		return y
+	}
 	return layer.Call(n, func() *ops.Tensor {
 		y := ops.BatchNorm(x, n.Weight, n.Bias, n.RunningMean, n.RunningVar, n.Momentum, n.Eps)
 		if !ops.CurrentModes().Eval {

@@ -32,6 +32,13 @@ const (
 	TrainingKey = Prefix + "training"
 )
 
+var registered = map[reflect.Type]func(model any) map[string]string{}
+
+// Register adds metadata to every checkpoint of a model of type M. Call it while packages are initialized.
+func Register[M any](metadata func(model M) map[string]string) {
+	registered[reflect.TypeFor[M]()] = func(model any) map[string]string { return metadata(model.(M)) }
+}
+
 // Write saves tensors atomically, with metadata and a description of model.
 func Write(path string, model any, tensors map[string]*ops.Tensor, metadata map[string]string) error {
 	all := map[string]string{"format": "pt", VersionKey: strconv.Itoa(version), ModelKey: fields.TypeName(model)}
@@ -42,6 +49,9 @@ func Write(path string, model any, tensors map[string]*ops.Tensor, metadata map[
 				all[ConfigKey] = string(config)
 			}
 		}
+	}
+	if extra := registered[reflect.TypeOf(model)]; extra != nil {
+		maps.Copy(all, extra(model))
 	}
 	maps.Copy(all, metadata)
 	return atomicfile.Save(path, func(w io.Writer) error { return safetensors.Write(w, tensors, all) })

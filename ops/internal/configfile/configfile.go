@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"regexp"
@@ -67,11 +68,23 @@ func Decode(path string, value any) error {
 	return nil
 }
 
+// DecodeIfThere is [Decode] of a file of source. If there is none, it leaves value as it is.
+func DecodeIfThere(source *hub.Source, name string, value any) error {
+	path, err := source.File(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return Decode(path, value)
+}
+
 // A Config is a JSON object whose fields are being dealt with.
 type Config struct {
 	file, prefix string
 	fields       map[string]json.RawMessage
 	dealtWith    map[string]bool
+	strict       bool
 	inner        []*Config
 	faults       []string
 }
@@ -86,14 +99,14 @@ func Read(source *hub.Source, name string) (*Config, error) {
 	return c, Decode(path, &c.fields)
 }
 
-// Empty returns a configuration with no fields.
-func Empty() *Config { return &Config{dealtWith: map[string]bool{}} }
-
 // Has reports whether the field is there and is not null.
 func (c *Config) Has(name string) bool { return c.fields[name] != nil && !c.IsNull(name) }
 
 // IsNull reports whether the field is there as null.
 func (c *Config) IsNull(name string) bool { return string(c.fields[name]) == "null" }
+
+// IsObject reports whether the field holds an object.
+func (c *Config) IsObject(name string) bool { return bytes.HasPrefix(c.fields[name], []byte("{")) }
 
 // Take honours a field: it decodes it into what target points to, which keeps its
 // default if the field is absent or null. It reports whether it set the target.
@@ -109,9 +122,16 @@ func (c *Config) Take(name string, target any) bool {
 }
 
 // TakeSize is Take of a number that must be positive.
-func (c *Config) TakeSize(name string, target *int) bool {
+func (c *Config) TakeSize(name string, target *int) bool { return takePositive(c, name, target) }
+
+// TakePositive is TakeSize for a number that need not be whole.
+func (c *Config) TakePositive(name string, target *float64) bool {
+	return takePositive(c, name, target)
+}
+
+func takePositive[T int | float64](c *Config, name string, target *T) bool {
 	taken := c.Take(name, target)
-	if taken && *target < 1 {
+	if taken && *target <= 0 {
 		c.Refuse(name, "it must be positive")
 	}
 	return taken
@@ -156,6 +176,12 @@ func (c *Config) Ignore(names ...string) {
 		c.dealtWith[name] = true
 	}
 }
+
+// IgnoreOthers says that no field changes the arithmetic but those that have been dealt with.
+func (c *Config) IgnoreOthers() { c.Ignore(slices.Collect(maps.Keys(c.fields))...) }
+
+// RefuseOthers has [Config.Done] refuse every field that nothing deals with, whatever its name.
+func (c *Config) RefuseOthers() { c.strict = true }
 
 // Refuse records that kiln cannot honour a field, for a reason that follows "but".
 func (c *Config) Refuse(name, format string, args ...any) {
@@ -215,7 +241,7 @@ func (c *Config) review() (faults, unknown []string) {
 	for _, name := range slices.Sorted(maps.Keys(c.fields)) {
 		switch value := string(c.fields[name]); {
 		case c.dealtWith[name] || bookkeeping.MatchString(name) || value == "null":
-		case arithmetic.MatchString(c.prefix+name) && !slices.Contains(switchedOff, value):
+		case c.strict || arithmetic.MatchString(c.prefix+name) && !slices.Contains(switchedOff, value):
 			c.Refuse(name, "kiln does not implement it")
 		default:
 			unknown = append(unknown, fmt.Sprintf("%q", c.prefix+name))
@@ -226,5 +252,5 @@ func (c *Config) review() (faults, unknown []string) {
 		innerFaults, innerUnknown := inner.review()
 		faults, unknown = append(faults, innerFaults...), append(unknown, innerUnknown...)
 	}
-	return faults, unknown
+	return slices.Compact(slices.Sorted(slices.Values(faults))), unknown
 }

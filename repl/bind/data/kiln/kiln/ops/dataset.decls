@@ -13,6 +13,8 @@ import (
 
 func Augment(transforms ...Transform) Option
 
+func Cat() *ops.Tensor
+
 func Crop(size int, padding int) Transform
 
 func Erase(size int) Transform

@@ -6,7 +6,10 @@ import (
 	"iter"
 	"kiln/ops"
 	"kiln/ops/diffusion"
+	"kiln/ops/internal/bpe"
+	"kiln/ops/internal/hub"
 	"kiln/ops/nn"
+	"sync/atomic"
 )
 
 type Autoencoder struct {
@@ -156,15 +159,20 @@ type GPT2 struct {
 	WPE    *ops.Tensor
 	Blocks []*GPT2Block
 	LNF    *nn.LayerNorm
+	text   textSettings
 }
 
 func (g *GPT2) Complete(prompt string, n int, sampling Sampling) string
 
 func (g *GPT2) Forward(tokens *ops.Tensor) *ops.Tensor
 
+func (g *GPT2) ForwardCached(tokens *ops.Tensor, cache *KVCache) *ops.Tensor
+
 func (g *GPT2) Generate(prompt []int, n int, sampling Sampling) iter.Seq[int]
 
 func (g *GPT2) Loss(tokens *ops.Tensor, targets *ops.Tensor) *ops.Tensor
+
+func (g *GPT2) SetTokenizer(t *Tokenizer)
 
 func (g *GPT2) Stream(prompt string, n int, sampling Sampling) iter.Seq[string]
 
@@ -203,6 +211,128 @@ func (c GPT2Config) withDefaults() (GPT2Config, error)
 
 func GPT2Tokenizer() *Tokenizer
 
+type Generator struct {
+	Forward   func(tokens *ops.Tensor, cache *KVCache) *ops.Tensor
+	Context   int
+	Tokenizer *Tokenizer
+	EndTokens []int
+}
+
+func (g Generator) Complete(prompt string, n int, sampling Sampling) string
+
+func (g Generator) Generate(prompt []int, n int, sampling Sampling) iter.Seq[int]
+
+func (g Generator) Stream(prompt string, n int, sampling Sampling) iter.Seq[string]
+
+type ImageTask struct {
+	Labels        []string
+	Preprocessing Preprocessing
+}
+
+func (t *ImageTask) Preprocess(images *ops.Tensor) *ops.Tensor
+
+func (t *ImageTask) restore(metadata map[string]string) error
+
+type KVCache struct {
+	length    int
+	positions *ops.Tensor
+	layers    []cachedLayer
+	extending bool
+	attended  int
+}
+
+func (c *KVCache) Attend(q *ops.Tensor, k *ops.Tensor, v *ops.Tensor) *ops.Tensor
+
+func (c *KVCache) Extend(tokens *ops.Tensor, forward func(tokens *ops.Tensor, cache *KVCache) *ops.Tensor) (logits *ops.Tensor)
+
+func (c *KVCache) Len() int
+
+func (c *KVCache) Positions(n int) *ops.Tensor
+
+func (c *KVCache) SelfAttend(attention *nn.SelfAttention, x *ops.Tensor) *ops.Tensor
+
+type Llama struct {
+	Config LlamaConfig
+	Embed  *nn.Embedding "nn:\"model.embed_tokens\""
+	Blocks []*LlamaBlock "nn:\"model.layers\""
+	Norm   *nn.RMSNorm   "nn:\"model.norm\""
+	Head   *nn.Linear    "nn:\"lm_head\""
+	text   textSettings
+}
+
+func (l *Llama) Complete(prompt string, n int, sampling Sampling) string
+
+func (l *Llama) Forward(tokens *ops.Tensor) *ops.Tensor
+
+func (l *Llama) ForwardCached(tokens *ops.Tensor, cache *KVCache) *ops.Tensor
+
+func (l *Llama) Generate(prompt []int, n int, sampling Sampling) iter.Seq[int]
+
+func (l *Llama) Loss(tokens *ops.Tensor, targets *ops.Tensor) *ops.Tensor
+
+func (l *Llama) SetTokenizer(t *Tokenizer)
+
+func (l *Llama) Stream(prompt string, n int, sampling Sampling) iter.Seq[string]
+
+func (l *Llama) String() string
+
+func (l *Llama) Tokenizer() *Tokenizer
+
+type LlamaAttention struct {
+	Q           *nn.Linear "nn:\"q_proj\""
+	K           *nn.Linear "nn:\"k_proj\""
+	V           *nn.Linear "nn:\"v_proj\""
+	QNorm       *nn.RMSNorm
+	KNorm       *nn.RMSNorm
+	Out         *nn.Linear "nn:\"o_proj\""
+	Heads       int
+	KeyHeads    int
+	Window      int
+	Frequencies *ops.Tensor "nn:\"-\""
+}
+
+func (a *LlamaAttention) Forward(x *ops.Tensor) *ops.Tensor
+
+type LlamaBlock struct {
+	AttentionNorm *nn.RMSNorm     "nn:\"input_layernorm\""
+	Attention     *LlamaAttention "nn:\"self_attn\""
+	MLPNorm       *nn.RMSNorm     "nn:\"post_attention_layernorm\""
+	MLP           *LlamaMLP
+}
+
+func (b *LlamaBlock) Forward(x *ops.Tensor) *ops.Tensor
+
+type LlamaConfig struct {
+	Vocab      int
+	Context    int
+	Layers     int
+	Width      int
+	Hidden     int
+	Heads      int
+	KeyHeads   int
+	HeadWidth  int
+	Window     int
+	Rotary     RotaryConfig
+	Eps        float64
+	Activation string
+	Tied       bool
+	QKVBias    bool
+	OutputBias bool
+	MLPBias    bool
+	HeadNorms  bool
+}
+
+func (c LlamaConfig) withDefaults() (LlamaConfig, error)
+
+type LlamaMLP struct {
+	Gate       *nn.Linear "nn:\"gate_proj\""
+	Activation *nn.Func   "nn:\"act_fn\""
+	Up         *nn.Linear "nn:\"up_proj\""
+	Down       *nn.Linear "nn:\"down_proj\""
+}
+
+func (m *LlamaMLP) Forward(x *ops.Tensor) *ops.Tensor
+
 func LoadAutoencoder(path string) (*Autoencoder, error)
 
 func LoadCLIPText(source string) (*CLIPText, error)
@@ -217,13 +347,19 @@ func LoadDiffusionAs(source string, scheduler string) (*Pipeline, error)
 
 func LoadGPT2(source string) (*GPT2, error)
 
-func LoadTokenizer(path string) (*Tokenizer, error)
+func LoadLlama(source string) (*Llama, error)
+
+func LoadResNet(source string) (*ResNet, error)
+
+func LoadTokenizer(source string) (*Tokenizer, error)
 
 func LoadUNet(path string) (*UNet, error)
 
 func LoadUNet2D(source string) (*UNet2D, error)
 
 func LoadVAE(source string) (*VAE, error)
+
+func LoadViT(source string) (*ViT, error)
 
 func NewAutoencoder(config AutoencoderConfig) *Autoencoder
 
@@ -233,11 +369,17 @@ func NewDiT(config DiTConfig) *DiT
 
 func NewGPT2(config GPT2Config) *GPT2
 
+func NewLlama(config LlamaConfig) *Llama
+
+func NewResNet(config ResNetConfig) *ResNet
+
 func NewUNet(config UNetConfig) *UNet
 
 func NewUNet2D(config UNet2DConfig) *UNet2D
 
 func NewVAE(config VAEConfig) *VAE
+
+func NewViT(config ViTConfig) *ViT
 
 type Pipeline struct {
 	UNet        *UNet2D
@@ -284,19 +426,108 @@ func (p *Pipeline) WithSize(height int, width int) *Pipeline
 
 func (p *Pipeline) WithSteps(steps int) *Pipeline
 
+type Prediction struct {
+	Class       int
+	Label       string
+	Probability float64
+}
+
+type Predictions []Prediction
+
+func (p Predictions) String() string
+
+type Preprocessing struct {
+	Shorter    int
+	Resize     [2]int
+	Bicubic    bool
+	Crop       [2]int
+	CropToEven bool
+	Mean       []float64
+	Std        []float64
+}
+
+func (p Preprocessing) Apply(images *ops.Tensor) (pixels *ops.Tensor)
+
 func ReadUNetFile(path string) (*UNetFile, error)
+
+type ResNet struct {
+	Config ResNetConfig
+	ImageTask
+	Conv1   *nn.Conv2D
+	BN1     *nn.BatchNorm
+	Act1    *nn.Func
+	MaxPool *nn.Func "nn:\"maxpool\""
+	Layer1  nn.Sequential
+	Layer2  nn.Sequential
+	Layer3  nn.Sequential
+	Layer4  nn.Sequential
+	FC      *nn.Linear
+}
+
+func (r *ResNet) Classify(image *ops.Tensor, count int) Predictions
+
+func (r *ResNet) Features(pixels *ops.Tensor) *ops.Tensor
+
+func (r *ResNet) Forward(pixels *ops.Tensor) *ops.Tensor
+
+func (r *ResNet) FreezeStatistics(frozen bool)
+
+func (r *ResNet) SetClasses(labels ...string)
+
+func (r *ResNet) String() string
+
+type ResNetBlock struct {
+	Conv1      *nn.Conv2D
+	BN1        *nn.BatchNorm
+	Act1       *nn.Func
+	Conv2      *nn.Conv2D
+	BN2        *nn.BatchNorm
+	Act2       *nn.Func
+	Conv3      *nn.Conv2D
+	BN3        *nn.BatchNorm
+	Act3       *nn.Func
+	Downsample nn.Sequential
+}
+
+func (b *ResNetBlock) Forward(x *ops.Tensor) *ops.Tensor
+
+type ResNetConfig struct {
+	Channels           int
+	Stem               int
+	Depths             []int
+	Widths             []int
+	Bottleneck         bool
+	Inner              []int
+	Groups             int
+	StrideInFirstStage bool
+	StrideInFirstConv  bool
+	Classes            int
+	Headless           bool
+}
+
+func (c ResNetConfig) withDefaults() (ResNetConfig, error)
+
+type RotaryConfig struct {
+	Base    float64
+	Stretch float64
+	Short   float64
+	Long    float64
+}
 
 type Sampling struct {
 	Temperature float64
 	TopK        int
+	TopP        float64
 }
 
 type Tokenizer struct {
-	pieces    []string
-	ids       map[string]int
-	longest   int
-	endOfText int
-	bpe       bool
+	pieces     []string
+	ids        map[string]int
+	longest    int
+	endOfText  int
+	bpe        bool
+	definition string
+	parsed     atomic.Pointer[bpe.Tokenizer] "save:\"-\""
 }
 
 func (t *Tokenizer) Alphabet() string
@@ -308,6 +539,8 @@ func (t *Tokenizer) Encode(text string) []int
 func (t *Tokenizer) EndOfText() int
 
 func (t *Tokenizer) Len() int
+
+func (t *Tokenizer) Pieces(tokens []int) []string
 
 func (t *Tokenizer) String() string
 
@@ -552,9 +785,69 @@ type VAEHalf struct {
 
 func (v *VAEHalf) Forward(x *ops.Tensor) *ops.Tensor
 
+type ViT struct {
+	Config ViTConfig
+	ImageTask
+	PatchEmbed *nn.Conv2D  "nn:\"patch_embed.proj\""
+	ClassToken *ops.Tensor "nn:\"cls_token\""
+	Positions  *ops.Tensor "nn:\"pos_embed\""
+	Blocks     []*ViTBlock
+	Norm       *nn.LayerNorm
+	Head       *nn.Linear
+}
+
+func (v *ViT) Classify(image *ops.Tensor, count int) Predictions
+
+func (v *ViT) Features(pixels *ops.Tensor) *ops.Tensor
+
+func (v *ViT) Forward(pixels *ops.Tensor) *ops.Tensor
+
+func (v *ViT) SetClasses(labels ...string)
+
+func (v *ViT) String() string
+
+type ViTBlock struct {
+	Norm1     *nn.LayerNorm
+	Attention *nn.SelfAttention "nn:\"attn\""
+	Norm2     *nn.LayerNorm
+	MLP       *ViTMLP
+}
+
+func (b *ViTBlock) Forward(x *ops.Tensor) *ops.Tensor
+
+type ViTConfig struct {
+	Channels   int
+	Image      [2]int
+	Patch      int
+	Layers     int
+	Width      int
+	Heads      int
+	Hidden     int
+	Eps        float64
+	Activation string
+	NoQKVBias  bool
+	Classes    int
+	Headless   bool
+}
+
+func (c ViTConfig) withDefaults() (ViTConfig, error)
+
+type ViTMLP struct {
+	FC1        *nn.Linear
+	Activation *nn.Func "nn:\"act\""
+	FC2        *nn.Linear
+}
+
+func (m *ViTMLP) Forward(x *ops.Tensor) *ops.Tensor
+
 type Word struct {
 	Text   string
 	Tokens []int
+}
+
+type cachedLayer struct {
+	keys   *ops.Tensor
+	values *ops.Tensor
 }
 
 type pipelineSettings struct {
@@ -573,3 +866,13 @@ type pipelineSettings struct {
 	strength      float64
 	options       []diffusion.Option
 }
+
+type textSettings struct {
+	tokenizer *Tokenizer
+	endTokens []int
+	failure   string
+}
+
+func (s *textSettings) read(source *hub.Source) error
+
+func (s *textSettings) restore(metadata map[string]string) error

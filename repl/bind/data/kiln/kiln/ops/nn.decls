@@ -26,6 +26,7 @@ type BatchNorm struct {
 	NumBatchesTracked *ops.Tensor
 	Momentum          float64
 	Eps               float64
+	Frozen            bool
 }
 
 func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor
