@@ -1,4 +1,4 @@
-"""Saves diffusers' models at full size, with random weights, and what they compute in float32. Needs diffusers.
+"""Saves diffusers' models at full size, with random weights, and what they compute. Needs diffusers.
 
 usage: published_reference.py FOLDER [MODEL ...]     where a model is sd15, vae or ddpm, by default all
 
@@ -28,11 +28,12 @@ def round_trip(net: Any) -> dict[str, Tensor]:
 
 
 def training_step(net: Any) -> dict[str, Tensor]:
+    """In float64, since PyTorch's float32 gradient is itself off by 2e-4 on a CPU."""
     x, t = torch.randn(8, 3, 32, 32), torch.randint(1000, (8,))
     with torch.enable_grad():
-        y = net(x, t).sample
+        y = net.double()(x.double(), t).sample
         (y - x).square().mean().backward()
-    return {"x": x, "t": t, "y": y, "gradient": net.conv_in.weight.grad}
+    return {"x": x, "t": t, "y": y.float(), "gradient": net.conv_in.weight.grad.float()}
 
 
 MODELS = {
