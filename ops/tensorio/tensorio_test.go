@@ -258,6 +258,13 @@ func TestImagesLookAsInPillow(t *testing.T) {
 	}
 }
 
+func TestTIFFsThatWouldBeMisreadAreRefused(t *testing.T) {
+	for name, cause := range map[string]string{"planes.tif": "separate planes", "reversed-bits.tif": "FillOrder 2"} {
+		_, err := tensorio.ReadImage("testdata/" + name)
+		expectError(t, err, name, cause)
+	}
+}
+
 func TestWriteImage(t *testing.T) {
 	batch := count(0, ops.Float32, 3, 3, 4, 5).Scale(1 / 127.5).AddScalar(-1)
 	for _, name := range []string{"grid.PNG", "grid.bmp", "grid.tif"} {

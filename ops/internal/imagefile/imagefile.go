@@ -115,6 +115,10 @@ func readConfig(f *binfile.File) (image.Config, string, error) {
 		err = f.Errorf("is %d by %d pixels; the limit is %d million", config.Width, config.Height, maxPixels/1_000_000)
 	case densest[format] > 0 && binfile.Product(config.Width, config.Height) > densest[format]*f.Size():
 		err = f.Errorf("is truncated, or its header is wrong: %d bytes cannot hold %d by %d pixels", f.Size(), config.Width, config.Height)
+	case format == "tiff":
+		if layout := readTags(f, format).unsupported(); layout != "" {
+			err = f.Errorf("is a TIFF with %s, which kiln cannot read; save it as PNG", layout)
+		}
 	}
 	return config, format, err
 }

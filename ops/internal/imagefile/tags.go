@@ -15,7 +15,7 @@ import (
 type tags map[string]int
 
 var (
-	tagNames    = []string{"Orientation", "Compression", "PhotometricInterpretation"}
+	tagNames    = []string{"Orientation", "Compression", "PhotometricInterpretation", "FillOrder", "SamplesPerPixel", "PlanarConfiguration"}
 	exifFormats = map[string]imagemeta.ImageFormat{
 		"jpeg": imagemeta.JPEG, "png": imagemeta.PNG, "tiff": imagemeta.TIFF, "webp": imagemeta.TIFF,
 	}
@@ -36,7 +36,7 @@ func readTags(f *binfile.File, format string) tags {
 		ShouldHandleTag: func(tag imagemeta.TagInfo) bool { return tag.Namespace == "IFD0" && slices.Contains(tagNames, tag.Tag) },
 		HandleTag: func(tag imagemeta.TagInfo) error {
 			found[tag.Tag], _ = strconv.Atoi(fmt.Sprint(tag.Value))
-			if tag.Tag == "Orientation" { // tags are sorted, and it is the last of ours
+			if tag.Tag == "Orientation" && format != "tiff" { // the others matter only in a TIFF
 				return imagemeta.ErrStopWalking
 			}
 			return nil
@@ -53,9 +53,25 @@ func (t tags) orientation() int {
 	return 1
 }
 
+func (t tags) fax() bool {
+	const group3, group4 = 3, 4
+	return t["Compression"] == group3 || t["Compression"] == group4
+}
+
 // negativeFax reports whether a TIFF is coded as a fax in which zero is black, as Pillow writes
 // them. Go's decoder takes zero for white in every fax.
 func (t tags) negativeFax() bool {
-	const group3, group4, blackIsZero = 3, 4, 1
-	return (t["Compression"] == group3 || t["Compression"] == group4) && t["PhotometricInterpretation"] == blackIsZero
+	const blackIsZero = 1
+	return t.fax() && t["PhotometricInterpretation"] == blackIsZero
+}
+
+// unsupported names a layout of a TIFF that Go's decoder overlooks, and would read as other pixels.
+func (t tags) unsupported() string {
+	switch {
+	case t["PlanarConfiguration"] == 2 && t["SamplesPerPixel"] > 1:
+		return "its colours in separate planes"
+	case t["FillOrder"] == 2 && !t.fax():
+		return "the bits of each byte reversed (FillOrder 2)"
+	}
+	return ""
 }

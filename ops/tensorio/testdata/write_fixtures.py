@@ -4,6 +4,7 @@ import struct
 from pathlib import Path
 
 import numpy as np
+import tifffile
 import torch
 from PIL import Image, ImageOps
 from safetensors.torch import save_file
@@ -101,7 +102,14 @@ def write_images() -> None:
     np.savez_compressed(HERE / "images.npz", **{p.name: as_seen(p).astype("f4") for p in sorted(folder.iterdir())})
 
 
+def write_unread_images() -> None:
+    pixels = np.arange(3 * 5 * 7, dtype="u1").reshape(3, 5, 7)
+    tifffile.imwrite(HERE / "planes.tif", pixels, photometric="rgb", planarconfig="separate", tile=(16, 16))
+    Image.fromarray(pixels[0]).save(HERE / "reversed-bits.tif", tiffinfo={266: 2})
+
+
 if __name__ == "__main__":
     write_arrays()
     write_safetensors()
     write_images()
+    write_unread_images()
