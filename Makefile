@@ -1,6 +1,6 @@
 # Tools are installed into .tools, and nothing outside the checkout changes.
 TOOLS := $(CURDIR)/.tools
-PYTHON_PACKAGES := jupyter_client nbclient nbformat jupyterlab ipykernel ipywidgets jupyter_console jupyter_kernel_test ruff mypy
+PYTHON_PACKAGES := jupyter_client nbclient nbformat jupyterlab ipykernel ipywidgets jupyter_console jupyter_kernel_test tensorboard ruff mypy
 CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 
 export CGO_ENABLED := 0

@@ -1,8 +1,8 @@
 // Package dataset feeds examples to training.
 //
 // A [Set] is a list of examples of one shape, with or without labels. It comes from [FashionMNIST],
-// [ImageFolder], [IDX], [ImageSet], [TokenFile], [Tokens], [FromTensors] or [FromFunc], or from [Open],
-// which picks among those for images. A [Loader] draws batches from it, shuffled and read ahead, and
+// [ImageFolder], [IDX], [ImageSet], [TokenFile], [Tokens], [FromTensors], [FromFunc] or a [Table], or from
+// [Open], which picks among those for images. A [Loader] draws batches from it, shuffled and read ahead, and
 // with [Augment] flips or crops them.
 //
 // Sets live on the host, and those from files are read as they are needed, so they may be larger than

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"kiln/ops"
+	"kiln/ops/dataset"
 	"kiln/ops/nn"
 )
 
@@ -102,6 +103,19 @@ func (t *Trainer) warnOfOtherModels(own []*ops.Tensor) {
 				"not trained; if a part of the model was made again, make the trainer again too\n", p.Name, others)
 			t.warned = true
 			return
+		}
+	}
+}
+
+// requireSameClasses refuses validation data in which a label stands for another class than in training.
+func requireSameClasses(op string, data, validation *dataset.Loader) {
+	if data == nil || validation == nil {
+		return
+	}
+	trained, held := data.Set().Classes(), validation.Set().Classes()
+	for label := range min(len(trained), len(held)) {
+		if trained[label] != held[label] && (slices.Contains(trained, held[label]) || slices.Contains(held, trained[label])) {
+			panic(ops.Errorf(op, "label %d is %q in the Data, but %q in the Validation; renumber that set with WithClasses", label, trained[label], held[label]))
 		}
 	}
 }

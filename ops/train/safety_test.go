@@ -172,3 +172,14 @@ func TestSetDataGoesOnFromTheSameExample(t *testing.T) {
 	trainer.SetData(dataset.NewLoader(set, 3, dataset.InOrder()), nil)
 	expect.Equal(t, "the batches", trainer.Step().Inputs.Select(1, 0).Ints(), "[16 17 18 19 20 21]")
 }
+
+func TestValidationWithOtherClassNumbersIsRefused(t *testing.T) {
+	c, full, lacking := config(t), photos(t), photos(t)
+	expect.OK(t, os.Remove(lacking+"/bee"))
+	for dir, loader := range map[string]**dataset.Loader{full: &c.Data, lacking: &c.Validation} {
+		set, err := dataset.ImageFolder(dir, 1)
+		expect.OK(t, err)
+		*loader = dataset.NewLoader(set, 1)
+	}
+	expect.Panic(t, `label 1 is "bee" in the Data, but "cow"`, func() { train.New(c) })
+}

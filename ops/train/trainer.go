@@ -151,6 +151,7 @@ func New(config Config) *Trainer {
 			panic(ops.Errorf(op, "parameter %d of the optimizer, of shape %v, is not in the Model; was the model made again since?", i, p.Shape()))
 		}
 	}
+	requireSameClasses(op, config.Data, config.Validation)
 	config.Accumulate, config.ValidateEvery = cmp.Or(config.Accumulate, 1), cmp.Or(config.ValidateEvery, 100)
 	halves := ops.RandInt(0, 1<<24, 2).Ints()
 	t := &Trainer{params: params, buffers: bufferCopies(config.Model), random: stream{Seed: uint64(halves[0]<<24 | halves[1])}}
@@ -185,6 +186,7 @@ func (t *Trainer) claim() (release func()) { return turn.Claim(t.params) }
 // SetData replaces the Data and the Validation of the Config, either of which may be nil. The new
 // Data goes on from the trainer's place, so this can also change the batch size.
 func (t *Trainer) SetData(data, validation *dataset.Loader) {
+	requireSameClasses("Trainer.SetData", data, validation)
 	defer t.claim()()
 	t.abandon()
 	here := t.place()
