@@ -3,7 +3,7 @@ package dataset
 import (
 	"encoding/binary"
 	"fmt"
-	"os"
+	"log"
 	"slices"
 	"strings"
 	"unicode"
@@ -22,8 +22,8 @@ func (s *Set) WithClasses(classes []string) (*Set, error) {
 		numbers[i] = slices.Index(classes, class)
 	}
 	var labels []int
-	for label := range slices.Chunk(s.labels.store.data, 8) {
-		old := binary.LittleEndian.Uint64(label)
+	for data := s.labels.store.data; len(data) > 0; data = data[8:] {
+		old := binary.LittleEndian.Uint64(data)
 		if labels = append(labels, numbers[old]); numbers[old] < 0 {
 			return nil, fmt.Errorf("%s: has the class %q, which is not among the %d given", s.name, s.classes[old], len(classes))
 		}
@@ -41,7 +41,7 @@ func warnOfLookalikes(path string, classes []string) {
 			return unicode.IsPunct(r) && !strings.ContainsRune("-#", r) // which tell A- from A, and C# from C
 		})
 		if other, ok := seen[plain]; ok {
-			fmt.Fprintf(os.Stderr, "%s: %q and %q are taken as two classes\n", path, other, class)
+			fmt.Fprintf(log.Writer(), "%s: %q and %q are taken as two classes\n", path, other, class)
 			return
 		}
 		seen[plain] = class

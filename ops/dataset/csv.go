@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"math"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -53,7 +53,7 @@ func readCSV(f *binfile.File, o TableOptions) (*Table, error) {
 	names := records[0].cells[:records[0].filled()]
 	if o.NoHeader || !o.Header && lacksHeader(records) {
 		if names = countTo(len(names)); !o.NoHeader {
-			fmt.Fprintf(os.Stderr, "%s: line %d looks like data, so the columns are named 0 to %d; if it is the header, give TableOptions{Header: true}\n",
+			fmt.Fprintf(log.Writer(), "%s: line %d looks like data, so the columns are named 0 to %d; if it is the header, give TableOptions{Header: true}\n",
 				f.Name(), records[0].line, len(names)-1)
 		}
 	} else {

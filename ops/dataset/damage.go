@@ -2,8 +2,8 @@ package dataset
 
 import (
 	"fmt"
+	"log"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 )
@@ -30,9 +30,9 @@ func (d *damageLog) note(causes ...error) {
 		}
 		d.causes[cause.Error()] = true
 		if n := len(d.causes); n <= mostNamed {
-			fmt.Fprintf(os.Stderr, "skipped a damaged image (%d so far): %v\n", n, cause)
+			fmt.Fprintf(log.Writer(), "skipped a damaged image (%d so far): %v\n", n, cause)
 		} else if n&(n-1) == 0 {
-			fmt.Fprintf(os.Stderr, "skipped %d damaged images so far; the set's Skipped method lists them\n", n)
+			fmt.Fprintf(log.Writer(), "skipped %d damaged images so far; the set's Skipped method lists them\n", n)
 		}
 	}
 }

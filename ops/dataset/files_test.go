@@ -8,6 +8,7 @@ import (
 	"image"
 	"image/color"
 	"image/png"
+	"log"
 	"math"
 	"os"
 	"path/filepath"
@@ -46,12 +47,12 @@ func expectError(t *testing.T, err error, parts ...string) {
 	}
 }
 
-func stderrOf(t *testing.T, f func()) string {
-	defer func(stderr *os.File) { os.Stderr = stderr }(os.Stderr)
-	os.Stderr = must(os.Create(file(t, nil)))
-	defer os.Stderr.Close()
+func stderrOf(f func()) string {
+	var said strings.Builder
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(&said)
 	f()
-	return string(must(os.ReadFile(os.Stderr.Name())))
+	return said.String()
 }
 
 func failure[T any](_ T, err error) error { return err }
@@ -124,7 +125,7 @@ func TestArraysOfImagesInAnyAxisOrder(t *testing.T) {
 func TestUnscaledPixelsAreMentioned(t *testing.T) {
 	for want, values := range map[string][]float64{"from 0 to 255, but": {0, 255}, "from 0.25 to 1, but": {1, 0.25}, "from -128 to 127, but": {-128, 127}, "": {-1, 1}} {
 		path := file(t, npyFile("<f8", "False", "2, 1, 1", little(values)))
-		if said := stderrOf(t, func() { must(Open(path, 0)) }); !strings.Contains(said, want) || want == "" && said != "" {
+		if said := stderrOf(func() { must(Open(path, 0)) }); !strings.Contains(said, want) || want == "" && said != "" {
 			t.Errorf("of %v it said %q", values, said)
 		}
 	}
@@ -212,7 +213,7 @@ func TestImageFolder(t *testing.T) {
 		t.Fatal(err)
 	}
 	var set *Set
-	if said := stderrOf(t, func() { set = must(ImageFolder(dir, 8)) }); !strings.Contains(said, "found 3 images; skipped 5") {
+	if said := stderrOf(func() { set = must(ImageFolder(dir, 8)) }); !strings.Contains(said, "found 3 images; skipped 5") {
 		t.Errorf("said %q", said)
 	}
 	for range 2 { // the second time from the cache
@@ -226,11 +227,11 @@ func TestImageFolder(t *testing.T) {
 	expectError(t, failure(ImageFolder(dir+"/empty", 8)), "holds no", "labels.csv")
 	expectError(t, failure(ImageFolder(dir+"/README", 8)), "not a folder")
 	write(t, dir+"/cover.png", framed(2, color.White))
-	if said := stderrOf(t, func() { must(ImageFolder(dir, 8)) }); !strings.Contains(said, "no labels, since cover.png") {
+	if said := stderrOf(func() { must(ImageFolder(dir, 8)) }); !strings.Contains(said, "no labels, since cover.png") {
 		t.Errorf("said %q", said)
 	}
 	write(t, dir+"/dog/lfs.png", []byte("version https://git-lfs.github.com/spec/v1\n"))
-	if said := stderrOf(t, func() { set = must(ImageFolder(dir, 8)) }); !strings.Contains(said, "lfs.png: is a Git LFS") || set.Len() != 4 {
+	if said := stderrOf(func() { set = must(ImageFolder(dir, 8)) }); !strings.Contains(said, "lfs.png: is a Git LFS") || set.Len() != 4 {
 		t.Errorf("said %q of %v", said, set)
 	}
 }

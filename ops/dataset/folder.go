@@ -2,6 +2,7 @@ package dataset
 
 import (
 	"fmt"
+	"log"
 	"os"
 	"path/filepath"
 	"slices"
@@ -44,7 +45,7 @@ func ImageFolder(dir string, size int) (*Set, error) {
 		return nil, fmt.Errorf("%s: holds no PNG, JPEG, WebP, GIF, BMP or TIFF images%s", dir, found.describeSkipped())
 	}
 	if len(found.skipped) > 0 {
-		fmt.Fprintf(os.Stderr, "%s: found %d images%s\n", dir, len(found.images), found.describeSkipped())
+		fmt.Fprintf(log.Writer(), "%s: found %d images%s\n", dir, len(found.images), found.describeSkipped())
 	}
 	root, err := filepath.Abs(dir) // the working directory may change while the set lives
 	if err != nil {
@@ -128,7 +129,7 @@ func (l *listing) labeled() bool {
 	inRoot := func(name string) bool { return filepath.Dir(name) == "." }
 	i := slices.IndexFunc(l.images, inRoot)
 	if i >= 0 && slices.ContainsFunc(l.images, func(name string) bool { return !inRoot(name) }) {
-		fmt.Fprintf(os.Stderr, "%s: its images have no labels, since %s is in no subfolder\n", l.root, l.images[i])
+		fmt.Fprintf(log.Writer(), "%s: its images have no labels, since %s is in no subfolder\n", l.root, l.images[i])
 	}
 	return i < 0
 }

@@ -87,7 +87,7 @@ func TestDamagedImagesAreSkippedNamedAndCounted(t *testing.T) {
 		}
 		return drawn
 	}
-	said := stderrOf(t, func() {
+	said := stderrOf(func() {
 		set = must(ImageFolder(dir, 1))
 		expectInts(t, "a second loader", epochs(), epochs())
 		expectInts(t, "all", shades(set), []int{4, 6, 8, 3, 5, 7})
@@ -97,7 +97,7 @@ func TestDamagedImagesAreSkippedNamedAndCounted(t *testing.T) {
 	}
 	expectPanic(t, "002.png", func() { set.Batch(0) })
 
-	stderrOf(t, func() { set = must(ImageFolder(dir, 1)) })
+	stderrOf(func() { set = must(ImageFolder(dir, 1)) })
 	if err := os.RemoveAll(dir); err != nil {
 		t.Fatal(err)
 	}

@@ -3,6 +3,7 @@ package dataset
 import (
 	"encoding/binary"
 	"fmt"
+	"log"
 	"math"
 	"os"
 	"path/filepath"
@@ -73,7 +74,7 @@ func warnOfRange(path string, set *Set) {
 		lo, hi = min(lo, x), max(hi, x)
 	}
 	if lo >= 0 || max(-lo, hi) > 1.01 {
-		fmt.Fprintf(os.Stderr, "%s: its first pixels go from %.3g to %.3g, but kiln's images go from -1 to 1\n", path, lo, hi)
+		fmt.Fprintf(log.Writer(), "%s: its first pixels go from %.3g to %.3g, but kiln's images go from -1 to 1\n", path, lo, hi)
 	}
 }
 

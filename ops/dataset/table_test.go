@@ -86,7 +86,9 @@ func TestClassesOfTwoFilesAreMadeToAgree(t *testing.T) {
 	_, labels := must(set.WithClasses([]string{"ant", "bee", "cow"})).Batch(0, 1)
 	expectInts(t, "the labels", labels.Ints(), []int{2, 0})
 	expectError(t, failure(set.WithClasses([]string{"ant"})), `the class "cow"`)
-	said := stderrOf(t, func() { set = must(must(ReadTable(file(t, []byte("x,y\n1,caf\u00e9\n2,cafe\u0301\n3,Ant.\n4,ant\n")))).Set("y")) })
+	said := stderrOf(func() {
+		set = must(must(ReadTable(file(t, []byte("x,y\n1,caf\u00e9\n2,cafe\u0301\n3,Ant.\n4,ant\n")))).Set("y"))
+	})
 	if len(set.Classes()) != 3 || !strings.Contains(said, `"Ant." and "ant"`) {
 		t.Errorf("the classes are %q, and it said %q", set.Classes(), said)
 	}

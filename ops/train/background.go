@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"log"
 	"sync"
 	"time"
 
@@ -27,7 +27,7 @@ func (t *Trainer) Start(n int) {
 	r.background, r.modes = true, ops.CurrentModes()
 	for other := range started.Range {
 		if other := other.(*run); !other.stopping() {
-			fmt.Fprintln(os.Stderr, "another trainer is still running in the background; train.StopAll() stops them all")
+			fmt.Fprintln(log.Writer(), "another trainer is still running in the background; train.StopAll() stops them all")
 			break
 		}
 	}
@@ -126,16 +126,16 @@ func (t *Trainer) guardedStep(r *run) bool {
 		r.stopped = *r.stop.Load()
 	default:
 		if t.Steps() > before {
-			fmt.Fprintf(os.Stderr, "the validation or a callback after step %d was cut short, to let a cell run\n", t.Steps())
+			fmt.Fprintf(log.Writer(), "the validation or a callback after step %d was cut short, to let a cell run\n", t.Steps())
 		}
 		return true
 	}
 	_, last := t.end(r)
 	if r.stopped != "" && (err != nil || !r.stopping()) && (r.background || r.failure == nil) {
-		fmt.Fprintf(os.Stderr, "training in the background stopped after step %d, because %s\n", t.Steps(), r.stopped)
+		fmt.Fprintf(log.Writer(), "training in the background stopped after step %d, because %s\n", t.Steps(), r.stopped)
 	}
 	if err := r.guard(func() { t.notify(last) }); err != nil {
-		fmt.Fprintln(os.Stderr, "a callback failed at the end of training in the background:", describe(err))
+		fmt.Fprintln(log.Writer(), "a callback failed at the end of training in the background:", describe(err))
 	}
 	return false
 }

@@ -4,9 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
 	"maps"
 	"math"
-	"os"
 	"slices"
 	"strings"
 
@@ -92,11 +92,11 @@ func (t *Trainer) Load(path string, options ...LoadOption) error {
 		t.runName = run.Run
 	}
 	if len(unmatched) > 0 {
-		fmt.Fprintf(os.Stderr, "%s: the buffers %s were not loaded, since file and model differ in them; "+
+		fmt.Fprintf(log.Writer(), "%s: the buffers %s were not loaded, since file and model differ in them; "+
 			"tag a field `nn:\"-\"` if it only keeps a tensor to look at\n", path, strings.Join(unmatched, ", "))
 	}
 	if run.Averaged {
-		fmt.Fprintf(os.Stderr, "%s: was saved inside EMA.Use, so the run goes on from the averaged weights\n", path)
+		fmt.Fprintf(log.Writer(), "%s: was saved inside EMA.Use, so the run goes on from the averaged weights\n", path)
 	}
 	return nil
 }
@@ -153,7 +153,7 @@ func (t *Trainer) adoptData(path string, data *dataset.Loader, run savedRun) {
 	if t.format1 = t.format1 || run.Format1; data.Set() != t.data.Set() {
 		t.fingerprint = ""
 		if data.Set().Fingerprint() != t.data.Set().Fingerprint() {
-			fmt.Fprintf(os.Stderr, "%s: the run began under checkpoint format 1, so the trainer splits and numbers the folder as it "+
+			fmt.Fprintf(log.Writer(), "%s: the run began under checkpoint format 1, so the trainer splits and numbers the folder as it "+
 				"did then; give a loader of your own the option dataset.Format1() to see the same examples\n", path)
 		}
 		if t.config.Validation != nil {

@@ -3,7 +3,7 @@ package train
 import (
 	"errors"
 	"fmt"
-	"os"
+	"log"
 	"slices"
 
 	"kiln/ops"
@@ -14,9 +14,6 @@ import (
 // ready refuses to train where what happened since the last call would spoil the run in silence.
 func (t *Trainer) ready(op string) {
 	t.requireLoss(op)
-	if t.outdated != "" {
-		panic(ops.Errorf(op, "%s; make the trainer again, or to go on with the model that it has, call Outdate(\"\")", t.outdated))
-	}
 	if t.scheduled && t.schedule == nil {
 		panic(ops.Errorf(op, "the saved session could not keep the Schedule; give it again with SetSchedule, or nil for a constant rate"))
 	}
@@ -43,12 +40,16 @@ func (t *Trainer) idle() error {
 	return nil
 }
 
-// Outdate stops the trainer, and makes it refuse to train, for a reason such as "net was declared again".
-// A session calls it when no variable names the trainer's model any more. An empty reason, or SetLoss, lifts it.
-func (t *Trainer) Outdate(reason string) {
-	if t.outdated = reason; reason != "" {
-		t.StopBecause(reason)
+// Outdate gives the trainer a warning to print whenever it is set to train, or with "" takes that away.
+// A session calls it when the variable of the trainer's model is declared again.
+func (t *Trainer) Outdate(warning string) { t.outdated, t.warnedOutdated = warning, false }
+
+// warnIfOutdated speaks for every run, but only once for a series of steps that are taken by hand.
+func (t *Trainer) warnIfOutdated(byHand bool) {
+	if t.outdated != "" && !(byHand && t.warnedOutdated) {
+		fmt.Fprintln(log.Writer(), t.outdated)
 	}
+	t.warnedOutdated = byHand
 }
 
 func (t *Trainer) requireLoss(op string) {
@@ -99,7 +100,7 @@ func (t *Trainer) warnOfOtherModels(own []*ops.Tensor) {
 	}
 	for _, p := range nn.NamedParams(t.config.Model) {
 		if p.Tensor.RequiresGrad() && !slices.Contains(reached, p.Tensor) {
-			fmt.Fprintf(os.Stderr, "train: the Loss does not depend on %s, but on %d parameters outside the Model, which are "+
+			fmt.Fprintf(log.Writer(), "train: the Loss does not depend on %s, but on %d parameters outside the Model, which are "+
 				"not trained; if a part of the model was made again, make the trainer again too\n", p.Name, others)
 			t.warned = true
 			return

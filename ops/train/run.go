@@ -66,6 +66,7 @@ func (t *Trainer) begin(op string, n int) *run {
 	}
 	t.awaitStop()
 	defer t.claim()()
+	t.warnIfOutdated(false)
 	t.ready(op)
 	r := &run{start: t.steps, left: n, began: time.Now(), clock: newStepClock()}
 	if !t.current.CompareAndSwap(nil, r) {

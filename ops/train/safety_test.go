@@ -2,6 +2,7 @@ package train_test
 
 import (
 	"fmt"
+	"log"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,16 +17,12 @@ import (
 	"kiln/ops/train"
 )
 
-func stderrOf(t *testing.T, f func()) string {
-	file, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
-	expect.OK(t, err)
-	defer file.Close()
-	defer func(stderr *os.File) { os.Stderr = stderr }(os.Stderr)
-	os.Stderr = file
+func stderrOf(f func()) string {
+	var said strings.Builder
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(&said)
 	f()
-	text, err := os.ReadFile(file.Name())
-	expect.OK(t, err)
-	return string(text)
+	return said.String()
 }
 
 func TestTrainersInGoroutinesGetTheLossesThatTheyGetAlone(t *testing.T) {
@@ -97,24 +94,34 @@ func TestATrainerLeavesOtherModelsAlone(t *testing.T) {
 	expect.Equal(t, "the steps, and the new model's gradient", []any{trainer.Steps(), head.Weight.HasGrad()}, "[2 false]")
 
 	body = model[0].(*nn.Linear)
-	if said := stderrOf(t, func() { trainer.Step() }); !strings.Contains(said, "does not depend on 1.weight, but on 2 parameters outside") || head.Weight.HasGrad() {
+	if said := stderrOf(func() { trainer.Step() }); !strings.Contains(said, "does not depend on 1.weight, but on 2 parameters outside") || head.Weight.HasGrad() {
 		t.Errorf("with a new head it said %q, and gave that the gradient %v", said, head.Weight.Grad())
 	}
 	nn.Freeze([]any{model, head})
 	expect.Panic(t, "all are frozen", func() { trainer.Step() })
 }
 
-func TestOutdate(t *testing.T) {
+func TestStopBecause(t *testing.T) {
 	trainer := train.New(config(t))
 	trainer.Start(1 << 30)
-	trainer.Outdate("net was declared again")
-	expect.Equal(t, "the reason", trainer.Wait().Stopped, "net was declared again")
-	if text := trainer.String(); !strings.HasSuffix(text, "; stopped because net was declared again") {
+	trainer.StopBecause("it is late")
+	expect.Equal(t, "the reason", trainer.Wait().Stopped, "it is late")
+	if text := trainer.String(); !strings.HasSuffix(text, "; stopped because it is late") {
 		t.Errorf("the trainer is %q", text)
 	}
-	expect.Panic(t, "net was declared again; make the trainer again", func() { trainer.Step() })
-	trainer.Outdate("")
-	expect.Equal(t, "the reason afterwards", trainer.Run(1).Stopped, "")
+}
+
+func TestAnOutdatedTrainerSaysSo(t *testing.T) {
+	trainer := train.New(config(t))
+	trainer.Outdate("old")
+	expect.Equal(t, "the warnings", stderrOf(func() {
+		trainer.Step()
+		trainer.Step()
+		trainer.Run(1)
+		trainer.Step()
+		trainer.Outdate("")
+		trainer.Run(1)
+	}), "old\nold\nold\n")
 }
 
 func TestRewindAndLoadRefuse(t *testing.T) {

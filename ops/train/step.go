@@ -13,6 +13,7 @@ import (
 func (t *Trainer) Advance() Report {
 	report := func() Report {
 		defer t.claim()()
+		t.warnIfOutdated(true)
 		t.ready("Trainer.Advance")
 		return t.advance()
 	}()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log"
 	"maps"
 	"os"
 	"path/filepath"
@@ -40,7 +41,7 @@ func (t *Trainer) writeEvents(now bool) {
 	t.board.at = time.Now()
 	err := t.board.write(t)
 	if err != nil && !t.board.failed {
-		fmt.Fprintln(os.Stderr, "training goes on, but TensorBoard's events are not being written:", err)
+		fmt.Fprintln(log.Writer(), "training goes on, but TensorBoard's events are not being written:", err)
 	}
 	t.board.failed = err != nil
 }

@@ -83,8 +83,10 @@ type Trainer struct {
 	// id tells the trainer's snapshots from those of others. It is empty in a session of format 1.
 	id string
 	// runName marks the run's checkpoints and event files. Load takes it over, and Rewind draws a new one.
-	runName  string
-	outdated string // see Outdate
+	runName string
+
+	outdated       string `save:"-"` // see Outdate
+	warnedOutdated bool   `save:"-"`
 
 	data        *dataset.Loader // a fork of the Config's; see loader
 	format1     bool            // data has the option dataset.Format1
@@ -203,7 +205,7 @@ func (t *Trainer) SetLoss(loss func(inputs, labels *ops.Tensor) *ops.Tensor) {
 	if loss == nil {
 		panic(ops.Errorf("Trainer.SetLoss", "needs a function, got nil"))
 	}
-	t.lossFunc, t.connected, t.outdated = loss, false, ""
+	t.lossFunc, t.connected = loss, false
 }
 
 // SetSchedule replaces the Schedule of the Config. Nil means a constant rate.

@@ -44,7 +44,7 @@ func Losses(h train.History) chart.Figure {
 		stops = append(stops, b.Stops...)
 		metrics = slices.AppendSeq(slices.AppendSeq(metrics, maps.Keys(b.Metrics)), maps.Keys(b.ValidationMetrics))
 		if len(b.Validation) > 0 && len(h.Branches) > 1 {
-			figure.Notes = []string{"dots are validation losses"}
+			figure.Notes = []string{"dots are from validation"}
 		}
 	}
 	losses := curves(h, "loss", func(b train.Branch) (training, validation chart.Series) {

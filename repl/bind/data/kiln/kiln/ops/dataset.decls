@@ -88,6 +88,8 @@ type Position struct {
 	Shift int "json:\",omitempty\""
 }
 
+func ReadTable(path string, options ...TableOptions) (*Table, error)
+
 func ReadText(path string) (string, error)
 
 func ResizedCrop(size int, leastArea float64) Transform
@@ -124,6 +126,36 @@ func (s *Set) Skipped() []string
 func (s *Set) Split(fraction float64) (train *Set, validation *Set)
 
 func (s *Set) String() string
+
+func (s *Set) WithClasses(classes []string) (*Set, error)
+
+type Table struct {
+	path   string
+	count  int
+	fields []field
+	lines  []int
+}
+
+func (t *Table) Images(label string, images string, size int) (*Set, error)
+
+func (t *Table) Len() int
+
+func (t *Table) Names() (names []string)
+
+func (t *Table) Set(label string, inputs ...string) (*Set, error)
+
+func (t *Table) String() string
+
+func (t *Table) Strings(name string) ([]string, error)
+
+func (t *Table) Tensor(names ...string) (*ops.Tensor, error)
+
+type TableOptions struct {
+	Separator rune
+	Decimal   rune
+	Header    bool
+	NoHeader  bool
+}
 
 func TokenFile(path string, context int) (*Set, error)
 
@@ -164,6 +196,17 @@ type column struct {
 type damageLog struct {
 	mu     sync.Mutex
 	causes map[string]bool
+}
+
+type field struct {
+	name    string
+	numbers []float64
+	width   int
+	list    bool
+	whole   bool
+	texts   []string
+	files   [][]byte
+	why     string
 }
 
 type folder struct {

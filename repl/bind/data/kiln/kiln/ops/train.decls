@@ -145,41 +145,42 @@ func Spike(factor float64) Condition
 func StopAll()
 
 type Trainer struct {
-	config       Config
-	ema          *optim.EMA
-	steps        int
-	random       stream
-	id           string
-	runName      string
-	outdated     string
-	data         *dataset.Loader
-	format1      bool
-	fingerprint  string "save:\"-\""
-	params       []*ops.Tensor
-	firstBuffers []*ops.Tensor
-	unoptimized  []*ops.Tensor "save:\"-\""
-	next         Phase
-	start        place
-	batches      []batch
-	part         int
-	loss         *ops.Tensor "save:\"-\""
-	total        *ops.Tensor
-	metrics      *means "save:\"-\""
-	rejected     string
-	lossFunc     func(inputs *ops.Tensor, labels *ops.Tensor) *ops.Tensor "unsaved:\"only the trainer's loss, which is a closure: give it again with SetLoss\""
-	schedule     optim.Schedule                                           "unsaved:\"only the trainer's schedule, which is a closure: give it again with SetSchedule\""
-	conditions   []Condition                                              "unsaved:\"only the trainer's conditions: give them again with StopOn\""
-	observers    []*func(Progress)                                        "unsaved:\"only the trainer's callbacks: call plot.Live, Every or OnStep again\""
-	scheduled    bool
-	buffers      []bufferCopy
-	record       record
-	last         Report
-	connected    bool
-	warned       bool  "save:\"-\""
-	board        board "save:\"-\""
-	boardStep    int
-	current      atomic.Pointer[run] "save:\"-\""
-	stepping     sync.Mutex
+	config         Config
+	ema            *optim.EMA
+	steps          int
+	random         stream
+	id             string
+	runName        string
+	outdated       string "save:\"-\""
+	warnedOutdated bool   "save:\"-\""
+	data           *dataset.Loader
+	format1        bool
+	fingerprint    string "save:\"-\""
+	params         []*ops.Tensor
+	firstBuffers   []*ops.Tensor
+	unoptimized    []*ops.Tensor "save:\"-\""
+	next           Phase
+	start          place
+	batches        []batch
+	part           int
+	loss           *ops.Tensor "save:\"-\""
+	total          *ops.Tensor
+	metrics        *means "save:\"-\""
+	rejected       string
+	lossFunc       func(inputs *ops.Tensor, labels *ops.Tensor) *ops.Tensor "unsaved:\"only the trainer's loss, which is a closure: give it again with SetLoss\""
+	schedule       optim.Schedule                                           "unsaved:\"only the trainer's schedule, which is a closure: give it again with SetSchedule\""
+	conditions     []Condition                                              "unsaved:\"only the trainer's conditions: give them again with StopOn\""
+	observers      []*func(Progress)                                        "unsaved:\"only the trainer's callbacks: call plot.Live, Every or OnStep again\""
+	scheduled      bool
+	buffers        []bufferCopy
+	record         record
+	last           Report
+	connected      bool
+	warned         bool  "save:\"-\""
+	board          board "save:\"-\""
+	boardStep      int
+	current        atomic.Pointer[run] "save:\"-\""
+	stepping       sync.Mutex
 }
 
 func (t *Trainer) Advance() Report
@@ -202,7 +203,7 @@ func (t *Trainer) OnStep(f func(Progress)) (remove func())
 
 func (t *Trainer) Optimizer() optim.Optimizer
 
-func (t *Trainer) Outdate(reason string)
+func (t *Trainer) Outdate(warning string)
 
 func (t *Trainer) Record(name string, value float64)
 
