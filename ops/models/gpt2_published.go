@@ -50,7 +50,7 @@ func gpt2FromShapes(c GPT2Config, files *weights.Files) (GPT2Config, error) {
 		return c, loader[GPT2Config, GPT2]{}.errNoConfig()
 	}
 	if len(tokens) != 2 || len(positions) != 2 || shape("h.0.ln_1.weight") == nil {
-		return c, errors.New("is not a GPT-2, which has the matrices wte.weight and wpe.weight, and layers named h.0, h.1, ...")
+		return c, errors.New("is not a GPT-2, which has the matrices wte.weight and wpe.weight, and layers named h.0, h.1 and so on")
 	}
 	c.Vocab, c.Width, c.Context = cmp.Or(c.Vocab, tokens[0]), cmp.Or(c.Width, tokens[1]), cmp.Or(c.Context, positions[0])
 	if c.Layers == 0 {

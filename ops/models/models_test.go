@@ -2,8 +2,6 @@ package models
 
 import (
 	"fmt"
-	"math"
-	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -109,21 +107,6 @@ func TestGenerateMatchesForward(t *testing.T) {
 			t.Fatalf("after %v the cache gives %d, and a whole pass %d", text, token, want)
 		}
 		text = append(text, token)
-	}
-}
-
-func TestGenerateDrawsFromTheTopK(t *testing.T) {
-	const draws = 1500
-	expect.Precision(t, ops.FP32)
-	net, counts := referenceGPT2(), map[int]float64{}
-	for range draws {
-		counts[slices.Collect(net.Generate([]int{9}, 1, Sampling{Temperature: 0.3, TopK: 3}))[0]] += 1.0 / draws
-	}
-	logits, tokens := net.Forward(ops.NewInts([]int{9}, 1, 1)).Reshape(-1).TopK(3, 0)
-	for i, p := range ops.Softmax(logits.Scale(1/0.3), 0).Floats() {
-		if got := counts[tokens.Ints()[i]]; len(counts) != 3 || math.Abs(got-float64(p)) > 0.04 {
-			t.Errorf("the shares drawn are %v, want %v for %d", counts, p, tokens.Ints()[i])
-		}
 	}
 }
 

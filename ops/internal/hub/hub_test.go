@@ -147,11 +147,12 @@ func (h *fakeHub) mustGet(source, name, want string) {
 	}
 }
 
-func (h *fakeHub) mustFail(source, name string, wants ...string) error {
+// mustFail reports whether the error says that the file is absent.
+func (h *fakeHub) mustFail(source, name string, wants ...string) (absent bool) {
 	h.Helper()
 	_, err := get(source, name)
 	expect.Error(h, err, wants...)
-	return err
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // breakAfter sends n more bytes of the large file, calls then, and hangs up.
@@ -184,8 +185,8 @@ func TestTheCacheIsLaidOutAsPythons(t *testing.T) {
 	h.mustGet("hf://org/net@"+firstCommit, "model.bin", string(large))
 	expect.Equal(t, "the requests at a known commit", h.sent(), "")
 	for _, want := range []string{"HEAD hub", ""} {
-		if err := h.mustFail("hf://org/net@"+firstCommit, "absent.json", "absent.json", "no such file"); !errors.Is(err, fs.ErrNotExist) {
-			t.Errorf("%v is no fs.ErrNotExist", err)
+		if !h.mustFail("hf://org/net@"+firstCommit, "absent.json", "absent.json", "no such file") {
+			t.Error("the error is no fs.ErrNotExist")
 		}
 		expect.Equal(t, "the requests for an absent file", h.sent(), want)
 	}
@@ -229,8 +230,8 @@ func TestRefusalsSayWhatToDo(t *testing.T) {
 		"hf://org/typo":   {"no such model", "check the name", "private"},
 		"hf://org/net@v9": {`no branch, tag or commit "v9"`},
 	} {
-		if err := h.mustFail(source, "config.json", wants...); errors.Is(err, fs.ErrNotExist) {
-			t.Errorf("%v would pass for an optional file that is absent", err)
+		if h.mustFail(source, "config.json", wants...) {
+			t.Errorf("the refusal of %s would pass for an optional file that is absent", source)
 		}
 	}
 	h.sent()
