@@ -48,7 +48,7 @@ func trainGPT2Command() *cobra.Command {
 	f.StringVar(&j.Data, "data_file", "", "a text, or a token file of llm.c (default Newton's Opticks, built in)")
 	f.Lookup("steps").Usage += " (default one pass over the data)"
 	f.StringVar(&j.ValFile, "val_file", "", "a text or token file to validate on (default the last tenth of the data)")
-	f.StringVar(&j.Tokenizer, "tokenizer", "", "gpt2, chars, or a tokenizer file of llm.c (default the model's own, or gpt2)")
+	f.StringVar(&j.Tokenizer, "tokenizer", "", "gpt2, chars, a tokenizer.json or a tokenizer file of llm.c (default the model's own, or gpt2)")
 	f.IntVar(&j.Length, "length", 64, "tokens in each sequence")
 	f.IntVar(&j.Shape.Layers, "layers", 0, "blocks (default 12)")
 	f.IntVar(&j.Shape.Width, "width", 0, "features (default 768)")

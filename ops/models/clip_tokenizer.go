@@ -10,17 +10,16 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"kiln/internal/interrupt"
+	"kiln/ops/internal/bpe"
 )
 
 // A CLIPTokenizer is CLIP's byte-pair encoding. It ignores case and spacing.
 type CLIPTokenizer struct {
-	ids    map[string]int
-	merges map[string]int // the rank of each pair, written with a space between its halves
+	model *bpe.Model
 	// added are the tokens that are matched whole, before a text is split into words.
-	added                    map[string]int
-	start, end, pad, unknown int
-	length                   int
+	added           map[string]int
+	start, end, pad int
+	length          int
 }
 
 // A Word is a word of a prompt, or a digit or a run of punctuation, with its tokens.
@@ -50,55 +49,13 @@ func (t *CLIPTokenizer) Words(text string) (words []Word) {
 			}
 		}
 		for _, word := range clipWord.FindAllString(text[:at], -1) {
-			words = append(words, Word{word, t.encodeWord(word)})
+			words = append(words, Word{word, t.model.AppendWord(nil, word)})
 		}
 		if text = text[at+len(added):]; added != "" {
 			words = append(words, Word{added, []int{t.added[added]}})
 		}
 	}
 	return words
-}
-
-// encodeWord joins neighbouring pieces, the pair of the lowest rank first, until no pair has a rank.
-func (t *CLIPTokenizer) encodeWord(word string) (tokens []int) {
-	var pieces []string
-	for _, b := range []byte(word) {
-		pieces = append(pieces, string(byteSymbol(b)))
-	}
-	for pieces[len(pieces)-1] += endOfWord; ; {
-		interrupt.Poll()
-		best, bestRank := -1, 0
-		for i := range len(pieces) - 1 {
-			if rank, ok := t.merges[pieces[i]+" "+pieces[i+1]]; ok && (best < 0 || rank < bestRank) {
-				best, bestRank = i, rank
-			}
-		}
-		if best < 0 {
-			break
-		}
-		pieces = slices.Replace(pieces, best, best+2, pieces[best]+pieces[best+1])
-	}
-	for _, piece := range pieces {
-		id, ok := t.ids[piece]
-		if !ok {
-			id = t.unknown
-		}
-		tokens = append(tokens, id)
-	}
-	return tokens
-}
-
-// byteSymbol returns the printable character that stands for a byte in a vocabulary.
-func byteSymbol(b byte) rune {
-	switch {
-	case b <= ' ':
-		return 256 + rune(b)
-	case b >= 0x7f && b <= 0xa0:
-		return 256 + 33 + rune(b-0x7f)
-	case b == 0xad:
-		return 256 + 67
-	}
-	return rune(b)
 }
 
 // Encode returns the tokens of text, between those for its start and its end.
@@ -121,5 +78,5 @@ func (t *CLIPTokenizer) EncodePadded(text string) (tokens []int, dropped int) {
 
 // String describes the tokenizer.
 func (t *CLIPTokenizer) String() string {
-	return fmt.Sprintf("CLIP tokenizer of %d tokens", len(t.ids))
+	return fmt.Sprintf("CLIP tokenizer of %d tokens", len(t.model.Pieces))
 }

@@ -230,7 +230,7 @@ func TestDiffusersFieldsAreHonouredOrRefused(t *testing.T) {
 }
 
 func FuzzCLIPTokenizer(f *testing.F) {
-	f.Add(`{"model": {"vocab": {"<|startoftext|>": 0, "<|endoftext|>": 1, "ab</w>": 2}, "merges": ["a b</w>"], "end_of_word_suffix": "</w>"}}`, "AB \xff<|endoftext|>'s")
+	f.Add(`{"model": {"vocab": {"<|startoftext|>": 0, "<|endoftext|>": 1, "ab</w>": 2, "a": 3, "b</w>": 4}, "merges": ["a b</w>"], "end_of_word_suffix": "</w>"}}`, "AB \xff<|endoftext|>'s")
 	f.Fuzz(func(t *testing.T, file, text string) {
 		folder := t.TempDir()
 		expect.OK(t, os.WriteFile(filepath.Join(folder, "tokenizer.json"), []byte(file), 0o666))

@@ -1,6 +1,7 @@
 package models
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -45,7 +46,7 @@ func readLLMC(f *binfile.File) (*GPT2, error) {
 }
 
 // WriteLLMC saves the model as a checkpoint of llm.c, in ops.Float32 or
-// ops.BFloat16, atomically. It refuses a model that the format cannot hold.
+// ops.BFloat16, atomically. A model that the format cannot hold is an errors.ErrUnsupported.
 // llm.c keeps the tokenizer in a file of its own: see Tokenizer.Write.
 func (g *GPT2) WriteLLMC(path string, dtype ops.DType) error {
 	return atomicfile.Save(path, func(w io.Writer) error {
@@ -55,7 +56,7 @@ func (g *GPT2) WriteLLMC(path string, dtype ops.DType) error {
 		}
 		c := g.Config
 		if err := g.checkFitsLLMC(); err != nil {
-			return fmt.Errorf("%w; use nn.Save", err)
+			return fmt.Errorf("%w: %w; use nn.Save", errors.ErrUnsupported, err)
 		}
 		if err := binfile.WriteHeader(w, binfile.GPT2Checkpoint, version, c.Context, c.Vocab, c.Layers, c.Heads, c.Width, c.PaddedVocab); err != nil {
 			return err

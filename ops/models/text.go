@@ -47,6 +47,11 @@ func (g *GPT2) Tokenizer() *Tokenizer {
 	return GPT2Tokenizer()
 }
 
+// HasTokenizer reports whether Tokenizer has one to return.
+func (g *GPT2) HasTokenizer() bool {
+	return g.text.tokenizer != nil || g.text.failure == "" && (g.Config.Alphabet != "" || g.Config.Vocab == gpt2Vocab)
+}
+
 // SetTokenizer gives the model a tokenizer, which its checkpoints then carry.
 func (g *GPT2) SetTokenizer(t *Tokenizer) { g.text = textSettings{tokenizer: t} }
 

@@ -1,6 +1,7 @@
 package models
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -122,7 +123,7 @@ func (t *Tokenizer) Write(path string) error {
 		var data []byte
 		for id, piece := range t.pieces {
 			if len(piece) == 0 || len(piece) > math.MaxUint8 {
-				return fmt.Errorf("llm.c's tokens have 1 to 255 bytes, but token %d has %d", id, len(piece))
+				return fmt.Errorf("%w: llm.c's tokens have 1 to 255 bytes, but token %d has %d", errors.ErrUnsupported, id, len(piece))
 			}
 			data = append(append(data, byte(len(piece))), piece...)
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"kiln/ops/internal/configfile"
 	"kiln/ops/internal/hub"
@@ -13,23 +14,24 @@ import (
 
 // settings are the part of tokenizer_config.json that matters here.
 type settings struct {
-	Begin          tokenName          `json:"bos_token"`
-	End            tokenName          `json:"eos_token"`
+	Begin          TokenName          `json:"bos_token"`
+	End            TokenName          `json:"eos_token"`
 	AddBegin       bool               `json:"add_bos_token"`
 	AddPrefixSpace bool               `json:"add_prefix_space"`
 	Added          map[int]addedToken `json:"added_tokens_decoder"`
 }
 
-// A tokenName is written as text, or as an added token.
-type tokenName string
+// A TokenName is a token in tokenizer_config.json, which is written as text or as an added token.
+type TokenName string
 
-func (n *tokenName) UnmarshalJSON(data []byte) error {
+// UnmarshalJSON reads either form.
+func (n *TokenName) UnmarshalJSON(data []byte) error {
 	if data[0] != '{' {
 		return json.Unmarshal(data, (*string)(n))
 	}
 	var token addedToken
 	err := json.Unmarshal(data, &token)
-	*n = tokenName(token.Content)
+	*n = TokenName(token.Content)
 	return err
 }
 
@@ -98,4 +100,17 @@ func (s settings) fromOlderFiles(source *hub.Source, vocabPath string) ([]byte, 
 		}
 	}
 	return json.Marshal(d)
+}
+
+func readVocabAndMerges(vocabPath, mergesPath string) (vocab map[string]int, merges []pair, err error) {
+	if err := configfile.Decode(vocabPath, &vocab); err != nil {
+		return nil, nil, err
+	}
+	text, err := configfile.Text(mergesPath)
+	for line := range strings.Lines(string(text)) {
+		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "#version") {
+			merges = append(merges, splitPair(line))
+		}
+	}
+	return vocab, merges, err
 }

@@ -13,7 +13,6 @@ import (
 	"unicode/utf8"
 
 	"kiln/internal/interrupt"
-	"kiln/ops/internal/configfile"
 )
 
 // A Model is a vocabulary and its merges.
@@ -22,6 +21,8 @@ type Model struct {
 	Pieces []string
 	// Suffix ends the last token of each word, as "</w>" does for CLIP.
 	Suffix string
+	// Unknown stands for what cannot be spelled, which is dropped if it is -1.
+	Unknown int
 
 	ids    map[string]int // by the spelling in the files
 	merges map[[2]int]merge
@@ -31,8 +32,7 @@ type Model struct {
 	byteFallback bool
 	// wholeWords says that a word that is a token is taken with no merging.
 	wholeWords bool
-	// unknown stands for what cannot be spelled, which is dropped if it is -1. fuseUnknown makes one of a run.
-	unknown     int
+	// fuseUnknown makes one Unknown of a run.
 	fuseUnknown bool
 }
 
@@ -40,32 +40,6 @@ type merge struct{ rank, id int }
 
 // maxTokens bounds the ids in a file.
 const maxTokens = 1 << 22
-
-// ReadFiles reads a byte-level model from vocab.json and merges.txt.
-func ReadFiles(vocabPath, mergesPath string) (*Model, error) {
-	vocab, merges, err := readVocabAndMerges(vocabPath, mergesPath)
-	if err != nil {
-		return nil, err
-	}
-	m := &Model{byteLevel: true, unknown: -1}
-	if err := m.fill(vocab, merges); err != nil {
-		return nil, fmt.Errorf("%s: %w", mergesPath, err)
-	}
-	return m, nil
-}
-
-func readVocabAndMerges(vocabPath, mergesPath string) (vocab map[string]int, merges []pair, err error) {
-	if err := configfile.Decode(vocabPath, &vocab); err != nil {
-		return nil, nil, err
-	}
-	text, err := configfile.Text(mergesPath)
-	for line := range strings.Lines(string(text)) {
-		if line = strings.TrimRight(line, "\r\n"); line != "" && !strings.HasPrefix(line, "#version") {
-			merges = append(merges, splitPair(line))
-		}
-	}
-	return vocab, merges, err
-}
 
 func (m *Model) fill(vocab map[string]int, merges []pair) error {
 	m.ids, m.merges = vocab, make(map[[2]int]merge, len(merges))
@@ -137,6 +111,12 @@ func (m *Model) piece(token string) string {
 	return string(piece)
 }
 
+// ID returns the token that the files spell so.
+func (m *Model) ID(spelling string) (id int, ok bool) {
+	id, ok = m.ids[spelling]
+	return id, ok
+}
+
 // AppendWord appends the tokens of one word to ids.
 func (m *Model) AppendWord(ids []int, word string) []int {
 	symbols := m.symbols(word)
@@ -182,10 +162,10 @@ func (m *Model) appendSymbol(tokens []int, symbol string) []int {
 	switch {
 	case len(bytes) == len(symbol):
 		return append(tokens, bytes...)
-	case m.unknown < 0 || m.fuseUnknown && len(tokens) > 0 && tokens[len(tokens)-1] == m.unknown:
+	case m.Unknown < 0 || m.fuseUnknown && len(tokens) > 0 && tokens[len(tokens)-1] == m.Unknown:
 		return tokens
 	}
-	return append(tokens, m.unknown)
+	return append(tokens, m.Unknown)
 }
 
 // merged applies the merges to tokens, the lowest rank first and among equals from the left.

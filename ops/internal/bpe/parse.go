@@ -26,7 +26,7 @@ type definition struct {
 		Vocab        json.RawMessage `json:"vocab"`
 		Merges       []pair          `json:"merges"`
 		Dropout      float64         `json:"dropout"`
-		Unknown      *string         `json:"unk_token"`
+		Unknown      string          `json:"unk_token"`
 		FuseUnknown  bool            `json:"fuse_unk"`
 		Prefix       string          `json:"continuing_subword_prefix"`
 		Suffix       string          `json:"end_of_word_suffix"`
@@ -97,25 +97,14 @@ func lacks(what, name string) error {
 
 // Parse returns the tokenizer that the text of a tokenizer.json describes.
 func Parse(text []byte) (*Tokenizer, error) {
-	var d definition
-	if err := json.Unmarshal(text, &d); err != nil {
-		return nil, fmt.Errorf("is not a tokenizer.json: %w", err)
+	d, err := decode(text)
+	if err != nil {
+		return nil, err
 	}
-	t := &Tokenizer{Model: &Model{
-		byteFallback: d.Model.ByteFallback, wholeWords: d.Model.IgnoreMerges, unknown: -1, fuseUnknown: d.Model.FuseUnknown,
-	}}
-	switch m := d.Model; {
-	case m.Type != "BPE" && m.Type != "":
-		return nil, lacks("model", m.Type)
-	case m.Merges == nil:
-		return nil, errors.New("is not a tokenizer.json of byte-pair encoding: it has no merges")
-	case m.Dropout != 0:
-		return nil, lacks("setting", "dropout")
-	case m.Prefix != "":
-		return nil, lacks("setting", "continuing_subword_prefix")
-	case m.Suffix != "":
+	if d.Model.Suffix != "" {
 		return nil, lacks("setting", "end_of_word_suffix")
 	}
+	t := &Tokenizer{Model: &Model{}}
 	for _, part := range []struct {
 		stages *stage
 		add    func(*stage) error
@@ -126,24 +115,60 @@ func Parse(text []byte) (*Tokenizer, error) {
 			}
 		}
 	}
-	if err := t.addVocabulary(&d); err != nil {
+	if err := t.addVocabulary(d); err != nil {
 		return nil, err
 	}
 	return t, nil
 }
 
-func (t *Tokenizer) addVocabulary(d *definition) error {
+// ParseModel returns the byte-level model in the text of a tokenizer.json, and the added
+// tokens, for a caller that normalizes and splits a text itself.
+func ParseModel(text []byte) (m *Model, added map[string]int, err error) {
+	d, err := decode(text)
+	if err != nil {
+		return nil, nil, err
+	}
+	m, added = &Model{byteLevel: true}, map[string]int{}
+	for _, token := range d.Added {
+		added[token.Content] = token.ID
+	}
+	return m, added, m.define(d)
+}
+
+func decode(text []byte) (*definition, error) {
+	var d definition
+	if err := json.Unmarshal(text, &d); err != nil {
+		return nil, fmt.Errorf("is not a tokenizer.json: %w", err)
+	}
+	switch m := d.Model; {
+	case m.Type != "BPE" && m.Type != "":
+		return nil, lacks("model", m.Type)
+	case m.Merges == nil:
+		return nil, errors.New("is not a tokenizer.json of byte-pair encoding: it has no merges")
+	case m.Dropout != 0:
+		return nil, lacks("setting", "dropout")
+	case m.Prefix != "":
+		return nil, lacks("setting", "continuing_subword_prefix")
+	}
+	return &d, nil
+}
+
+// define fills a model, which already knows whether it is byte-level.
+func (m *Model) define(d *definition) error {
 	var vocab map[string]int
 	if err := json.Unmarshal(d.Model.Vocab, &vocab); err != nil {
 		return fmt.Errorf("has a damaged vocabulary: %w", err)
 	}
-	if err := t.fill(vocab, d.Model.Merges); err != nil {
-		return err
+	m.byteFallback, m.wholeWords, m.fuseUnknown, m.Unknown = d.Model.ByteFallback, d.Model.IgnoreMerges, d.Model.FuseUnknown, -1
+	if id, ok := vocab[d.Model.Unknown]; ok && d.Model.Unknown != "" {
+		m.Unknown = id
 	}
-	if unknown := d.Model.Unknown; unknown != nil {
-		if id, ok := vocab[*unknown]; ok {
-			t.unknown = id
-		}
+	return m.fill(vocab, d.Model.Merges)
+}
+
+func (t *Tokenizer) addVocabulary(d *definition) error {
+	if err := t.define(d); err != nil {
+		return err
 	}
 	for _, token := range d.Added {
 		if err := t.setPiece(token.ID, token.Content); err != nil {

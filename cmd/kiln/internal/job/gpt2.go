@@ -83,7 +83,7 @@ func (g *GPT2) chooseModel(text string) (err error) {
 	if err := g.chooseTokenizer(text); err != nil {
 		return err
 	}
-	if g.tokenizer != nil {
+	if g.tokenizer != nil && (g.net == nil || g.Tokenizer != "") { // a model's own may be smaller than its table
 		g.Shape.Vocab = g.tokenizer.Len()
 	}
 	if g.net == nil {
@@ -97,6 +97,9 @@ func (g *GPT2) chooseModel(text string) (err error) {
 	} else if err := agree(g.source(), g.Shape, g.net.Config); err != nil {
 		return err
 	}
+	if !slices.Contains([]string{"", "gpt2", "chars"}, g.Tokenizer) {
+		g.net.SetTokenizer(g.tokenizer)
+	}
 	if g.Length > g.net.Config.Context {
 		return fmt.Errorf("--length is %d, but the model's context is %d", g.Length, g.net.Config.Context)
 	}
@@ -104,15 +107,14 @@ func (g *GPT2) chooseModel(text string) (err error) {
 }
 
 func (g *GPT2) chooseTokenizer(text string) (err error) {
-	const gpt2Vocab = 50257
 	switch own := g.Tokenizer == "" || g.Tokenizer == "chars"; {
-	case own && g.net != nil && g.net.Config.Alphabet != "":
+	case own && g.net != nil && (g.net.Config.Alphabet != "" || g.Tokenizer == "" && g.net.HasTokenizer()):
 		g.tokenizer = g.net.Tokenizer()
 	case g.Tokenizer == "chars" && text == "":
 		return errors.New("--tokenizer chars needs a text, not a token file")
 	case g.Tokenizer == "chars":
 		g.tokenizer = models.CharTokenizer(text)
-	case g.Tokenizer == "" && g.net != nil && g.net.Config.Vocab != gpt2Vocab:
+	case g.Tokenizer == "" && g.net != nil:
 	case g.Tokenizer == "" || g.Tokenizer == "gpt2":
 		g.tokenizer = models.GPT2Tokenizer()
 	default:
@@ -159,6 +161,7 @@ func (g *GPT2) report(r *runner, step int) {
 		return
 	}
 	tokens := slices.Collect(g.net.Generate([]int{max(g.tokenizer.EndOfText(), 0)}, sampled, models.Sampling{}))
+	tokens = slices.DeleteFunc(tokens, func(id int) bool { return id >= g.tokenizer.Len() })
 	r.printf("---\n%s\n---\n", strings.Map(printable, g.tokenizer.Decode(tokens)))
 }
 
@@ -172,8 +175,11 @@ func printable(r rune) rune {
 
 func (g *GPT2) save(r *runner, path string, _ bool) error {
 	err := g.net.WriteLLMC(path+".bin", ops.Float32)
-	if g.tokenizer != nil {
-		err = errors.Join(err, g.tokenizer.Write(filepath.Join(r.Out, "gpt2_tokenizer.bin")))
+	if err == nil && g.tokenizer != nil {
+		err = g.tokenizer.Write(filepath.Join(r.Out, "gpt2_tokenizer.bin"))
+	}
+	if errors.Is(err, errors.ErrUnsupported) { // kiln's own checkpoint holds both
+		return nil
 	}
 	return err
 }

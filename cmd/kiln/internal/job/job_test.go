@@ -34,6 +34,22 @@ func run(t *testing.T, job Job, stdout io.Writer, given ...string) error {
 	return Run(t.Context(), job, stdout)
 }
 
+// Its perceptron is narrower than llm.c's, its file has only lm_head.weight for the table, and its tokenizer is its own.
+func TestFineTuningAPublishedGPT2(t *testing.T) {
+	published := t.TempDir()
+	must(t, os.CopyFS(published, os.DirFS("../../../../ops/models/testdata/published/gpt2-save-model")))
+	t.Chdir(published)
+	must(t, os.WriteFile("tokenizer.json", []byte(`{"model": {"vocab": {"e": 0, "t": 1, "te": 2}, "merges": ["t e"]}}`), 0o666))
+	job := tiny()
+	job.Weights, job.Out, job.Shape, job.Tokenizer = "model.safetensors", "out", models.GPT2Config{}, ""
+	must(t, run(t, job, io.Discard))
+	tuned, err := models.LoadGPT2("out/gpt2_2.safetensors")
+	must(t, err)
+	if tokens := tuned.Tokenizer().Encode("tee"); !slices.Equal(tokens, []int{2, 0}) {
+		t.Errorf("the checkpoint's tokenizer gives %v", tokens)
+	}
+}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {

@@ -66,8 +66,16 @@ func (o *Options) source() string {
 // readStateDict returns the tensors at path, or nil if it is any other file, kiln's or Hugging Face's included.
 func readStateDict(path string) map[string]*ops.Tensor {
 	tensors, metadata, err := tensorio.ReadSafetensors(path)
-	if err != nil || metadata["kiln.model"] != "" || tensors["wte.weight"] != nil || tensors["transformer.wte.weight"] != nil {
+	if err != nil {
+		tensors, err = tensorio.ReadTorch(path)
+	}
+	if err != nil || metadata["kiln.model"] != "" {
 		return nil
+	}
+	for name := range tensors {
+		if strings.HasSuffix(name, "wpe.weight") {
+			return nil
+		}
 	}
 	return tensors
 }

@@ -90,14 +90,12 @@ type CLIPTextConfig struct {
 func (c CLIPTextConfig) withDefaults() (CLIPTextConfig, error)
 
 type CLIPTokenizer struct {
-	ids     map[string]int
-	merges  map[string]int
-	added   map[string]int
-	start   int
-	end     int
-	pad     int
-	unknown int
-	length  int
+	model  *bpe.Model
+	added  map[string]int
+	start  int
+	end    int
+	pad    int
+	length int
 }
 
 func (t *CLIPTokenizer) Encode(text string) []int
@@ -169,6 +167,8 @@ func (g *GPT2) Forward(tokens *ops.Tensor) *ops.Tensor
 func (g *GPT2) ForwardCached(tokens *ops.Tensor, cache *KVCache) *ops.Tensor
 
 func (g *GPT2) Generate(prompt []int, n int, sampling Sampling) iter.Seq[int]
+
+func (g *GPT2) HasTokenizer() bool
 
 func (g *GPT2) Loss(tokens *ops.Tensor, targets *ops.Tensor) *ops.Tensor
 

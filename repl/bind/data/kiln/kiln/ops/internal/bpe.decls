@@ -5,16 +5,18 @@ package bpe
 type Model struct {
 	Pieces       []string
 	Suffix       string
+	Unknown      int
 	ids          map[string]int
 	merges       map[[2]int]merge
 	byteLevel    bool
 	byteFallback bool
 	wholeWords   bool
-	unknown      int
 	fuseUnknown  bool
 }
 
 func (m *Model) AppendWord(ids []int, word string) []int
+
+func (m *Model) ID(spelling string) (id int, ok bool)
 
 type Tokenizer struct {
 	*Model
