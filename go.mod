@@ -3,6 +3,7 @@ module kiln
 go 1.26.0
 
 require (
+	github.com/agnivade/levenshtein v1.2.2
 	github.com/bep/imagemeta v1.0.1
 	github.com/charmbracelet/x/ansi v0.11.7
 	github.com/charmbracelet/x/vt v0.1.0
@@ -31,6 +32,7 @@ require (
 	golang.org/x/term v0.46.0
 	golang.org/x/text v0.41.0
 	golang.org/x/tools v0.50.0
+	gonum.org/v1/gonum v0.17.0
 	gorgonia.org/cu v0.9.6
 )
 

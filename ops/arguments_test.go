@@ -18,6 +18,10 @@ var functions = []any{
 	ops.GroupNorm, ops.GroupNormSiLU, ops.InstanceNorm, ops.BatchNorm, ops.LayerNorm, ops.RMSNorm, ops.AddLayerNorm,
 	ops.AvgPool2D, ops.MaxPool2D, ops.Upsample, ops.ResizeNearest, ops.ResizeBilinear, ops.Dropout, ops.Multinomial, ops.TimestepEmbedding,
 	ops.MSE, ops.CrossEntropy, ops.AdamWStep, ops.SGDStep, ops.LerpAll, ops.Norms, ops.ClipGradNorm, ops.Gradients, ops.CustomGrad, ops.NoGrad,
+	ops.LeakyReLU, ops.ELU, ops.Softplus, ops.Rotary, ops.AttentionWeights, ops.Diag, ops.PadReflect, ops.PadCircular, ops.PixelShuffle, ops.PixelUnshuffle,
+	ops.Lerp, ops.RandPerm, ops.MaskedSelect, ops.MaskedFill, ops.NonZero, ops.OneHot, ops.BinCount, ops.Scatter, ops.ScatterAdd, ops.IndexAdd,
+	ops.AdaptiveAvgPool2D, ops.AdaptiveMaxPool2D, ops.Conv, ops.Conv3D, ops.L1, ops.Huber, ops.KLDiv, ops.BCEWithLogits, ops.Einsum,
+	ops.SVD, ops.Eigh, ops.QR, ops.Cholesky, ops.Solve, ops.Inverse, ops.PCA, ops.FFTMagnitude,
 }
 
 func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }

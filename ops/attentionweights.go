@@ -37,6 +37,5 @@ func forEachQueryHead(q, keys *Tensor) *Tensor {
 	if q.rank() < 4 || keys.rank() < 4 || keys.shape[1] <= 1 || keys.shape[1] >= q.shape[1] {
 		return keys
 	}
-	groups := keys.Unsqueeze(2)
-	return groups.Expand(with(groups.shape, 2, q.shape[1]/keys.shape[1])...).Reshape(with(keys.shape, 1, q.shape[1])...)
+	return keys.RepeatInterleave(1, q.shape[1]/keys.shape[1])
 }

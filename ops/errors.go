@@ -57,6 +57,9 @@ func (c *call) needFloat(name string, t *Tensor) {
 }
 
 func (c *call) needInts(name string, t *Tensor) {
+	if t.dtype == Bool && name == "the index" {
+		c.failf("the index must hold integers, got a mask; ops.MaskedSelect picks the elements where it is true, and ops.NonZero gives their positions")
+	}
 	if t.dtype != Int64 {
 		c.failf("%s must hold integers, got %v; make it with ops.NewInts or To(ops.Int64)", name, t.dtype)
 	}

@@ -34,15 +34,19 @@ func (c *call) gather(x *Tensor, axis int, index *Tensor, layout geometry) *Tens
 	}
 	if to := c.target(x); to != nil {
 		index := c.save(index)
-		c.backward(func(f *flow) {
-			dx := f.full(Float32, to.layout.packed(), 0)
-			if index.count() > 0 {
-				backend.ScatterAdd(dx.view(), f.grad().view(), index.view(), axis, site)
-			}
-			f.give(to, dx)
-		})
+		c.backward(func(f *flow) { f.give(to, f.scatterInto(to.layout.packed(), axis, index, f.grad(), site)) })
 	}
 	return y
+}
+
+// scatterInto is the reverse of gather: it returns a float32 temporary with the given
+// layout, of zeros plus each element of src at the place that index gives.
+func (c *call) scatterInto(layout geometry, axis int, index, src *Tensor, site int) *Tensor {
+	sums := c.full(Float32, layout, 0)
+	if index.count() > 0 {
+		backend.ScatterAdd(sums.view(), src.view(), index.view(), axis, site)
+	}
+	return sums
 }
 
 // IndexSelect returns the positions of an axis that index lists, in that order.

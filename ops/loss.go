@@ -38,24 +38,37 @@ type CrossEntropyOptions struct {
 	Classes int
 	// PerTarget returns each target's loss in place of their mean.
 	PerTarget bool
+	// Smoothing is the share of each target that is spread over all the classes.
+	Smoothing float64
+	// Weights (classes) multiply each class's term. As in PyTorch, the mean for integer
+	// targets then divides by the sum of their weights.
+	Weights *Tensor
 }
 
 // CrossEntropy returns the mean negative log-probability of integer targets, of
 // shape (...), under the softmax of logits, of shape (..., classes). Targets of
 // -100 are left out. The loss is float32, and probabilities are never stored.
+//
+// Targets may instead be probabilities, in the logits' shape. With those, or with
+// Smoothing, the log-probabilities are stored.
 func CrossEntropy(logits, targets *Tensor, options ...CrossEntropyOptions) *Tensor {
 	c := begin("CrossEntropy", logits, targets)
 	defer c.end()
 	o := option(c, options)
 	c.needFloat("the logits", logits)
-	c.needInts("the targets", targets)
-	last := logits.rank() - 1
-	if last < 0 || !slices.Equal(logits.shape[:last], targets.shape) {
+	last, soft := logits.rank()-1, targets.dtype.IsFloat() && slices.Equal(logits.shape, targets.shape)
+	if !soft {
+		c.needInts("the targets", targets)
+	}
+	if last < 0 || !soft && !slices.Equal(logits.shape[:last], targets.shape) {
 		c.failf("needs logits of shape (..., classes) and targets of shape (...), got %v and %v", logits.shape, targets.shape)
 	}
 	classes := cmp.Or(o.Classes, logits.shape[last])
 	if classes < 1 || classes > logits.shape[last] {
 		c.failf("needs 1 to %d classes for logits of shape %v, got %d", logits.shape[last], logits.shape, classes)
+	}
+	if soft || o.Smoothing != 0 || o.Weights != nil {
+		return c.result(c.generalCrossEntropy(logits, targets, classes, o))
 	}
 	losses := targetLosses(c.inner(logits), targets, classes)
 	if o.PerTarget {

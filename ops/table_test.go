@@ -21,5 +21,5 @@ func in(inputs ...input) []input { return inputs }
 
 func table() []row {
 	return slices.Concat(elementwiseRows(), reductionRows(), shapeRows(), productRows(), convRows(), attentionRows(), normRows(), imageRows(), lossRows(),
-		activationRows(), positionRows())
+		activationRows(), positionRows(), arrangementRows(), selectionRows(), orderRows(), windowRows(), moreLossRows(), einsumRows(), linalgRows())
 }

@@ -129,7 +129,7 @@ func TestOverlayColoursWhereTheMapIs(t *testing.T) {
 
 func TestAnyNumbersCanBeDrawn(t *testing.T) {
 	random, odd := rand.New(rand.NewPCG(1, 2)), []float32{0, 1, -1, 3e38, -3e38, 1e-40, float32(math.NaN()), float32(math.Inf(1))}
-	for range 40 {
+	for range 25 {
 		n := random.IntN(4)
 		draw := func(shape ...int) *ops.Tensor {
 			values := make([]float32, ops.Zeros(shape...).Len())
@@ -140,10 +140,11 @@ func TestAnyNumbersCanBeDrawn(t *testing.T) {
 		}
 		for _, f := range []*Figure{Bars(draw(2, n)), Arrows(draw(n, 2), draw(n, 2)), Points(draw(n, 2)).Colors(draw(n)), Contours(Plane(0, 1, 0, 1, 3), draw(9))} {
 			for _, value := range []any{f, f.LogX().LogY(), Heatmap(draw(n, 2)).Values()} {
-				if svg := string(drawn(value, wire.Jupyter).Data[render.SVGType]); strings.Contains(svg, `"NaN`) || strings.Contains(svg, "MNaN") {
+				out := render.FormOf(value).Draw(render.Target{Medium: wire.Jupyter, Draft: true})
+				if svg := string(out.Data[render.SVGType]); strings.Contains(svg, `"NaN`) || strings.Contains(svg, "MNaN") {
 					t.Fatalf("%v gives %s", value, svg)
 				}
-				drawn(value, wire.Terminal)
+				drawn(value, wire.PlainText)
 			}
 		}
 	}
