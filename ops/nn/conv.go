@@ -15,6 +15,7 @@ type Conv2D struct {
 	Weight  *ops.Tensor // (out, in/groups, kernel, kernel)
 	Bias    *ops.Tensor // (out), or nil
 	Options ops.ConvOptions
+	LoRA    *LowRank `nn:"lora"` // nil unless nn.LoRA added it
 	// extra zeros go after the input, where an even kernel cannot be padded evenly.
 	extra int
 }
@@ -61,9 +62,9 @@ func (c *Conv2D) apply(x, bias, residual *ops.Tensor) *ops.Tensor {
 			defer ops.Discard(padded)
 		}
 		if residual == nil {
-			return ops.Conv2D(padded, c.Weight, bias, c.Options)
+			return ops.Conv2D(padded, c.LoRA.changed(c.Weight), bias, c.Options)
 		}
-		return ops.Conv2DAdd(padded, c.Weight, bias, residual, c.Options)
+		return ops.Conv2DAdd(padded, c.LoRA.changed(c.Weight), bias, residual, c.Options)
 	}, &x)
 }
 
@@ -75,6 +76,7 @@ type Conv1D struct {
 	Weight  *ops.Tensor // (out, in/groups, kernel)
 	Bias    *ops.Tensor // (out), or nil
 	Options ops.ConvOptions
+	LoRA    *LowRank `nn:"lora"` // nil unless nn.LoRA added it
 	extra   int
 }
 
@@ -95,7 +97,7 @@ func (c *Conv1D) Forward(x *ops.Tensor) *ops.Tensor {
 			padded = ops.Pad(x, 0, 0, c.extra)
 			defer ops.Discard(padded)
 		}
-		return ops.Conv1D(padded, c.Weight, c.Bias, c.Options)
+		return ops.Conv1D(padded, c.LoRA.changed(c.Weight), c.Bias, c.Options)
 	}, &x)
 }
 

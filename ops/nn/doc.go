@@ -15,4 +15,6 @@
 //
 // [Save] and [Load] move weights by name through safetensors files. [Describe],
 // [Summary], [Record], [Profile], [CheckGradients] and [DetectNaN] look inside.
+// [Intervene] changes a model as it runs, and [Sweep], [LogitLens], [Saliency] and
+// [GradCAM] explain it. [Init] and [LoRA] prepare one for training.
 package nn

@@ -12,6 +12,7 @@ import (
 type Linear struct {
 	Weight *ops.Tensor // (out, in)
 	Bias   *ops.Tensor // (out), or nil
+	LoRA   *LowRank    `nn:"lora"` // nil unless nn.LoRA added it
 }
 
 // NewLinear returns a layer from in to out features. It takes the option NoBias.
@@ -21,12 +22,12 @@ func NewLinear(in, out int, options ...Option) *Linear {
 
 func (s settings) linear(in, out int) *Linear {
 	requirePositive("nn.NewLinear", "sizes", in, out)
-	return &Linear{uniform(in, out, in).RequireGrad(), s.bias(in, out)}
+	return &Linear{Weight: uniform(in, out, in).RequireGrad(), Bias: s.bias(in, out)}
 }
 
 // Forward maps (..., in) to (..., out).
 func (l *Linear) Forward(x *ops.Tensor) *ops.Tensor {
-	return layer.Call(l, func() *ops.Tensor { return ops.Linear(x, l.Weight, l.Bias) }, &x)
+	return layer.Call(l, func() *ops.Tensor { return l.LoRA.addTo(ops.Linear(x, l.Weight, l.Bias), x) }, &x)
 }
 
 // ForwardAdd is Forward(x) + residual, fused.
@@ -34,7 +35,7 @@ func (l *Linear) ForwardAdd(x, residual *ops.Tensor) *ops.Tensor {
 	if layer.Unfused() {
 		return l.Forward(x).Add(residual)
 	}
-	return layer.Call(l, func() *ops.Tensor { return ops.LinearAdd(x, l.Weight, l.Bias, residual) }, &x)
+	return layer.Call(l, func() *ops.Tensor { return l.LoRA.addTo(ops.LinearAdd(x, l.Weight, l.Bias, residual), x) }, &x)
 }
 
 // String describes the layer.

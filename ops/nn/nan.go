@@ -21,7 +21,7 @@ func DetectNaN(f func()) {
 			}
 		}
 	}}
-	t.trace("nn.DetectNaN", nil, f)
+	t.trace(nil, f)
 }
 
 func place(c *call, event ops.OpEvent) (text string) {

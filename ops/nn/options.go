@@ -25,18 +25,23 @@ type settings struct {
 	noBias, noAffine         bool
 	channelsLast, causal     bool
 	resample                 resampling
+	// axes has the strides, paddings and dilations as they were given.
+	axes ops.ConvAxes
 }
 
-// Stride sets the step between the windows of a convolution or a pooling.
-func Stride(n int) Option {
-	requirePositive("nn.Stride", "stride", n)
-	return Option{"Stride", func(s *settings) { s.stride = n }}
+// Stride sets the step between the windows of a convolution or a pooling. [NewConv] also
+// takes one for each axis, as it does for Padding and Dilation.
+func Stride(n int, others ...int) Option {
+	all := append([]int{n}, others...)
+	requirePositive("nn.Stride", "stride", all...)
+	return Option{"Stride", func(s *settings) { s.stride, s.axes.Stride = n, all }}
 }
 
 // Padding sets the zeros added at each edge, instead of as many as keep the size.
-func Padding(n int) Option {
-	requireNotNegative("nn.Padding", float64(n))
-	return Option{"Padding", func(s *settings) { s.padding, s.paddingGiven = n, true }}
+func Padding(n int, others ...int) Option {
+	all := append([]int{n}, others...)
+	requireNotNegative("nn.Padding", float64(slices.Min(all)))
+	return Option{"Padding", func(s *settings) { s.padding, s.paddingGiven, s.axes.Padding = n, true, all }}
 }
 
 // OutputPadding adds n rows and columns to the output of a transposed convolution.
@@ -46,9 +51,10 @@ func OutputPadding(n int) Option {
 }
 
 // Dilation sets the spacing of a convolution's taps.
-func Dilation(n int) Option {
-	requirePositive("nn.Dilation", "dilation", n)
-	return Option{"Dilation", func(s *settings) { s.dilation = n }}
+func Dilation(n int, others ...int) Option {
+	all := append([]int{n}, others...)
+	requirePositive("nn.Dilation", "dilation", all...)
+	return Option{"Dilation", func(s *settings) { s.dilation, s.axes.Dilation = n, all }}
 }
 
 // Groups splits the channels of a convolution, or of a block's norms, into n groups.
@@ -94,10 +100,20 @@ func Down() Option { return Option{"Down", func(s *settings) { s.resample = down
 
 // configure applies options, which must be among the space-separated names in allowed.
 func configure(op, allowed string, options []Option) settings {
+	return configureAxes(op, allowed, 1, options)
+}
+
+// configureAxes is configure for a layer that takes a stride, padding and dilation for each of some axes.
+func configureAxes(op, allowed string, axes int, options []Option) settings {
 	s := settings{eps: 1e-5, momentum: 0.1}
 	for _, o := range options {
 		option.Require(op, allowed, o.name)
 		o.apply(&s)
+	}
+	for _, values := range [][]int{s.axes.Stride, s.axes.Padding, s.axes.Dilation} {
+		if len(values) > 1 && len(values) != axes {
+			panic(ops.Errorf(op, "takes one stride, padding and dilation, got %v; nn.NewConv takes one for each axis of its kernel", values))
+		}
 	}
 	return s
 }
@@ -109,6 +125,12 @@ func requirePositive(op, what string, values ...int) {
 			got = values[0]
 		}
 		panic(ops.Errorf(op, "needs positive %s, got %v", what, got))
+	}
+}
+
+func requireFunction(op string, given bool) {
+	if !given {
+		panic(ops.Errorf(op, "needs a function, got nil"))
 	}
 }
 

@@ -31,6 +31,9 @@ func checkedParams(op string, model any) []Named {
 	found := namedIn(root, (*ops.Tensor).IsParameter)
 	params := tensorsOf(found)
 	root.Each(func(layer *fields.Node) {
+		if f, ok := layer.Value.(*Func); ok && f.custom != nil && !f.checked.Load() {
+			f.modelParams.Store(&params)
+		}
 		for _, n := range layer.Children {
 			if n.Tensor != nil && !n.Tensor.IsParameter() && isWeight(layer, n) && !derived(n.Tensor, params) {
 				panic(ops.Errorf(op, "%s was replaced by a tensor that is no parameter, and would never be trained; "+

@@ -221,3 +221,9 @@ func TestLoadMeetsAnExpandedBuffer(t *testing.T) {
 	expect.OK(t, nn.LoadState(model, nn.State(build(2))))
 	expect.Near(t, "the parameter", model[0].Item(), 2, 0)
 }
+
+func TestFuncHoldsTheLayersThatItIsGiven(t *testing.T) {
+	inner := nn.NewLinear(2, 2)
+	net := nn.Sequential{nn.NewFunc("Residual", func(x *ops.Tensor) *ops.Tensor { return x.Add(inner.Forward(x)) }, inner)}
+	expect.Equal(t, "the first parameter", nn.NamedParams(net)[0].Name, "0.uses.0.weight")
+}

@@ -56,7 +56,7 @@ func Profile(model any, f func()) *Timings {
 	}}
 	ops.Synchronize()
 	start := time.Now()
-	t.trace("nn.Profile", model, f)
+	t.trace(walkOptional("nn.Profile", model), f)
 	ops.Synchronize()
 	p := &Timings{Total: Timing{Name: "total"}, Wall: time.Since(start)}
 	byOp, byLayer := timingsByName{}, timingsByName{}

@@ -1,11 +1,10 @@
 package nn
 
 import (
-	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
+	"sync"
 
 	"kiln/ops"
 	"kiln/ops/internal/fields"
@@ -15,14 +14,24 @@ import (
 
 // A Recording holds what each layer of a model computed.
 type Recording struct {
-	// Layers are in the order of their calls.
+	// Layers are in the order of their calls. Parts that were asked for by name are among them.
 	Layers []*Recorded
+
+	// withParts is Layers with all the parts of their attentions, or nil if the first release saved it.
+	withParts []*Recorded
 }
 
-// Recorded is one call of a layer.
+func (r *Recording) entries() []*Recorded {
+	if r.withParts == nil {
+		return r.Layers
+	}
+	return r.withParts
+}
+
+// Recorded is one call of a layer, or one part of a call.
 type Recorded struct {
-	// Name is the layer's field path, with "#2" for its second call, and so on.
-	// The model itself is named by its type.
+	// Name is the layer's field path, with "#2" for its second call, and so on,
+	// and then the part, as in ":heads". The model itself is named by its type.
 	Name, Type string
 	// Output is a copy of the layer's output, and Grad of that output's gradient,
 	// once a Backward has reached it.
@@ -31,76 +40,95 @@ type Recorded struct {
 	attention *attended
 }
 
-// Record runs f, which calls model, and keeps the output of each layer. A
-// Backward, in f or later, adds their gradients. Fused layers run unfused
-// meanwhile. Given names, it keeps only those layers and the ones inside them.
+// Record runs f, which calls model, and keeps the output of each layer and the parts of
+// its attention. A Backward, in f or later, adds their gradients. Fused layers run
+// unfused meanwhile.
+//
+// Given names or patterns, as for [Intervene], it keeps only those layers and the ones
+// inside them. A name with a part, such as "blocks.*:output" or "fc:input", keeps only that.
 func Record(model any, f func(), names ...string) *Recording {
 	const op = "nn.Record"
-	r := recorder{Recording: &Recording{}, only: names, calls: map[*call]*Recorded{}, counts: map[string]int{}}
-	if model != nil {
-		requireLayers(op, fields.Walk(op, model), names)
-	}
-	r.tracer = &tracer{enter: r.enter, exit: r.exit, op: r.op}
-	defer layer.Unfuse()()
-	r.tracer.trace(op, model, f)
-	r.Layers = slices.DeleteFunc(r.Layers, func(l *Recorded) bool { return l.Output == nil })
-	return r.Recording
-}
-
-func requireLayers(op string, root *fields.Node, names []string) {
-	var known []string
-	root.Each(func(n *fields.Node) {
-		if n.Tensor == nil && n.Path != "" {
-			known = append(known, n.Path)
-		}
-	})
+	requireFunction(op, f != nil)
+	root := walkOptional(op, model)
+	r := recorder{Recording: &Recording{}, calls: map[*call]*Recorded{}, extras: map[string]int{}}
 	for _, name := range names {
-		if !slices.Contains(known, name) {
-			panic(unknownLayer(op, name, known))
-		}
+		r.only = append(r.only, newSelector(op, root, name, withInner))
 	}
-}
-
-func unknownLayer(op, name string, known []string) *ops.Error {
-	const shown = 6
-	shared := func(other string) (n int) {
-		for n < min(len(name), len(other)) && name[n] == other[n] {
-			n++
-		}
-		return n
-	}
-	slices.SortStableFunc(known, func(a, b string) int { return cmp.Compare(shared(b), shared(a)) })
-	return ops.Errorf(op, "has no layer %q; the nearest names are %q", name, known[:min(len(known), shown)])
+	t := tracer{enter: r.enter, edit: r.separate, see: r.see, needsWeights: r.asksFor, attended: r.attended}
+	defer layer.Unfuse()()
+	t.trace(root, f)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.Layers = slices.DeleteFunc(r.Layers, func(l *Recorded) bool { return l.Output == nil })
+	r.withParts = slices.DeleteFunc(r.withParts, func(l *Recorded) bool { return l.Output == nil && !strings.HasPrefix(l.Type, "weights") })
+	return r.Recording
 }
 
 type recorder struct {
 	*Recording
-	tracer *tracer
-	only   []string
+	only []*selector // none means all
+
+	mu     sync.Mutex
 	calls  map[*call]*Recorded
-	counts map[string]int
+	extras map[string]int // counts the entries that attentions have to themselves, by name
 }
 
-func (r *recorder) add(name, kind string) *Recorded {
-	within := func(prefix string) bool { return name == prefix || strings.HasPrefix(name, prefix+".") }
-	if len(r.only) > 0 && !slices.ContainsFunc(r.only, within) {
-		return nil
-	}
-	if r.counts[name]++; r.counts[name] > 1 {
-		name = fmt.Sprintf("%s#%d", name, r.counts[name])
-	}
-	r.Layers = append(r.Layers, &Recorded{Name: name, Type: kind})
-	return r.Layers[len(r.Layers)-1]
+// keepsWhole reports whether c is recorded with its output and its attention.
+func (r *recorder) keepsWhole(c *call) bool {
+	return len(r.only) == 0 || slices.ContainsFunc(r.only, func(s *selector) bool { return s.part == nil && s.matchesCall(c) })
 }
 
-func (r *recorder) enter(c *call) { r.calls[c] = r.add(c.name, label(c.node.Value)) }
+// asksFor reports whether a name was given with this site's part.
+func (r *recorder) asksFor(at site) bool {
+	return slices.ContainsFunc(r.only, func(s *selector) bool { return s.part != nil && s.matches(at) })
+}
 
-func (r *recorder) exit(c *call, output *ops.Tensor) {
-	r.tracer.mu.Lock()
-	entry := r.calls[c]
-	r.tracer.mu.Unlock()
-	if entry != nil {
-		entry.keep(output)
+func (r *recorder) keepsPart(at site) bool {
+	return r.asksFor(at) || isAttentionPart(at.part) && r.keepsWhole(at.call)
+}
+
+// add makes an entry. One that is not listed can be found by name, but is not among Layers.
+func (r *recorder) add(name address, kind string, listed bool) *Recorded {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	entry := &Recorded{Name: name.String(), Type: kind}
+	if r.withParts = append(r.withParts, entry); listed {
+		r.Layers = append(r.Layers, entry)
+	}
+	return entry
+}
+
+// enter gives a call its place in the list before those of the layers inside it.
+func (r *recorder) enter(c *call) {
+	if output := (site{c, "output"}); r.keepsWhole(c) || r.asksFor(output) {
+		entry := r.add(output.address(), label(c.node.Value), true)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.calls[c] = entry
+	}
+}
+
+func (r *recorder) entryOf(c *call) *Recorded {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.calls[c]
+}
+
+// separate gives a part a view of its own, whose gradient has nothing from the tensor's other uses.
+func (r *recorder) separate(at site, x *ops.Tensor) *ops.Tensor {
+	if at.part != "output" && r.keepsPart(at) {
+		return x.To(x.DType())
+	}
+	return x
+}
+
+func (r *recorder) see(at site, x *ops.Tensor) {
+	if at.part == "output" {
+		if entry := r.entryOf(at.call); entry != nil {
+			entry.keep(x)
+		}
+	} else if r.keepsPart(at) {
+		r.add(at.address(), at.part, r.asksFor(at)).keep(x)
 	}
 }
 
@@ -111,114 +139,133 @@ func (l *Recorded) keep(output *ops.Tensor) {
 	}
 }
 
-// op gives an attention to the layer that ran it, or if that has one already,
+// attended gives an attention to the layer that ran it, or if that has one already,
 // or there is none, to an entry of its own.
-func (r *recorder) op(c *call, event ops.OpEvent) {
-	options, ok := event.Options.(ops.AttentionOptions)
-	if !ok || event.Backward {
+func (r *recorder) attended(weights site, a attended, heads *ops.Tensor) {
+	if !r.keepsWhole(weights.call) {
 		return
 	}
-	entry := r.calls[c]
-	if entry == nil || entry.attention != nil {
-		name := "attention"
-		if c != nil {
-			name = fields.Join(c.node.Path, name)
-		}
-		if entry = r.add(name, event.Op); entry == nil {
-			return
-		}
-		entry.keep(event.Outputs[0])
+	kept := func(part string) *ops.Tensor {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.find(site{weights.call, strings.Replace(weights.part, "weights", part, 1)}.address().String()).Output
 	}
-	q, k := event.Inputs[0].Detach(), (*ops.Tensor)(nil)
-	if event.Heads > 0 {
-		parts := q.Reshape(q.Dim(0), q.Dim(1), 3, event.Heads, -1).Permute(2, 0, 3, 1, 4)
-		q, k = parts.Select(0, 0), parts.Select(0, 1)
+	if a.q, a.k = kept("queries"), kept("keys"); a.options.Mask != nil {
+		a.options.Mask = snapshot(a.options.Mask)
+	}
+	if a.weights != nil {
+		a.weights = kept("weights")
 	} else {
-		k = event.Inputs[1]
+		r.add(weights.address(), weights.part, false).attention = &a
 	}
-	if options.Mask != nil {
-		options.Mask = snapshot(options.Mask)
+	entry := r.entryOf(weights.call)
+	if entry == nil || entry.attention != nil {
+		name := fields.Join(weights.node.Path, "attention")
+		r.mu.Lock()
+		r.extras[name]++
+		number := r.extras[name]
+		r.mu.Unlock()
+		entry = r.add(address{name, number, "output"}, "Attention", true)
+		entry.keep(heads)
 	}
-	entry.attention = &attended{snapshot(q), snapshot(k), options}
+	entry.attention = &a
 }
 
-func snapshot(t *ops.Tensor) *ops.Tensor {
-	detached := t.Detach()
-	defer ops.Discard(detached)
-	return detached.Clone()
-}
-
-// attended is what an attention map is computed from, which is far smaller than the map.
-type attended struct {
-	q, k    *ops.Tensor
-	options ops.AttentionOptions
-}
+func snapshot(t *ops.Tensor) *ops.Tensor { return t.Detach().Clone() }
 
 // Attention returns the layer's attention weights, (B, heads, queries, keys),
 // or nil if it ran no attention.
 func (l *Recorded) Attention() *ops.Tensor {
-	if l.attention == nil {
+	switch a := l.attention; {
+	case a == nil:
 		return nil
+	case a.weights != nil:
+		return a.weights
+	default:
+		return ops.AttentionWeights(a.q, a.k, a.options)
 	}
-	q, k, o := l.attention.q.To(ops.Float32), l.attention.k.To(ops.Float32), l.attention.options
-	var scores *ops.Tensor
-	ops.WithModes(ops.Modes{Precision: ops.FP32}, func() { scores = ops.MatMul(q, k.Transpose(-2, -1)) })
-	scores = scores.Scale(cmp.Or(o.Scale, 1/math.Sqrt(float64(q.Dim(-1)))))
-	hidden := ops.Scalar(math.Inf(-1))
-	if o.Mask != nil && o.Mask.DType() == ops.Bool {
-		scores = ops.Where(o.Mask, scores, hidden)
-	} else if o.Mask != nil {
-		scores = scores.Add(o.Mask)
-	}
-	if o.Causal {
-		lastSeen := ops.Arange(q.Dim(-2)).AddScalar(float64(o.Offset)).Unsqueeze(1)
-		scores = ops.Where(ops.Arange(k.Dim(-2)).Le(lastSeen), scores, hidden)
-	}
-	// A query that sees no key has weights of zero.
-	return ops.Where(scores.Eq(hidden), ops.Scalar(0), ops.Softmax(scores, -1))
 }
 
 // HasAttention reports whether the layer ran an attention.
 func (l *Recorded) HasAttention() bool { return l.attention != nil }
 
-// Names returns the name of each recorded call.
-func (r *Recording) Names() []string {
-	names := make([]string, len(r.Layers))
-	for i, l := range r.Layers {
+// Names returns the name of each of Layers.
+func (r *Recording) Names() []string { return namesOf(r.Layers) }
+
+func namesOf(entries []*Recorded) []string {
+	names := make([]string, len(entries))
+	for i, l := range entries {
 		names[i] = l.Name
 	}
 	return names
 }
 
-// Layer returns the call with the given name.
-func (r *Recording) Layer(name string) *Recorded {
-	names := r.Names()
-	i := slices.Index(names, name)
-	if i < 0 {
-		panic(unknownLayer("nn.Recording", name, names))
+// find returns nil if nothing has the name. The latest entries are the likeliest.
+func (r *Recording) find(name string) *Recorded {
+	for _, l := range slices.Backward(r.entries()) {
+		if l.Name == name {
+			return l
+		}
 	}
-	return r.Layers[i]
+	return nil
 }
 
-// Activation returns the output of the named layer.
+// Layer returns the call, or the part of one, with the given name.
+func (r *Recording) Layer(name string) *Recorded {
+	l := r.find(parseAddress(name).String())
+	switch {
+	case l == nil:
+		panic(unknownName("nn.Recording", "holds no", name, namesOf(r.entries())))
+	case l.Output == nil: // weights, which are computed when they are wanted
+		return &Recorded{Name: l.Name, Type: l.Type, Output: l.Attention()}
+	}
+	return l
+}
+
+// Activation returns the output of the named layer, or the named part, such as "blocks.3:heads".
 func (r *Recording) Activation(name string) *ops.Tensor { return r.Layer(name).Output }
 
-// Gradient returns the gradient of the named layer's output.
+// Gradient returns the gradient of the named layer's output, or of the named part.
 func (r *Recording) Gradient(name string) *ops.Tensor {
-	grad := r.Layer(name).Grad
-	if grad == nil {
-		panic(ops.Errorf("nn.Recording", "%s has no gradient: no Backward has reached its output", name))
+	l := r.Layer(name)
+	switch {
+	case l.Grad != nil:
+		return l.Grad
+	case r.find(l.Name) != l:
+		panic(ops.Errorf("nn.Recording", "%s has no gradient: give Record that name, so that the weights are computed in the run", name))
 	}
-	return grad
+	panic(ops.Errorf("nn.Recording", "%s has no gradient: no Backward has reached its output", name))
 }
 
 // Attention returns the named layer's attention weights, (B, heads, queries, keys).
 func (r *Recording) Attention(name string) *ops.Tensor {
+	if weights := name + ":weights"; r.find(parseAddress(weights).String()) != nil {
+		return r.Activation(weights)
+	}
 	if l := r.Layer(name); l.HasAttention() {
 		return l.Attention()
 	}
-	others := Recording{slices.DeleteFunc(slices.Clone(r.Layers), func(l *Recorded) bool { return !l.HasAttention() })}
-	panic(ops.Errorf("nn.Recording", "%s ran no attention; the layers that did are %q", name, others.Names()))
+	others := slices.DeleteFunc(slices.Clone(r.Layers), func(l *Recorded) bool { return !l.HasAttention() })
+	panic(ops.Errorf("nn.Recording", "%s ran no attention; the layers that did are %q", name, namesOf(others)))
+}
+
+// Stack returns the activations that a pattern matches, in the order of their calls,
+// along a new first axis. "blocks.*:weights" gives (layers, B, heads, queries, keys).
+func (r *Recording) Stack(pattern string) *ops.Tensor {
+	const op = "nn.Recording"
+	s, all := newSelector(op, nil, pattern, layersOnly), namesOf(r.entries())
+	var found []*ops.Tensor
+	for _, name := range all {
+		if at := parseAddress(name); s.matches(site{&call{node: &fields.Node{Path: at.layer}, number: at.number}, at.part}) {
+			if found = append(found, r.Activation(name)); !slices.Equal(found[0].Shape(), found[len(found)-1].Shape()) {
+				panic(ops.Errorf(op, "cannot stack %q: %s has shape %v, and the first %v", pattern, name, found[len(found)-1].Shape(), found[0].Shape()))
+			}
+		}
+	}
+	if found == nil {
+		panic(unknownName(op, "holds no", pattern, all))
+	}
+	return ops.Stack(0, found...)
 }
 
 // String is a table of the statistics of each output and gradient.

@@ -52,7 +52,7 @@ func (s Sequential) Forward(x *ops.Tensor) *ops.Tensor {
 // isBuiltIn reports whether l is known to keep nothing and to return a new handle.
 func isBuiltIn(l Layer) bool {
 	switch l := l.(type) {
-	case *Linear, *Embedding, *Conv1D, *Conv2D, *ConvTranspose2D, *GroupNorm, *LayerNorm, *RMSNorm,
+	case *Linear, *Embedding, *Conv, *Conv1D, *Conv2D, *ConvTranspose2D, *GroupNorm, *LayerNorm, *RMSNorm,
 		*InstanceNorm, *BatchNorm, *AttentionBlock, *SelfAttention:
 		return true
 	case *Func:

@@ -46,13 +46,15 @@ func Summary(model any, inputs ...any) *ModelSummary {
 	forward := bindForward(op, model, inputs)
 	s := summarizer{rows: map[*call]int{}, counted: map[*ops.Tensor]bool{}}
 	t := tracer{enter: s.enter, op: s.op}
-	t.exit = func(c *call, output *ops.Tensor) {
+	t.see = func(at site, x *ops.Tensor) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		s.layers[s.rows[c]].setOutput(output)
+		if at.part == "output" {
+			s.layers[s.rows[at.call]].setOutput(x)
+		}
 	}
 	defer layer.Unfuse()()
-	t.trace(op, model, func() {
+	t.trace(fields.Walk(op, model), func() {
 		ops.WithModes(ops.CurrentModes(), func() { layer.Infer(func() { layer.Call(model, forward) }) })
 	})
 	summary := &ModelSummary{Layers: s.layers}
@@ -64,7 +66,7 @@ func Summary(model any, inputs ...any) *ModelSummary {
 type summarizer struct {
 	layers  []LayerSummary
 	rows    map[*call]int
-	counted map[*ops.Tensor]bool // the loose parameters that have had a row
+	counted map[*ops.Tensor]bool // the parameters beside layers that have had a row
 }
 
 func (s *summarizer) enter(c *call) {
@@ -80,7 +82,7 @@ func (s *summarizer) op(c *call, event ops.OpEvent) {
 		s.layers[s.rows[outer]].FLOPs += event.FLOPs
 	}
 	row := LayerSummary{Type: event.Op, Depth: c.depth + 1, FLOPs: event.FLOPs}
-	for _, p := range looseParams(c.node) {
+	for _, p := range paramsBesideLayers(c.node) {
 		if slices.ContainsFunc(event.Inputs, func(x *ops.Tensor) bool { return sameMemory(x, p.Tensor) }) {
 			row.Name = cmp.Or(row.Name, p.Path)
 			if !s.counted[p.Tensor] {
@@ -95,13 +97,13 @@ func (s *summarizer) op(c *call, event ops.OpEvent) {
 	}
 }
 
-// looseParams returns the parameters that a layer holds beside other layers, and not in them.
-func looseParams(parent *fields.Node) (loose []*fields.Node) {
+// paramsBesideLayers returns the parameters that a layer holds beside other layers, and not in them.
+func paramsBesideLayers(parent *fields.Node) (beside []*fields.Node) {
 	hasLayers := false
 	for pending := slices.Clone(parent.Children); len(pending) > 0; pending = pending[1:] {
 		switch n := pending[0]; {
 		case n.Tensor != nil && n.Tensor.IsParameter():
-			loose = append(loose, n)
+			beside = append(beside, n)
 		case n.IsLayer():
 			hasLayers = true
 		default:
@@ -111,7 +113,7 @@ func looseParams(parent *fields.Node) (loose []*fields.Node) {
 	if !hasLayers {
 		return nil
 	}
-	return loose
+	return beside
 }
 
 func sameMemory(a, b *ops.Tensor) bool {

@@ -3,6 +3,7 @@ package nn
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -19,58 +20,148 @@ type call struct {
 	node   *fields.Node
 	parent *call
 	depth  int
+	number int // 1 for the layer's first call, and so on
+
+	attentions atomic.Int32 // how many it has run itself
+}
+
+// A site is a place where a tensor passes: a call's input or output, or a part of its attention.
+type site struct {
+	*call
+	part string
+}
+
+func (s site) address() address { return address{s.name, s.number, s.part} }
+
+// numbered returns "input" for the first of a kind, then "input2", and so on.
+func numbered(part string, n int) string {
+	if n == 1 {
+		return part
+	}
+	return part + strconv.Itoa(n)
 }
 
 // A tracer follows Forward calls, and tells in which one each op ran. Any of its
-// functions may be nil; enter and op are called with mu held.
+// functions may be nil, and goroutines may call them at once, except for enter and
+// op, which are called with mu held.
 type tracer struct {
 	enter func(*call)
-	exit  func(c *call, output *ops.Tensor)
-	op    func(*call, ops.OpEvent) // the call is nil outside all layers
+	// evaluates reports whether a call must run in evaluation mode.
+	evaluates func(*call) bool
+	// edit returns what goes on from a site. After all the tracers' edits, see looks at it.
+	edit func(site, *ops.Tensor) *ops.Tensor
+	see  func(site, *ops.Tensor)
+	// needsWeights reports whether an attention must compute its weights, which is slower.
+	// Only a tracer that has this function sees the parts of attentions.
+	needsWeights func(site) bool
+	// attended is given an attention once it has run, with the site of its weights.
+	attended func(site, attended, *ops.Tensor)
+	op       func(*call, ops.OpEvent) // the call is nil outside all layers
 
 	finished atomic.Bool // goroutines that f started may outlive it
 
 	mu     sync.Mutex
 	nodes  map[any]*fields.Node
-	top    *call
+	counts map[string]int   // of calls, by name
 	madeIn map[uint64]*call // by op ID, for the backward pass
 }
 
-// tracers are those at work, outermost first, so that one can run inside another.
-var tracers = scope.NewKey[[]*tracer]()
+// A frame is a tracer, and the call that a goroutine is in, which is nil outside all layers.
+type frame struct {
+	*tracer
+	current *call
+}
 
-// trace runs f. Layers are named by their path in model, or if that is nil, in
+// frames has one for each tracer at work, outermost first, so that one can run inside another.
+var frames = scope.NewKey[[]frame]()
+
+func activeFrames() []frame {
+	return slices.DeleteFunc(slices.Clone(frames.Get()), func(f frame) bool { return f.finished.Load() })
+}
+
+// trace runs f. Layers are named by their path from root, or if that is nil, from
 // the outermost layer that runs.
-func (t *tracer) trace(op string, model any, f func()) {
-	t.nodes, t.madeIn = map[any]*fields.Node{}, map[uint64]*call{}
-	if model != nil {
-		t.index(fields.Walk(op, model))
+func (t *tracer) trace(root *fields.Node, f func()) {
+	t.nodes, t.counts, t.madeIn = map[any]*fields.Node{}, map[string]int{}, map[uint64]*call{}
+	if root != nil {
+		t.index(root)
 	}
 	defer turn.Keep()() // or steps in the background would change the model under f
-	defer tracers.Enter(append(slices.Clip(tracers.Get()), t))()
+	defer frames.Enter(append(activeFrames(), frame{tracer: t}))()
 	defer layerhook.Install(announce)()
 	defer t.finished.Store(true)
+	if t.needsWeights != nil {
+		defer layerhook.Attention.Enter(attend)()
+	}
 	if t.op != nil {
 		defer ops.Watch(t.watch)()
 	}
 	f()
 }
 
-func announce(layer any, _ []any) func([]any) {
-	active := tracers.Get()
-	calls := make([]*call, len(active))
-	for i, t := range active {
-		if !t.finished.Load() {
-			calls[i] = t.push(layer)
+// walkOptional returns the tree of a model that may be nil.
+func walkOptional(op string, model any) *fields.Node {
+	if model == nil {
+		return nil
+	}
+	return fields.Walk(op, model)
+}
+
+// announce is the layer hook.
+func announce(layer any, inputs []any) (exit func(outputs []any)) {
+	inside := activeFrames()
+	var begun []frame
+	for i, f := range inside {
+		if c := f.begin(layer); c != nil {
+			inside[i].current = c
+			begun = append(begun, inside[i])
 		}
 	}
+	passTensors(begun, "input", inputs)
+	leave := frames.Enter(inside)
+	if slices.ContainsFunc(begun, func(f frame) bool { return f.evaluates != nil && f.evaluates(f.current) }) {
+		var evaluating scope.Scope
+		ops.Eval(func() { evaluating = scope.Current() })
+		evaluating.Enter() // leave ends this too
+	}
 	return func(outputs []any) {
-		for i, t := range active {
-			if calls[i] != nil {
-				t.pop(calls[i], firstTensor(outputs))
+		leave()
+		passTensors(begun, "output", outputs)
+	}
+}
+
+// passTensors passes each tensor among values, and stores the result in its place.
+func passTensors(to []frame, part string, values []any) {
+	count := 0
+	for i, value := range values {
+		if x, ok := value.(*ops.Tensor); ok {
+			if count++; x != nil {
+				values[i] = pass(to, func(int) string { return numbered(part, count) }, x)
 			}
 		}
 	}
+}
+
+// pass lets each frame's tracer edit x, and then shows them all the result. part(i)
+// is what frame i calls x.
+func pass(to []frame, part func(i int) string, x *ops.Tensor) *ops.Tensor {
+	for i, f := range to {
+		if f.edit != nil {
+			x = f.edit(site{f.current, part(i)}, x)
+		}
+	}
+	for i, f := range to {
+		if f.see != nil {
+			f.see(site{f.current, part(i)}, x)
+		}
+	}
+	return x
+}
+
+// unseen runs f, hiding from t the layers that it calls.
+func (t *tracer) unseen(f func()) {
+	defer frames.Enter(slices.DeleteFunc(activeFrames(), func(other frame) bool { return other.tracer == t }))()
+	f()
 }
 
 func firstTensor(values []any) *ops.Tensor {
@@ -97,7 +188,7 @@ func (t *tracer) index(root *fields.Node) {
 
 // find returns the node of layer. One that is no field of the model is named by
 // its type, under the layer that called it.
-func (t *tracer) find(layer any) *fields.Node {
+func (t *tracer) find(layer any, caller *call) *fields.Node {
 	if n := t.nodes[fields.Identity(layer)]; n != nil {
 		return n
 	}
@@ -106,11 +197,11 @@ func (t *tracer) find(layer any) *fields.Node {
 		return n
 	}
 	prefix := fields.TypeName(layer)
-	if t.top != nil {
-		if n := onlyOfType(t.top.node, prefix); n != nil && fields.Identity(layer) == nil && len(root.Children) == 0 {
+	if caller != nil {
+		if n := onlyOfType(caller.node, prefix); n != nil && fields.Identity(layer) == nil && len(root.Children) == 0 {
 			return n
 		}
-		prefix = fields.Join(t.top.node.Path, prefix)
+		prefix = fields.Join(caller.node.Path, prefix)
 	}
 	root.Each(func(n *fields.Node) { n.Path = fields.Join(prefix, n.Path) })
 	t.index(root)
@@ -130,39 +221,40 @@ func onlyOfType(parent *fields.Node, typeName string) (only *fields.Node) {
 	return only
 }
 
-// push returns nil if the layer in hand announces itself again.
-func (t *tracer) push(layer any) *call {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	node := t.find(layer)
-	c := &call{name: cmp.Or(node.Path, fields.TypeName(layer)), node: node, parent: t.top}
-	if t.top != nil {
-		if t.top.node == node {
+// begin returns a new call of layer, or nil if that is the current one announcing itself again.
+func (f frame) begin(layer any) *call {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	node := f.find(layer, f.current)
+	c := &call{name: cmp.Or(node.Path, fields.TypeName(layer)), node: node, parent: f.current}
+	if f.current != nil {
+		if f.current.node == node {
 			return nil
 		}
-		c.depth = t.top.depth + 1
+		c.depth = f.current.depth + 1
 	}
-	t.top = c
-	if t.enter != nil {
-		t.enter(c)
+	f.count(c)
+	if f.enter != nil {
+		f.enter(c)
 	}
 	return c
 }
 
-func (t *tracer) pop(c *call, output *ops.Tensor) {
-	t.mu.Lock()
-	t.top = c.parent
-	t.mu.Unlock()
-	// Unlocked, because exit may run ops, which come back to watch.
-	if t.exit != nil && output != nil {
-		t.exit(c, output)
-	}
+// count numbers a call. mu must be held.
+func (t *tracer) count(c *call) {
+	t.counts[c.name]++
+	c.number = t.counts[c.name]
 }
 
 func (t *tracer) watch(event ops.OpEvent) {
+	var c *call
+	for _, f := range frames.Get() {
+		if f.tracer == t {
+			c = f.current
+		}
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c := t.top
 	if event.Backward {
 		c = t.madeIn[event.ID]
 	} else if c != nil {

@@ -10,6 +10,7 @@ import (
 	"kiln/ops/nn"
 	"kiln/repl/internal/chart"
 	"kiln/repl/internal/render"
+	"kiln/repl/internal/views"
 )
 
 // FeatureMaps draws each channel of activations (C, H, W), or of the first example of (N, C, H, W).
@@ -80,6 +81,16 @@ func Filters(convolution any) *Picture {
 		panic(ops.Errorf("plot.Filters", "needs an *nn.Conv2D or a weight (O, I, H, W), got %s", render.Brief(convolution)))
 	}
 	return &Picture{render.Filters(weight, 8, 16)}
+}
+
+// Effects draws what nn.Sweep found, as it shows by itself, in a picture to adjust or save.
+//
+//	plot.Effects(byPosition).Ticks(nil, words)
+func Effects(effects *nn.Effects) *Picture {
+	if effects == nil || effects.Values == nil {
+		panic(ops.Errorf("plot.Effects", "needs the result of nn.Sweep"))
+	}
+	return &Picture{grid: views.Effects(effects)}
 }
 
 // maxHistograms is the most layers that Histograms draws.

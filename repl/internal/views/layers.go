@@ -21,6 +21,7 @@ func init() {
 	register(summaryTree)
 	register(profileCard)
 	register(recordingCard)
+	register(effectsForm)
 	register(func(r *nn.Recorded) render.Form { return render.FormOf(r.Output) })
 }
 

@@ -21,6 +21,10 @@ type AdamWOptions struct {
 
 func AdamWStep(params []*Tensor, m []*Tensor, v []*Tensor, steps []*Tensor, o AdamWOptions)
 
+func AdaptiveAvgPool2D(x *Tensor, height int, width int) *Tensor
+
+func AdaptiveMaxPool2D(x *Tensor, height int, width int) *Tensor
+
 func AddLayerNorm(x *Tensor, residual *Tensor, w *Tensor, b *Tensor, eps float64) (sum *Tensor, normed *Tensor)
 
 func Arange(n int) *Tensor
@@ -38,15 +42,26 @@ func AttentionWeights(q *Tensor, k *Tensor, o AttentionOptions) *Tensor
 
 func AvgPool2D(x *Tensor, size int, options ...PoolOptions) *Tensor
 
+type BCEOptions struct {
+	PerTarget       bool
+	PositiveWeights *Tensor
+}
+
+func BCEWithLogits(logits *Tensor, targets *Tensor, options ...BCEOptions) *Tensor
+
 const BF16 Precision = 2
 
 const BFloat16 kernels.DType = 1
 
 func BatchNorm(x *Tensor, w *Tensor, b *Tensor, runningMean *Tensor, runningVar *Tensor, momentum float64, eps float64) *Tensor
 
+func BinCount(ids *Tensor, minLength int) *Tensor
+
 const Bool kernels.DType = 3
 
 func Capture(step func() *Tensor) *Graph
+
+func Cholesky(a *Tensor) *Tensor
 
 func ClipGradNorm(params []*Tensor, limit float64) *Tensor
 
@@ -54,11 +69,22 @@ func CompileCUDA(name string, source string) ([]*Kernel, error)
 
 func Concat(axis int, tensors ...*Tensor) *Tensor
 
+func Conv(x *Tensor, w *Tensor, b *Tensor, o ConvAxes) *Tensor
+
 func Conv1D(x *Tensor, w *Tensor, b *Tensor, o ConvOptions) *Tensor
 
 func Conv2D(x *Tensor, w *Tensor, b *Tensor, o ConvOptions) *Tensor
 
 func Conv2DAdd(x *Tensor, w *Tensor, b *Tensor, residual *Tensor, o ConvOptions) *Tensor
+
+func Conv3D(x *Tensor, w *Tensor, b *Tensor, o ConvOptions) *Tensor
+
+type ConvAxes struct {
+	Stride   []int
+	Padding  []int
+	Dilation []int
+	Groups   int
+}
 
 type ConvOptions struct {
 	Stride   int
@@ -82,6 +108,8 @@ func CrossEntropy(logits *Tensor, targets *Tensor, options ...CrossEntropyOption
 type CrossEntropyOptions struct {
 	Classes   int
 	PerTarget bool
+	Smoothing float64
+	Weights   *Tensor
 }
 
 func CurrentModes() Modes
@@ -94,6 +122,8 @@ func Device() string
 
 func DeviceLost() (err error)
 
+func Diag(x *Tensor) *Tensor
+
 type Dim3 struct {
 	X int
 	Y int
@@ -105,6 +135,10 @@ func Discard(tensors ...*Tensor)
 func Dropout(x *Tensor, p float64) *Tensor
 
 func ELU(x *Tensor, alpha float64) *Tensor
+
+func Eigh(a *Tensor) (values *Tensor, vectors *Tensor)
+
+func Einsum(spec string, operands ...*Tensor) *Tensor
 
 func Embedding(table *Tensor, ids *Tensor) *Tensor
 
@@ -124,6 +158,8 @@ func Errorf(op string, format string, args ...any) *Error
 func Eval(f func())
 
 func Eye(n int) *Tensor
+
+func FFTMagnitude(x *Tensor, axes ...int) *Tensor
 
 const FP32 Precision = 0
 
@@ -158,11 +194,19 @@ func GroupNorm(x *Tensor, w *Tensor, b *Tensor, groups int, eps float64) *Tensor
 
 func GroupNormSiLU(x *Tensor, shift *Tensor, w *Tensor, b *Tensor, groups int, eps float64) *Tensor
 
+func Huber(prediction *Tensor, target *Tensor, delta float64, options ...LossOptions) *Tensor
+
+func IndexAdd(x *Tensor, axis int, index *Tensor, src *Tensor) *Tensor
+
 func IndexSelect(x *Tensor, axis int, index *Tensor) *Tensor
 
 func InstanceNorm(x *Tensor, w *Tensor, b *Tensor, eps float64) *Tensor
 
 const Int64 kernels.DType = 2
+
+func Inverse(a *Tensor) *Tensor
+
+func KLDiv(logProbabilities *Tensor, target *Tensor, options ...LossOptions) *Tensor
 
 type Kernel struct {
 	compiled kernels.UserKernel
@@ -174,9 +218,13 @@ func (k *Kernel) Name() string
 
 func (k *Kernel) String() string
 
+func L1(prediction *Tensor, target *Tensor, options ...LossOptions) *Tensor
+
 func LayerNorm(x *Tensor, w *Tensor, b *Tensor, eps float64) *Tensor
 
 func LeakyReLU(x *Tensor, slope float64) *Tensor
+
+func Lerp(a *Tensor, b *Tensor, weight *Tensor) *Tensor
 
 func LerpAll(dst []*Tensor, src []*Tensor, weight float64)
 
@@ -190,7 +238,15 @@ func LogSigmoid(x *Tensor) *Tensor
 
 func LogSoftmax(x *Tensor, axis int) *Tensor
 
+type LossOptions struct {
+	PerTarget bool
+}
+
 func MSE(prediction *Tensor, target *Tensor) *Tensor
+
+func MaskedFill(x *Tensor, mask *Tensor, value float64) *Tensor
+
+func MaskedSelect(x *Tensor, mask *Tensor) *Tensor
 
 func MatMul(a *Tensor, b *Tensor) *Tensor
 
@@ -229,7 +285,11 @@ func NewInts(values []int, shape ...int) *Tensor
 
 func NoGrad(f func())
 
+func NonZero(x *Tensor) *Tensor
+
 func Norms(tensors []*Tensor) *Tensor
+
+func OneHot(ids *Tensor, classes int) *Tensor
 
 func Ones(shape ...int) *Tensor
 
@@ -250,7 +310,19 @@ type OpEvent struct {
 
 func OpenDevice() (description string, err error)
 
+func PCA(x *Tensor, k int) PrincipalComponents
+
 func Pad(x *Tensor, value float64, pads ...int) *Tensor
+
+func PadCircular(x *Tensor, pads ...int) *Tensor
+
+func PadReflect(x *Tensor, pads ...int) *Tensor
+
+func PadReplicate(x *Tensor, pads ...int) *Tensor
+
+func PixelShuffle(x *Tensor, factor int) *Tensor
+
+func PixelUnshuffle(x *Tensor, factor int) *Tensor
 
 type PoolOptions struct {
 	Stride  int
@@ -263,6 +335,18 @@ type Precision uint8
 
 func (p Precision) String() string
 
+type PrincipalComponents struct {
+	Scores     *Tensor
+	Components *Tensor
+	Mean       *Tensor
+	Variances  *Tensor
+	Shares     *Tensor
+}
+
+func (p PrincipalComponents) Project(x *Tensor) *Tensor
+
+func QR(a *Tensor) (q *Tensor, r *Tensor)
+
 func RMSNorm(x *Tensor, w *Tensor, eps float64) *Tensor
 
 func Rand(shape ...int) *Tensor
@@ -270,6 +354,8 @@ func Rand(shape ...int) *Tensor
 func RandInt(lo int, hi int, shape ...int) *Tensor
 
 func RandLike(t *Tensor) *Tensor
+
+func RandPerm(n int) *Tensor
 
 func Randn(shape ...int) *Tensor
 
@@ -301,7 +387,13 @@ type SGDOptions struct {
 
 func SGDStep(params []*Tensor, momenta []*Tensor, o SGDOptions)
 
+func SVD(a *Tensor) (u *Tensor, s *Tensor, vt *Tensor)
+
 func Scalar(value float64) *Tensor
+
+func Scatter(x *Tensor, axis int, index *Tensor, src *Tensor) *Tensor
+
+func ScatterAdd(x *Tensor, axis int, index *Tensor, src *Tensor) *Tensor
 
 func Seed(seed int)
 
@@ -320,6 +412,8 @@ func Sigmoid(x *Tensor) *Tensor
 func Softmax(x *Tensor, axis int) *Tensor
 
 func Softplus(x *Tensor) *Tensor
+
+func Solve(a *Tensor, b *Tensor) *Tensor
 
 func Stack(axis int, tensors ...*Tensor) *Tensor
 
@@ -363,6 +457,8 @@ func (t *Tensor) ArgMax(axis int) *Tensor
 
 func (t *Tensor) ArgMin(axis int) *Tensor
 
+func (t *Tensor) ArgSort(axis int) *Tensor
+
 func (t *Tensor) AsStrided(offset int, shape []int, strides []int) *Tensor
 
 func (t *Tensor) At(index ...int) float64
@@ -400,6 +496,8 @@ func (t *Tensor) DType() DType
 func (t *Tensor) Detach() *Tensor
 
 func (t *Tensor) DevicePointer() uint64
+
+func (t *Tensor) Diagonal(diagonal int) *Tensor
 
 func (t *Tensor) Dim(axis int) int
 
@@ -459,13 +557,21 @@ func (t *Tensor) Log1p() *Tensor
 
 func (t *Tensor) LogSumExp(axes ...int) *Tensor
 
+func (t *Tensor) LogSumExpKeep(axes ...int) *Tensor
+
 func (t *Tensor) Lt(u *Tensor) *Tensor
 
 func (t *Tensor) Max(axes ...int) *Tensor
 
+func (t *Tensor) MaxKeep(axes ...int) *Tensor
+
 func (t *Tensor) Mean(axes ...int) *Tensor
 
+func (t *Tensor) MeanKeep(axes ...int) *Tensor
+
 func (t *Tensor) Min(axes ...int) *Tensor
+
+func (t *Tensor) MinKeep(axes ...int) *Tensor
 
 func (t *Tensor) Mul(u *Tensor) *Tensor
 
@@ -476,6 +582,8 @@ func (t *Tensor) Ne(u *Tensor) *Tensor
 func (t *Tensor) Neg() *Tensor
 
 func (t *Tensor) Norm(axes ...int) *Tensor
+
+func (t *Tensor) NormKeep(axes ...int) *Tensor
 
 func (t *Tensor) Not() *Tensor
 
@@ -489,7 +597,15 @@ func (t *Tensor) Pow(exponent float64) *Tensor
 
 func (t *Tensor) Prod(axes ...int) *Tensor
 
+func (t *Tensor) ProdKeep(axes ...int) *Tensor
+
+func (t *Tensor) Quantile(q float64, axes ...int) *Tensor
+
 func (t *Tensor) Rank() int
+
+func (t *Tensor) Repeat(counts ...int) *Tensor
+
+func (t *Tensor) RepeatInterleave(axis int, n int) *Tensor
 
 func (t *Tensor) RequireGrad() *Tensor
 
@@ -498,6 +614,8 @@ func (t *Tensor) RequiresGrad() bool
 func (t *Tensor) Reshape(shape ...int) *Tensor
 
 func (t *Tensor) RetainGrad() *Tensor
+
+func (t *Tensor) Roll(axis int, shift int) *Tensor
 
 func (t *Tensor) Round() *Tensor
 
@@ -523,6 +641,8 @@ func (t *Tensor) Slice(axis int, start int, end int) *Tensor
 
 func (t *Tensor) SliceStep(axis int, start int, end int, step int) *Tensor
 
+func (t *Tensor) Sort(axis int) (values *Tensor, indices *Tensor)
+
 func (t *Tensor) Split(axis int, sizes ...int) []*Tensor
 
 func (t *Tensor) Sqrt() *Tensor
@@ -534,6 +654,8 @@ func (t *Tensor) Squeeze(axes ...int) *Tensor
 func (t *Tensor) Stats() Stats
 
 func (t *Tensor) Std(axes ...int) *Tensor
+
+func (t *Tensor) StdKeep(axes ...int) *Tensor
 
 func (t *Tensor) Storage() (id uint64, bytes int64)
 
@@ -547,6 +669,8 @@ func (t *Tensor) SubInPlace(u *Tensor) *Tensor
 
 func (t *Tensor) Sum(axes ...int) *Tensor
 
+func (t *Tensor) SumKeep(axes ...int) *Tensor
+
 func (t *Tensor) T() *Tensor
 
 func (t *Tensor) Tanh() *Tensor
@@ -555,13 +679,21 @@ func (t *Tensor) To(dtype DType) *Tensor
 
 func (t *Tensor) TopK(k int, axis int) (values *Tensor, indices *Tensor)
 
+func (t *Tensor) Trace() *Tensor
+
 func (t *Tensor) Transpose(a int, b int) *Tensor
+
+func (t *Tensor) Tril(diagonal int) *Tensor
+
+func (t *Tensor) Triu(diagonal int) *Tensor
 
 func (t *Tensor) Underlying() (all *Tensor, offset int)
 
 func (t *Tensor) Unsqueeze(axis int) *Tensor
 
 func (t *Tensor) Var(axes ...int) *Tensor
+
+func (t *Tensor) VarKeep(axes ...int) *Tensor
 
 func (t *Tensor) ZeroGrad()
 

@@ -4,8 +4,24 @@ package nn
 
 import (
 	"kiln/ops"
+	"sync/atomic"
 	"time"
 )
+
+func Ablate(name string) Edit
+
+type Adapter struct {
+	Layers map[string]*LowRank
+	hosts  map[string]host "nn:\"-\""
+}
+
+func (a *Adapter) Merge()
+
+func (a *Adapter) Remove()
+
+func (a *Adapter) SetScale(scale float64) *Adapter
+
+func (a *Adapter) String() string
 
 func Affine(on bool) Option
 
@@ -43,10 +59,23 @@ func ChannelsLast() Option
 
 func CheckGradients(model any, f func() *ops.Tensor) *GradCheck
 
+type Conv struct {
+	Weight  *ops.Tensor
+	Bias    *ops.Tensor
+	Options ops.ConvAxes
+	LoRA    *LowRank "nn:\"lora\""
+	extra   []int
+}
+
+func (c *Conv) Forward(x *ops.Tensor) *ops.Tensor
+
+func (c *Conv) String() string
+
 type Conv1D struct {
 	Weight  *ops.Tensor
 	Bias    *ops.Tensor
 	Options ops.ConvOptions
+	LoRA    *LowRank "nn:\"lora\""
 	extra   int
 }
 
@@ -58,6 +87,7 @@ type Conv2D struct {
 	Weight  *ops.Tensor
 	Bias    *ops.Tensor
 	Options ops.ConvOptions
+	LoRA    *LowRank "nn:\"lora\""
 	extra   int
 }
 
@@ -97,9 +127,43 @@ func Describe(model any) *Tree
 
 func DetectNaN(f func())
 
-func Dilation(n int) Option
+func Dilation(n int, others ...int) Option
 
 func Down() Option
+
+type Edit struct {
+	op     string
+	name   string
+	kind   editKind
+	change func(x *ops.Tensor) *ops.Tensor
+	source *Recording
+	look   func(address, *ops.Tensor)
+	places []axisPlaces
+	steps  func(step int) bool
+}
+
+func (e Edit) At(axis int, positions ...int) Edit
+
+func (e Edit) AtSteps(steps ...int) Edit
+
+func (e Edit) BetweenSteps(start int, end int) Edit
+
+func EditGradient(name string, f func(g *ops.Tensor) *ops.Tensor) Edit
+
+func EditInput(name string, f func(x *ops.Tensor) *ops.Tensor) Edit
+
+func EditOutput(name string, f func(x *ops.Tensor) *ops.Tensor) Edit
+
+type Effects struct {
+	Values   *ops.Tensor
+	Baseline float64
+	Names    []string
+	Axes     []string
+}
+
+func (e *Effects) Changes() (changes *ops.Tensor, rows []string)
+
+func (e *Effects) String() string
 
 type Embedding struct {
 	Weight *ops.Tensor
@@ -114,16 +178,21 @@ func Eps(eps float64) Option
 func Freeze(model any)
 
 type Func struct {
-	name   string
-	size   int
-	share  float64
-	pool   ops.PoolOptions
-	custom func(*ops.Tensor) *ops.Tensor "nn:\"-\""
+	name        string
+	size        int
+	share       float64
+	pool        ops.PoolOptions
+	custom      func(*ops.Tensor) *ops.Tensor "nn:\"-\""
+	uses        []any
+	modelParams atomic.Pointer[[]*ops.Tensor] "nn:\"-\" save:\"-\""
+	checked     atomic.Bool                   "save:\"-\""
 }
 
 func (f *Func) Forward(x *ops.Tensor) *ops.Tensor
 
 func (f *Func) String() string
+
+func GradCAM(model Layer, name string, x *ops.Tensor, targets ...int) (maps *ops.Tensor)
 
 type GradCheck struct {
 	Tensors []TensorCheck
@@ -148,6 +217,12 @@ func (n *GroupNorm) String() string
 
 func Groups(n int) Option
 
+func InEval(name string) Edit
+
+func Init(model any, initializer Initializer, patterns ...string)
+
+type Initializer func(shape ...int) *ops.Tensor
+
 type InstanceNorm struct {
 	Weight       *ops.Tensor
 	Bias         *ops.Tensor
@@ -159,6 +234,14 @@ type InstanceNorm struct {
 func (n *InstanceNorm) Forward(x *ops.Tensor) *ops.Tensor
 
 func (n *InstanceNorm) String() string
+
+func IntegratedGradients(model Layer, x *ops.Tensor, baseline *ops.Tensor, steps int, targets ...int) *ops.Tensor
+
+func Intervene(model any, f func(), edits ...Edit)
+
+func KaimingNormal(slope float64) Initializer
+
+func KaimingUniform(slope float64) Initializer
 
 type Layer interface {
 	Forward(x *ops.Tensor) *ops.Tensor
@@ -190,6 +273,7 @@ type LayerSummary struct {
 type Linear struct {
 	Weight *ops.Tensor
 	Bias   *ops.Tensor
+	LoRA   *LowRank "nn:\"lora\""
 }
 
 func (l *Linear) Forward(x *ops.Tensor) *ops.Tensor
@@ -198,11 +282,32 @@ func (l *Linear) ForwardAdd(x *ops.Tensor, residual *ops.Tensor) *ops.Tensor
 
 func (l *Linear) String() string
 
+func LoRA(model any, rank int, patterns ...string) *Adapter
+
 func Load(source string, model any) error
 
 func LoadPartial(source string, model any) (*Mismatch, error)
 
 func LoadState(model any, state map[string]*ops.Tensor) error
+
+func LogitLens(model any, forward func() *ops.Tensor, name string) *ops.Tensor
+
+type LowRank struct {
+	A     *ops.Tensor
+	B     *ops.Tensor
+	Scale *ops.Tensor
+}
+
+func Maximize(model Layer, name string, channel int, start *ops.Tensor, options ...MaximizeOptions) *ops.Tensor
+
+type MaximizeOptions struct {
+	Steps  int
+	Rate   float64
+	Min    float64
+	Max    float64
+	Jitter int
+	Axis   int
+}
 
 type Mismatch struct {
 	Missing []string
@@ -232,15 +337,23 @@ type Named struct {
 
 func NamedParams(model any) []Named
 
+func NewAdaptiveAvgPool2D(size int) *Func
+
+func NewAdaptiveMaxPool2D(size int) *Func
+
 func NewAttentionBlock(channels int, options ...Option) *AttentionBlock
 
 func NewAvgPool2D(size int, options ...Option) *Func
 
 func NewBatchNorm(channels int, options ...Option) *BatchNorm
 
+func NewConv(in int, out int, kernel []int, options ...Option) *Conv
+
 func NewConv1D(in int, out int, kernel int, options ...Option) *Conv1D
 
 func NewConv2D(in int, out int, kernel int, options ...Option) *Conv2D
+
+func NewConv3D(in int, out int, kernel int, options ...Option) *Conv
 
 func NewConvTranspose2D(in int, out int, kernel int, options ...Option) *ConvTranspose2D
 
@@ -248,11 +361,13 @@ func NewCrossAttention(width int, contextWidth int, heads int, options ...Option
 
 func NewDropout(p float64) *Func
 
+func NewELU(alpha float64) *Func
+
 func NewEmbedding(count int, width int) *Embedding
 
 func NewFlatten() *Func
 
-func NewFunc(name string, f func(x *ops.Tensor) *ops.Tensor) *Func
+func NewFunc(name string, f func(x *ops.Tensor) *ops.Tensor, uses ...any) *Func
 
 func NewGELU() *Func
 
@@ -260,13 +375,21 @@ func NewGELUTanh() *Func
 
 func NewGroupNorm(groups int, channels int, options ...Option) *GroupNorm
 
+func NewIdentity() *Func
+
 func NewInstanceNorm(channels int, options ...Option) *InstanceNorm
 
 func NewLayerNorm(width int, options ...Option) *LayerNorm
 
+func NewLeakyReLU(slope float64) *Func
+
 func NewLinear(in int, out int, options ...Option) *Linear
 
 func NewMaxPool2D(size int, options ...Option) *Func
+
+func NewPixelShuffle(factor int) *Func
+
+func NewPixelUnshuffle(factor int) *Func
 
 func NewRMSNorm(width int, options ...Option) *RMSNorm
 
@@ -282,6 +405,8 @@ func NewSiLU() *Func
 
 func NewSigmoid() *Func
 
+func NewSoftplus() *Func
+
 func NewTanh() *Func
 
 func NewUpsample(factor int) *Func
@@ -290,16 +415,22 @@ func NewUpsampleBilinear(factor int) *Func
 
 func NoBias() Option
 
+func Normal(deviation float64) Initializer
+
 type Option struct {
 	name  string
 	apply func(*settings)
 }
 
+func Orthogonal(gain float64) Initializer
+
 func OutputPadding(n int) Option
 
-func Padding(n int) Option
+func Padding(n int, others ...int) Option
 
 func Params(model any) []*ops.Tensor
+
+func Patch(name string, from *Recording) Edit
 
 func Profile(model any, f func()) *Timings
 
@@ -328,7 +459,8 @@ func (l *Recorded) Attention() *ops.Tensor
 func (l *Recorded) HasAttention() bool
 
 type Recording struct {
-	Layers []*Recorded
+	Layers    []*Recorded
+	withParts []*Recorded
 }
 
 func (r *Recording) Activation(name string) *ops.Tensor
@@ -340,6 +472,8 @@ func (r *Recording) Gradient(name string) *ops.Tensor
 func (r *Recording) Layer(name string) *Recorded
 
 func (r *Recording) Names() []string
+
+func (r *Recording) Stack(pattern string) *ops.Tensor
 
 func (r *Recording) String() string
 
@@ -356,6 +490,8 @@ type ResBlock struct {
 func (b *ResBlock) Forward(x *ops.Tensor, emb *ops.Tensor) *ops.Tensor
 
 func (b *ResBlock) ForwardActivated(x *ops.Tensor, activated *ops.Tensor) *ops.Tensor
+
+func Saliency(model Layer, x *ops.Tensor, targets ...int) *ops.Tensor
 
 func Save(path string, model any) error
 
@@ -378,9 +514,13 @@ func (s Sequential) Forward(x *ops.Tensor) *ops.Tensor
 
 func State(model any) map[string]*ops.Tensor
 
-func Stride(n int) Option
+func Step() int
+
+func Stride(n int, others ...int) Option
 
 func Summary(model any, inputs ...any) *ModelSummary
+
+func Sweep(model any, metric func() *ops.Tensor, edit Edit, axes ...int) *Effects
 
 type TensorCheck struct {
 	Name     string
@@ -427,15 +567,44 @@ func (t *Tree) String() string
 
 func Unfreeze(model any)
 
+func Uniform(bound float64) Initializer
+
 func Up() Option
+
+func WithStep(step int, f func())
+
+func XavierNormal(gain float64) Initializer
+
+func XavierUniform(gain float64) Initializer
+
+type address struct {
+	layer  string
+	number int
+	part   string
+}
+
+func (a address) String() string
 
 type attended struct {
 	q       *ops.Tensor
 	k       *ops.Tensor
 	options ops.AttentionOptions
+	weights *ops.Tensor
+}
+
+type axisPlaces struct {
+	axis      int
+	positions []int
 }
 
 type bareSize int
+
+type editKind int
+
+type host struct {
+	layer any
+	tied  bool
+}
 
 type resampling int
 
@@ -453,4 +622,5 @@ type settings struct {
 	channelsLast  bool
 	causal        bool
 	resample      resampling
+	axes          ops.ConvAxes
 }

@@ -31,6 +31,8 @@ func Confusion(labels *ops.Tensor, predictions *ops.Tensor, classes ...string) *
 
 func Contours(points *ops.Tensor, heights *ops.Tensor, levels ...float64) *Figure
 
+func Effects(effects *nn.Effects) *Picture
+
 func FeatureMaps(activations *ops.Tensor) *Picture
 
 type Figure struct {
