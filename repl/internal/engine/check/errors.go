@@ -55,7 +55,7 @@ func (c *checker) hint(message string) string {
 	if operators.MatchString(message) {
 		return "Go has no operators for tensors: use methods such as Add, Scale, Select and Slice"
 	}
-	return ""
+	return c.suggest(message)
 }
 
 // failure returns the first errors, in the order of the source, or nil.
