@@ -30,6 +30,7 @@ lint: $(TOOLS)/py/ready $(TOOLS)/bin/golangci-lint
 # Needs a python3 with PyTorch. CASES may name some of the rows.
 bench: build
 	python3 bench/compare.py bin/kiln $(CASES)
+	$(if $(CASES),,$(firstword $(wildcard $(TOOLS)/py/bin/python) python3) bench/plain.py bin/kiln)
 
 dist:
 	scripts/dist.sh

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"kiln/internal/layerhook"
 	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/repl/bind"
@@ -60,8 +61,11 @@ func New(front wire.Front) (*Session, error) {
 	return s, nil
 }
 
+// layers has the layers that cells declare announce themselves, as the built-in ones do.
+var layers = &engine.Observer{Method: "Forward", Active: layerhook.Active, Enter: layerhook.Enter}
+
 func (s *Session) newEngine() *engine.Engine {
-	return engine.New(engine.Config{Library: s.library, Stderr: s.console.Stderr(), ModuleDir: s.module.dir})
+	return engine.New(engine.Config{Library: s.library, Stderr: s.console.Stderr(), ModuleDir: s.module.dir, Observer: layers})
 }
 
 // Close stops a running command, and gives the standard descriptors back.

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -13,8 +15,10 @@ import (
 
 	"golang.org/x/tools/txtar"
 
+	"kiln/internal/layerhook"
 	"kiln/repl/bind"
 	"kiln/repl/internal/engine"
+	"kiln/repl/internal/engine/vm"
 )
 
 var library = bind.New()
@@ -45,9 +49,24 @@ func (b *lockedBuffer) String() string {
 	return string(b.text)
 }
 
+// promotion is that of new sessions.
+var promotion vm.Promotion
+
+var promotions = map[string]vm.Promotion{"default": vm.PromoteHot, "yaegi": vm.PromoteNone, "closures": vm.PromoteAll}
+
+// everyWay runs a test as users' cells run, with yaegi alone, and with closures alone.
+func everyWay(t *testing.T, test func(t *testing.T)) {
+	defer func() { promotion = vm.PromoteHot }()
+	for _, name := range slices.Sorted(maps.Keys(promotions)) {
+		promotion = promotions[name]
+		t.Run(name, test)
+	}
+}
+
 func newSession(t testing.TB) *session {
 	s := &session{t: t}
-	s.Engine = engine.New(engine.Config{Library: library, Stderr: &s.stderr})
+	observer := &engine.Observer{Method: "Forward", Active: layerhook.Active, Enter: layerhook.Enter}
+	s.Engine = engine.New(engine.Config{Library: library, Stderr: &s.stderr, Observer: observer, Promotion: promotion})
 	return s
 }
 
@@ -68,7 +87,7 @@ func (s *session) run(source string) (string, *engine.Error) {
 	defer file.Close()
 	stdout := os.Stdout
 	os.Stdout = file
-	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	defer cancel()
 	_, failure := s.runContext(ctx, source)
 	os.Stdout = stdout
@@ -95,7 +114,9 @@ func (s *session) expect(source, want string) {
 
 // TestCells runs the files of testdata/cells. Each "cell" is followed by its
 // exact "stdout", by a part of its "error", by both, or by nothing.
-func TestCells(t *testing.T) {
+func TestCells(t *testing.T) { everyWay(t, testCells) }
+
+func testCells(t *testing.T) {
 	paths, _ := filepath.Glob("testdata/cells/*.txt")
 	for _, path := range paths {
 		t.Run(strings.TrimSuffix(filepath.Base(path), ".txt"), func(t *testing.T) {

@@ -6,8 +6,11 @@
 //	syntax  parses a mix of imports, declarations and statements
 //	load    finds its imports, compiled or as source
 //	check   type-checks it against what earlier cells declared
-//	lower   turns each function into a small subset of Go over plain memory layouts
-//	vm      runs that on yaegi, and supplies calls, panics, goroutines and interrupts
+//	lower   turns each function into the instructions of package ir, over plain memory layouts
+//	vm      runs those, and supplies calls, panics, goroutines and interrupts
+//
+// A function starts on yaegi, for which package printer writes it out. If it loops or
+// is called often, package closures compiles it, and package abi makes its calls of compiled code.
 //
 // Package rtype makes real run-time types for the types that cells declare, so
 // compiled code needs to know nothing of the interpreter. This package keeps the
@@ -33,6 +36,8 @@ import (
 type (
 	// A Library holds the compiled packages that cells can use.
 	Library = load.Library
+	// An Observer is told of the calls of interpreted methods that have one name.
+	Observer = vm.Observer
 	// An Error is why a cell failed.
 	Error = fault.Error
 	// Kind says how a cell failed.
@@ -61,6 +66,10 @@ type Config struct {
 	// ModuleDir returns the directory of the module that imports are resolved
 	// in besides the working directory's, or "". It may be nil.
 	ModuleDir func() string
+	// Observer, if not nil, is told of the calls of methods that have one name.
+	Observer *Observer
+	// Promotion says which functions are compiled to closures. Only tests set it.
+	Promotion vm.Promotion
 }
 
 // An Engine holds the declarations and variables of one session. One cell runs
@@ -87,10 +96,11 @@ func New(config Config) *Engine {
 	}
 	loader := load.New(config.Library, config.ModuleDir, config.Stderr)
 	e := &Engine{
-		machine: vm.NewMachine(config.Stderr), loader: loader, program: loader.Program, pkg: types.NewPackage("main", "main"),
+		machine: vm.NewMachine(config.Stderr, config.Promotion), loader: loader, program: loader.Program, pkg: types.NewPackage("main", "main"),
 		names: map[string]*check.Declaration{}, functions: map[functionKey]*function{}, users: map[string]map[functionKey]bool{},
 		methods: map[*types.TypeName][]functionKey{},
 	}
+	e.program.Observer = config.Observer
 	e.program.Interpret(e.pkg)
 	return e
 }

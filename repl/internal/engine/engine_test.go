@@ -6,17 +6,17 @@ import (
 	"go/types"
 	"reflect"
 	"runtime"
-	"slices"
 	"strings"
 	"testing"
-	"weak"
 
 	"kiln/internal/layerhook"
 	"kiln/ops"
 	"kiln/repl/internal/engine"
 )
 
-func TestLastExpression(t *testing.T) {
+func TestLastExpression(t *testing.T) { everyWay(t, testLastExpression) }
+
+func testLastExpression(t *testing.T) {
 	s := newSession(t)
 	for _, c := range [][2]string{
 		{"1 << 3", "8"}, {"'a'", "97"}, {"(2.5)", "2.5"}, {"nil", "<nil>"}, {"1 < len(`ab`) // yes", "true"},
@@ -34,7 +34,9 @@ func TestLastExpression(t *testing.T) {
 	}
 }
 
-func TestReports(t *testing.T) {
+func TestReports(t *testing.T) { everyWay(t, testReports) }
+
+func testReports(t *testing.T) {
 	s := newSession(t)
 	s.eval("type Net struct{ w []int }\nfunc (n *Net) At(i int) int {\n\treturn n.w[i]\n}\nfunc down(n int) int {\n\tif n == 0 { return new(Net).At(1) }\n\treturn down(n - 1)\n}")
 	for _, c := range [][2]string{
@@ -75,7 +77,9 @@ func TestShapeMistakeIsAtItsLine(t *testing.T) {
 	s.expect("a.Shape()", "[2 3]")
 }
 
-func TestModulesDeclaredInCells(t *testing.T) {
+func TestModulesDeclaredInCells(t *testing.T) { everyWay(t, testModulesDeclaredInCells) }
+
+func testModulesDeclaredInCells(t *testing.T) {
 	s := newSession(t)
 	s.eval(`
 type layer interface{ Forward(*ops.Tensor) *ops.Tensor }
@@ -101,21 +105,11 @@ net := &Net{[]layer{Scale{gain()}}, map[string]*Scale{"a": {gain()}}}`)
 	}
 }
 
-func TestDeadValuesAreNotKept(t *testing.T) {
-	type block = [64]int
+func TestDeadValuesAreNotKept(t *testing.T) { everyWay(t, testDeadValuesAreNotKept) }
+
+func testDeadValuesAreNotKept(t *testing.T) {
 	s := newSession(t)
-	var made []weak.Pointer[block]
-	s.eval("var alloc func() *[64]int; var alive func() int")
-	s.variable("alloc").Set(reflect.ValueOf(func() *block {
-		p := new(block)
-		made = append(made, weak.Make(p))
-		return p
-	}))
-	s.variable("alive").Set(reflect.ValueOf(func() int {
-		runtime.GC()
-		made = slices.DeleteFunc(made, func(p weak.Pointer[block]) bool { return p.Value() == nil })
-		return len(made)
-	}))
+	s.withBlocks()
 	s.eval("func same(p *[64]int) *[64]int { return p }")
 	s.expect("for range 200 { p := same(alloc()); _ = fmt.Sprint(p == same(alloc())) }; alive()", "0")
 	s.expect("x := alloc(); x = nil; alive()", "0")
@@ -133,6 +127,10 @@ func TestDeadValuesAreNotKept(t *testing.T) {
 }
 
 func TestLargeArraysAreNotCopiedToBeIndexed(t *testing.T) {
+	everyWay(t, testLargeArraysAreNotCopiedToBeIndexed)
+}
+
+func testLargeArraysAreNotCopiedToBeIndexed(t *testing.T) {
 	s := newSession(t)
 	s.eval(`type Board struct{ cells [500][500]int }
 var board Board
@@ -146,7 +144,9 @@ board.Mark(0)`)
 	}
 }
 
-func TestPosition(t *testing.T) {
+func TestPosition(t *testing.T) { everyWay(t, testPosition) }
+
+func testPosition(t *testing.T) {
 	s := newSession(t)
 	s.eval("var where func() string")
 	s.variable("where").Set(reflect.ValueOf(func() string {
@@ -229,6 +229,10 @@ func FuzzCheck(f *testing.F) {
 }
 
 func TestTrainingInACellHoldsMemoryFlat(t *testing.T) {
+	everyWay(t, testTrainingInACellHoldsMemoryFlat)
+}
+
+func testTrainingInACellHoldsMemoryFlat(t *testing.T) {
 	s := newSession(t)
 	const train = `
 layer := nn.NewLinear(8, 8)

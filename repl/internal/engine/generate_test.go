@@ -40,9 +40,13 @@ func TestGeneratedPrograms(t *testing.T) {
 	if err != nil {
 		t.Fatalf("go run: %v\n%.2000s", err, out)
 	}
+	everyWay(t, func(t *testing.T) { runGenerated(t, string(prelude), bodies, string(out)) })
+}
+
+func runGenerated(t *testing.T, prelude string, bodies map[uint64]string, out string) {
 	s := newSession(t)
-	s.eval(string(prelude))
-	for i, want := range strings.Split(string(out), "=====\n")[:*programs] {
+	s.eval(prelude)
+	for i, want := range strings.Split(out, "=====\n")[:*programs] {
 		seed := *firstSeed + uint64(i)
 		cell := bodies[seed] // whose variables are the session's
 		if seed%2 == 0 {

@@ -9,14 +9,18 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"kiln/repl/internal/engine/vm"
 )
 
-// lighter cuts down the programs that would take an interpreter many minutes.
+// lighter cuts down the programs that would take yaegi alone many minutes.
 var lighter = map[string][]string{"divmod.go": {"gen2(2, 64, 1, 64, checkdiv1)", "gen2(1, 9, 1, 4, checkdiv1)"}}
 
 // TestGoDistribution runs the self-checking programs of Go's own test directory
 // that need only a few standard packages. Each must succeed and print nothing.
-func TestGoDistribution(t *testing.T) {
+func TestGoDistribution(t *testing.T) { everyWay(t, testGoDistribution) }
+
+func testGoDistribution(t *testing.T) {
 	out, err := exec.Command("go", "env", "GOROOT").Output()
 	if err != nil {
 		t.Fatal(err)
@@ -32,7 +36,9 @@ func TestGoDistribution(t *testing.T) {
 			count++
 			t.Run(filepath.Join(dir, filepath.Base(path)), func(t *testing.T) {
 				s := newSession(t)
-				source := strings.NewReplacer(lighter[filepath.Base(path)]...).Replace(source)
+				if promotion == vm.PromoteNone {
+					source = strings.NewReplacer(lighter[filepath.Base(path)]...).Replace(source)
+				}
 				printed, err := s.run(source)
 				if err != nil {
 					t.Error(err.Report())

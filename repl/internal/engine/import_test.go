@@ -57,6 +57,10 @@ func TestImportFromTheWorkingDirectory(t *testing.T) {
 }
 
 func TestAnOldModuleKeepsItsLoopVariables(t *testing.T) {
+	everyWay(t, testAnOldModuleKeepsItsLoopVariables)
+}
+
+func testAnOldModuleKeepsItsLoopVariables(t *testing.T) {
 	t.Chdir(writeModule(t))
 	newSession(t).expect(`import "example.com/old"
 var seen []int
@@ -78,7 +82,9 @@ func TestImportFromTheSessionsModule(t *testing.T) {
 }
 
 // A large package that was not written for these tests.
-func TestImportADependency(t *testing.T) {
+func TestImportADependency(t *testing.T) { everyWay(t, testImportADependency) }
+
+func testImportADependency(t *testing.T) {
 	s := newSession(t)
 	s.eval(`import "github.com/spf13/pflag"
 flags := pflag.NewFlagSet("train", pflag.ContinueOnError)

@@ -49,6 +49,10 @@ func (s *session) eventually(source, want string) {
 }
 
 func TestInterruptRunsDefersAndKeepsState(t *testing.T) {
+	everyWay(t, testInterruptRunsDefersAndKeepsState)
+}
+
+func testInterruptRunsDefersAndKeepsState(t *testing.T) {
 	for name, wait := range map[string]string{
 		"loop":      "for {}",
 		"goto":      "again: goto again",
@@ -111,6 +115,10 @@ func TestInterruptEndsAnEndlessDeferredCall(t *testing.T) {
 }
 
 func TestInterruptLeavesACallThatCannotBeCutShort(t *testing.T) {
+	everyWay(t, testInterruptLeavesACallThatCannotBeCutShort)
+}
+
+func testInterruptLeavesACallThatCannotBeCutShort(t *testing.T) {
 	s := newSession(t)
 	s.eval("import (\"io\"; \"sync/atomic\")\nr, w := io.Pipe(); var resumed, deferred atomic.Bool")
 	s.interrupt("defer deferred.Store(true); ready(); io.ReadAll(r); resumed.Store(true)")
@@ -138,7 +146,9 @@ func TestExitInAGoroutineEndsTheCell(t *testing.T) {
 	}
 }
 
-func TestGoroutinePanicsAreReported(t *testing.T) {
+func TestGoroutinePanicsAreReported(t *testing.T) { everyWay(t, testGoroutinePanicsAreReported) }
+
+func testGoroutinePanicsAreReported(t *testing.T) {
 	for _, start := range []string{
 		"go fail()", "new(sync.WaitGroup).Go(fail)", "time.AfterFunc(0, fail)",
 		"import \"testing\"\ntesting.Benchmark(func(*testing.B) { fail() })",
@@ -155,6 +165,10 @@ func TestGoroutinePanicsAreReported(t *testing.T) {
 }
 
 func TestInterruptStopsAtAReadThatItCutShort(t *testing.T) {
+	everyWay(t, testInterruptStopsAtAReadThatItCutShort)
+}
+
+func testInterruptStopsAtAReadThatItCutShort(t *testing.T) {
 	s := newSession(t)
 	s.eval("import \"io\"\nr, w := io.Pipe(); line, saved := `kept`, false; var ready func()")
 	ctx, cancel := context.WithCancel(context.Background())

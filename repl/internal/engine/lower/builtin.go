@@ -8,11 +8,14 @@ import (
 	"reflect"
 	"unsafe"
 
+	"kiln/repl/internal/engine/builtin"
+	"kiln/repl/internal/engine/ir"
+	"kiln/repl/internal/engine/rtype"
 	"kiln/repl/internal/engine/vm"
 )
 
-// builtin is prepare for a call of a built-in function, those of unsafe included.
-func (f *function) builtin(e *ast.CallExpr) (operands []value, finish func(f *function, operands []value) []value) {
+// builtinCall is prepare for a call of a built-in function, those of unsafe included.
+func (f *function) builtinCall(e *ast.CallExpr) (operands []value, finish func(f *function, operands []value) []value) {
 	name, ok := ast.Unparen(e.Fun).(*ast.Ident)
 	if !ok {
 		name = ast.Unparen(e.Fun).(*ast.SelectorExpr).Sel
@@ -36,7 +39,7 @@ func (f *function) builtin(e *ast.CallExpr) (operands []value, finish func(f *fu
 		if name.Name == "append" {
 			return []value{f.append(t, args, e.Ellipsis.IsValid())}
 		}
-		if result := f.apply(name.Name, t, args); result.text != "" {
+		if result := f.apply(name.Name, t, args); result.Value != nil {
 			return []value{result}
 		}
 		return nil
@@ -89,7 +92,7 @@ func (f *function) apply(name string, t types.Type, args []value) value {
 		return f.host(f.slices(args[0].typ).Clear, nil, args[0])
 	case "print", "println":
 		stderr := f.Stderr
-		return f.host(func(args []any) { vm.Print(stderr, name == "println", args) }, nil, f.pack(types.NewSlice(anyType), args))
+		return f.host(func(args []any) { builtin.Print(stderr, name == "println", args) }, nil, f.pack(types.NewSlice(anyType), args))
 	}
 	return f.unsafe(name, t, args)
 }
@@ -101,9 +104,9 @@ func (f *function) size(name string, x value) value {
 	case is[*types.Chan](x.typ):
 		return f.host(vm.ChanCap, intType, x)
 	case is[*types.Slice](x.typ) && name == "cap":
-		return f.compute(intType, "cap(%s)", f.inRegister(x))
+		return f.compute(intType, &ir.Length{X: x.Value, Cap: true})
 	}
-	return f.length(place{value: x})
+	return f.length(x)
 }
 
 func (f *function) make(t types.Type, sizes []value) value {
@@ -124,8 +127,8 @@ func (f *function) append(t types.Type, args []value, spread bool) value {
 	switch {
 	case spread:
 		return f.host(f.slices(t).Append, t, s, f.convert(args[1], t))
-	case len(args) == 2 && !f.opaque(t):
-		return f.compute(t, "append(%s, %s)", f.inRegister(s), f.inRegister(f.convert(args[1], elem)))
+	case len(args) == 2:
+		return f.compute(t, &ir.Append{Slice: s.Value, X: f.convert(args[1], elem).Value})
 	}
 	return f.host(f.slices(t).Append, t, s, f.pack(t, args[1:]))
 }
@@ -144,12 +147,12 @@ func (f *function) extreme(name string, t types.Type, args []value) value {
 	if name == "max" {
 		op = token.GTR
 	}
-	best := f.compute(t, "%s", args[0])
+	best := f.inTemp(args[0].as(t))
 	for _, v := range args[1:] {
-		if fn, ok := floatExtremes[name][best.shape.Kind()]; ok {
+		if fn, ok := floatExtremes[name][best.Shape.Kind()]; ok {
 			best = f.host(fn, t, best, v)
 		} else {
-			f.emit("if %s { %s = %s }", f.test(v, op, best), best, v)
+			f.when(f.test(v, op, best), func() { f.copyTo(best, v) })
 		}
 	}
 	return best
@@ -179,7 +182,7 @@ func (f *function) unsafe(name string, t types.Type, args []value) value {
 	case "String":
 		return f.host(func(p *byte, n int) string { return unsafe.String(p, n) }, t, args[0], f.convert(args[1], intType))
 	case "SliceData":
-		return f.host(func(s vm.Header) unsafe.Pointer { return s.Data }, t, args[0])
+		return f.host(func(s rtype.Slice) unsafe.Pointer { return s.Data }, t, args[0])
 	case "StringData":
 		return f.host(func(s string) *byte { return unsafe.StringData(s) }, t, args[0])
 	}

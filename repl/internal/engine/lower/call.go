@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"kiln/repl/internal/engine/ir"
 	"kiln/repl/internal/engine/rtype"
 	"kiln/repl/internal/engine/vm"
 )
@@ -64,7 +65,7 @@ func (f *function) prepare(e *ast.CallExpr) (operands []value, finish func(f *fu
 	f.hoist(e.Args...)
 	defer func() { f.pos = callPos(e) }()
 	if f.info.Types[e.Fun].IsBuiltin() {
-		return f.builtin(e)
+		return f.builtinCall(e)
 	}
 	target := f.callee(e.Fun)
 	args := f.arguments(e.Args)
@@ -98,13 +99,11 @@ func (f *function) arguments(exprs []ast.Expr) (args []value) {
 }
 
 func (f *function) call(c callee, args []value) []value {
-	results := f.invoke(c.fn, slices.Concat(c.receiver, args), each(c.sig.Results(), f.temp))
 	// Not every call is followed by a poll: a lock's next statement is often the defer that undoes it.
-	switch compiled := c.obj != nil && f.Compiled(c.obj); {
-	case compiled && readsInput(c.obj):
+	compiled := c.obj != nil && f.Compiled(c.obj)
+	results := f.invoke(&ir.Call{Func: c.fn.Value, Resumes: c.obj == nil || compiled}, slices.Concat(c.receiver, args), each(c.sig.Results(), f.temp))
+	if compiled && readsInput(c.obj) {
 		f.host(vm.AfterInput, nil)
-	case c.obj == nil || compiled && !inKiln(c.obj):
-		f.emit("_ = %s(pc)", f.typeName(reflect.TypeFor[vm.Resumption]()))
 	}
 	return results
 }
@@ -119,63 +118,33 @@ func readsInput(fn *types.Func) bool {
 	return false
 }
 
-// invoke calls a func value as one that takes and returns shapes.
-func (f *function) invoke(fn value, args, results []value) []value {
-	shape := f.funcOf(shapesOf(args), shapesOf(results))
-	var call string
-	if fn.constant.IsValid() && !fn.constant.IsNil() {
-		pointer := fn.constant.UnsafePointer()
-		call = f.symbol("K", [2]any{pointer, shape}, rtype.FuncValue(pointer, shape))
-	} else {
-		call = "(*" + f.typeName(reflect.PointerTo(shape)) + "(" + f.inRegister(fn).text + "))"
+// invoke emits a call with those operands.
+func (f *function) invoke(call *ir.Call, args, results []value) []value {
+	call.Args, call.Results, call.Site = operandsOf(args), operandsOf(results), f.site()
+	for _, arg := range args {
+		call.Borrowed = append(call.Borrowed, arg.lends)
 	}
-	f.mark()
-	if call += "(" + join(args) + ")"; len(results) == 0 {
-		f.emit("%s", call)
-		return nil
-	}
-	f.emit("%s = %s", join(results), call)
-	if len(results) == 1 {
-		f.computed = results[0].text
+	if f.emit(call); len(results) == 1 {
+		f.computed = results[0].Value
 	}
 	return results
 }
 
-// host calls the Go function fn, whose parameters have the shapes of args or
-// are passed as those are. result is nil if fn has none.
+// hostCall returns a call of the Go function fn, whose parameters have the shapes of the arguments or are passed as those are.
+func (f *function) hostCall(fn any) *ir.Call {
+	return &ir.Call{Func: f.funcConstant(rtype.FuncPointer(reflect.ValueOf(fn))).Value, Quick: true}
+}
+
+// blockingCall is hostCall for a function that may wait.
+func (f *function) blockingCall(fn any) *ir.Call { return &ir.Call{Func: f.hostCall(fn).Func} }
+
+// host calls the Go function fn. result is nil if it has none.
 func (f *function) host(fn any, result types.Type, args ...value) value {
 	if result == nil {
-		f.invoke(hostFunc(fn), args, nil)
+		f.invoke(f.hostCall(fn), args, nil)
 		return value{}
 	}
-	return f.invoke(hostFunc(fn), args, []value{f.temp(result)})[0]
-}
-
-// hostReflect is host for a function that takes arguments of any number and shape.
-func (f *function) hostReflect(fn func([]reflect.Value) reflect.Value, result types.Type, args []value) value {
-	shape := f.funcOf(shapesOf(args), []reflect.Type{f.shape(result)})
-	made := reflect.MakeFunc(shape, func(in []reflect.Value) []reflect.Value { return []reflect.Value{fn(in)} })
-	return f.host(made.Interface(), result, args...)
-}
-
-func hostFunc(fn any) value {
-	return value{constant: reflect.ValueOf(rtype.FuncPointer(reflect.ValueOf(fn)))}
-}
-
-func shapesOf(values []value) []reflect.Type {
-	shapes := make([]reflect.Type, len(values))
-	for i, v := range values {
-		shapes[i] = v.shape
-	}
-	return shapes
-}
-
-func join(values []value) string {
-	texts := make([]string, len(values))
-	for i, v := range values {
-		texts[i] = v.text
-	}
-	return strings.Join(texts, ", ")
+	return f.invoke(f.hostCall(fn), args, []value{f.temp(result)})[0]
 }
 
 var procedureType = types.NewSignatureType(nil, nil, nil, nil, nil, false)

@@ -7,8 +7,8 @@ import (
 	"reflect"
 	"unsafe"
 
+	"kiln/repl/internal/engine/builtin"
 	"kiln/repl/internal/engine/rtype"
-	"kiln/repl/internal/engine/vm"
 )
 
 func (f *function) composite(lit *ast.CompositeLit) value {
@@ -29,7 +29,8 @@ func (f *function) compositeOf(lit *ast.CompositeLit, t types.Type) value {
 			f.statement(func() {
 				pair := elt.(*ast.KeyValueExpr)
 				key := f.exprAs(pair.Key, u.Key())
-				f.store(place{value: value{typ: u.Elem()}, entry: &entry{m, key}}, f.expr(pair.Value))
+				v := f.expr(pair.Value)
+				f.store(f.mapEntry(m, key), v)
 			})
 		}
 		return m
@@ -50,7 +51,7 @@ func (f *function) structLit(lit *ast.CompositeLit, t types.Type, fields *types.
 		}
 		f.statement(func() {
 			if v := f.expr(elt); fields.Field(index).Name() != "_" { // those stay zero
-				f.store(f.field(place{value: result}, index), v)
+				f.store(f.field(placeOf(result), index), v)
 			}
 		})
 	}
@@ -94,7 +95,7 @@ func (f *function) sequenceLit(lit *ast.CompositeLit, t types.Type) value {
 		if elt != nil {
 			f.statement(func() {
 				v := f.expr(elt)
-				f.store(f.element(place{value: result}, f.int(indices[i])), v)
+				f.store(f.element(placeOf(result), f.int(indices[i])), v)
 			})
 		}
 	}
@@ -106,8 +107,8 @@ func (f *function) fromTable(table reflect.Value, t types.Type) value {
 		return f.load(f.fixed(table.Addr().UnsafePointer(), t))
 	}
 	ops, n := f.slices(t), table.Len()
-	source := vm.Whole(unsafe.Pointer(table.UnsafeAddr()), n)
-	return f.host(func() vm.Header {
+	source := builtin.Whole(unsafe.Pointer(table.UnsafeAddr()), n)
+	return f.host(func() rtype.Slice {
 		made := ops.Make(n, n)
 		ops.Copy(made, source)
 		return made
@@ -115,9 +116,6 @@ func (f *function) fromTable(table reflect.Value, t types.Type) value {
 }
 
 func (f *function) makeSlice(t types.Type, length int) value {
-	if !f.opaque(t) {
-		return f.compute(t, "make(%s, %s)", f.typeName(f.shape(t)), f.int(length))
-	}
 	return f.host(f.slices(t).Make, t, f.int(length), f.int(length))
 }
 
@@ -126,31 +124,9 @@ func (f *function) pack(t types.Type, elements []value) value {
 	if len(elements) == 0 {
 		return f.zero(t)
 	}
-	if types.Identical(elemOf(t), anyType) && len(elements) < mostParameters {
-		return f.packAny(t, elements)
-	}
 	s := f.makeSlice(t, len(elements))
 	for i, v := range elements {
-		f.statement(func() { f.store(f.element(place{value: s}, f.int(i)), v) })
+		f.statement(func() { f.store(f.element(placeOf(s), f.int(i)), v) })
 	}
 	return s
-}
-
-// packAny boxes all the elements in one call, which is far less code than boxing each.
-func (f *function) packAny(t types.Type, elements []value) value {
-	actual := make([]reflect.Type, len(elements))
-	for i, v := range elements {
-		if isNil(v) {
-			elements[i] = f.zero(anyType)
-		}
-		actual[i] = f.reflect(elements[i].typ)
-	}
-	shape := f.shape(t)
-	return f.hostReflect(func(args []reflect.Value) reflect.Value {
-		boxed := make([]any, len(args))
-		for i, arg := range args {
-			boxed[i] = rtype.Retype(arg, actual[i]).Interface()
-		}
-		return rtype.Retype(reflect.ValueOf(boxed), shape)
-	}, t, elements)
 }

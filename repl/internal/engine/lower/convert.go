@@ -6,8 +6,9 @@ import (
 	"reflect"
 	"unsafe"
 
+	"kiln/repl/internal/engine/builtin"
+	"kiln/repl/internal/engine/ir"
 	"kiln/repl/internal/engine/rtype"
-	"kiln/repl/internal/engine/vm"
 )
 
 // convert returns v as a t, for an assignment or a conversion that the checker allowed.
@@ -25,16 +26,16 @@ func (f *function) convert(v value, t types.Type) value {
 		return f.retag(v, t)
 	case types.IsInterface(t):
 		return f.boxInterface(v, t)
-	case v.shape == shape:
+	case v.Shape == shape:
 		return v.as(t)
 	case isBasic(from, types.IsNumeric) && isBasic(t, types.IsNumeric):
-		return f.compute(t, "%s(%s)", f.typeName(shape), f.inRegister(v))
+		return f.compute(t, &ir.Convert{X: v.Value})
 	case isBasic(from, types.IsInteger) && isBasic(t, types.IsString):
 		return f.host(runeString, t, f.convert(v, types.Typ[types.Int64]))
 	case is[*types.Slice](from) && is[*types.Array](pointee(t)):
 		return f.sliceToArray(v, t)
 	}
-	return f.host(conversions[[2]reflect.Type{v.shape, shape}], t, v)
+	return f.host(conversions[[2]reflect.Type{v.Shape, shape}], t, v)
 }
 
 // conversions has the remaining conversions, by the shapes from and to.
@@ -55,27 +56,25 @@ var conversions = func() map[[2]reflect.Type]any {
 func runeString(r int64) string { return string(rune(min(max(r, -1), 1<<30))) }
 
 func (f *function) sliceToArray(v value, t types.Type) value {
-	length := f.length(place{value: value{typ: t}})
-	if !isPointer(t) && length.constant.IsZero() {
+	length := f.length(value{typ: t})
+	if !isPointer(t) && length.Zero {
 		return f.zero(t)
 	}
-	p := f.host(vm.ArrayPointer, types.NewPointer(pointee(t)), v, length)
+	p := f.host(builtin.ArrayPointer, types.NewPointer(pointee(t)), v, length)
 	if isPointer(t) {
 		return p.as(t)
 	}
 	return f.load(f.through(p))
 }
 
-func (f *function) words(iface value) (tag, data value) {
-	x := place{value: f.inRegister(iface)}
-	return f.load(f.part(x, ".F0", pointerType)), f.load(f.part(x, ".F1", pointerType))
-}
+// The two words of an interface.
+const (
+	tagWord = iota
+	dataWord
+)
 
-func (f *function) fromWords(t types.Type, tag, data value) value {
-	iface := f.temp(t)
-	f.emit("%s.F0 = %s", iface, tag)
-	f.emit("%s.F1 = %s", iface, data)
-	return iface
+func (f *function) word(iface value, which int) value {
+	return f.load(f.part(placeOf(iface), ir.Part{Field: which}, pointerType))
 }
 
 // tagOf returns the first word of an iface that holds a t. It is nil if none can.
@@ -85,48 +84,43 @@ func (f *function) tagOf(iface, t types.Type) value {
 
 func (f *function) boxInterface(v value, t types.Type) value {
 	tag := f.tagOf(t, v.typ)
-	switch direct := rtype.Direct(v.shape); {
-	case tag.constant.IsNil():
+	switch {
+	case tag.Zero:
 		f.refuse(f.pos, "%s no longer implements %s", v.typ, t)
-	case v.constant.IsValid():
-		boxed := v.constant.Interface()
+	case v.IsConstant():
+		boxed := v.Constant.Interface()
 		words := (*rtype.Words)(unsafe.Pointer(&boxed))
-		return f.literal(reflect.ValueOf(struct{ F0, F1 unsafe.Pointer }{tag.constant.UnsafePointer(), words.F1}), t)
-	case direct:
-		return f.fromWords(t, tag, f.reinterpret(v, pointerType))
+		return f.literal(reflect.ValueOf(struct{ F0, F1 unsafe.Pointer }{tag.Constant.UnsafePointer(), words.F1}), t)
 	}
-	return f.fromWords(t, tag, f.box(v))
+	return f.compute(t, &ir.Interface{Tag: tag.Value, X: v.Value})
 }
 
 // reinterpret returns the one pointer that v consists of as another such type.
 func (f *function) reinterpret(v value, t types.Type) value {
-	if v.shape == f.shape(t) {
+	if v.Shape == f.shape(t) {
 		return v.as(t)
 	}
-	return f.load(f.through(f.addressOf(place{value: v}).as(types.NewPointer(t))))
+	return f.load(f.through(f.addressOf(placeOf(v)).as(types.NewPointer(t))))
 }
 
 // retag converts between interface types. The result's first word is nil if that fails.
 func (f *function) retag(v value, t types.Type) value {
 	from, to := f.reflect(v.typ), f.reflect(t)
-	tag, data := f.words(v)
-	tag = f.host(func(old unsafe.Pointer) unsafe.Pointer { return rtype.Retag(from, to, old) }, pointerType, tag)
-	return f.fromWords(t, tag, data)
+	return f.host(func(old rtype.Words) rtype.Words { return rtype.Words{F0: rtype.Retag(from, to, old.F0), F1: old.F1} }, t, v)
 }
 
 // holds returns a condition that is true if the interface x holds a t, and how to get that then.
-func (f *function) holds(x value, t types.Type) (condition string, get func() value) {
+func (f *function) holds(x value, t types.Type) (condition ir.Condition, get func() value) {
 	if types.IsInterface(t) {
 		converted := f.retag(x, t)
 		return f.test(converted, token.NEQ, f.zero(types.Typ[types.UntypedNil])), func() value { return converted }
 	}
 	want := f.tagOf(x.typ, t)
-	if want.constant.IsNil() { // in generic code
-		return f.inRegister(f.bool(false)).text, func() value { return f.zero(t) }
+	if want.Zero { // in generic code
+		return f.isTrue(f.bool(false)), func() value { return f.zero(t) }
 	}
-	x = f.inRegister(x)
-	return f.test(f.load(f.part(place{value: x}, ".F0", pointerType)), token.EQL, want), func() value {
-		data := f.load(f.part(place{value: x}, ".F1", pointerType))
+	return f.test(f.word(x, tagWord), token.EQL, want), func() value {
+		data := f.word(x, dataWord)
 		if rtype.Direct(f.shape(t)) {
 			return f.reinterpret(data, t)
 		}
@@ -141,8 +135,7 @@ func (f *function) assert(x value, t types.Type, commaOK bool) []value {
 		from, to := f.reflect(x.typ), f.reflect(t)
 		condition, get := f.holds(x, t)
 		f.jumpIf(condition, true, done)
-		tag, _ := f.words(x)
-		f.host(func(old unsafe.Pointer) { rtype.FailAssertion(from, to, old) }, nil, tag)
+		f.host(func(old unsafe.Pointer) { rtype.FailAssertion(from, to, old) }, nil, f.word(x, tagWord))
 		f.here(done)
 		return []value{get()}
 	}
@@ -150,7 +143,7 @@ func (f *function) assert(x value, t types.Type, commaOK bool) []value {
 	condition, get := f.holds(x, t)
 	f.jumpIf(condition, false, done)
 	f.move(v, get())
-	f.emit("%s = %s", ok, f.bool(true))
+	f.copyTo(ok, f.bool(true))
 	f.here(done)
 	return []value{v, ok}
 }

@@ -1,27 +1,20 @@
 package lower
 
 import (
-	"fmt"
 	"go/token"
 	"go/types"
 	"reflect"
 	"slices"
-	"strconv"
-	"strings"
 
-	"kiln/repl/internal/engine/rtype"
-	"kiln/repl/internal/engine/vm"
+	"kiln/repl/internal/engine/ir"
 )
 
-// A value is an operand: a register or a constant.
+// A value is an operand, with the type that its shape stands for.
 type value struct {
-	text     string
-	shape    reflect.Type
-	typ      types.Type    // nil for what no Go expression stands for
-	constant reflect.Value // valid for a constant
+	*ir.Value
+	typ   types.Type // nil for what no Go expression stands for
+	lends *ir.Value  // the register that it points to, if it is borrowed
 }
-
-func (v value) String() string { return v.text }
 
 // as returns v with another type of the same shape.
 func (v value) as(t types.Type) value {
@@ -29,157 +22,175 @@ func (v value) as(t types.Type) value {
 	return v
 }
 
-// An emitter builds the text of one yaegi function.
+func operandsOf(values []value) []*ir.Value {
+	operands := make([]*ir.Value, len(values))
+	for i, v := range values {
+		operands[i] = v.Value
+	}
+	return operands
+}
+
+// An emitter builds the instructions of one function.
 type emitter struct {
-	lines       []string
-	symbols     map[string]reflect.Value
-	named       map[any]string // types, and constants that can be compared
+	out         *ir.Function
+	constants   map[any]*ir.Value // those that can be compared
 	labels      int
-	needed      int // how many lines there are before those that only clear registers
 	unreachable bool
 
-	// The registers, in the order of the function's parameters and results.
-	env, cells, params, scratch, results []value
-	registers                            int
-	free                                 map[reflect.Type][]value
-	temps                                *[]value // of the statement being lowered
+	free  map[reflect.Type][]value // registers for temporaries
+	temps *[]value                 // of the statement being lowered
 
-	sites    []token.Pos
-	pos      token.Pos // of what is being lowered
-	pcIs     token.Pos // what pc is known to stand for here
-	computed string    // the temporary that the last line alone defines
+	pos      token.Pos    // of what is being lowered
+	inScope  *ir.Variable // the latest declared there
+	computed *ir.Value    // the temporary that the last instruction alone defines
 }
 
 func newEmitter() emitter {
 	return emitter{
-		symbols: map[string]reflect.Value{}, named: map[any]string{}, free: map[reflect.Type][]value{},
-		temps: new([]value), sites: []token.Pos{token.NoPos},
+		out: &ir.Function{Sites: make([]ir.Site, 1)}, constants: map[any]*ir.Value{},
+		free: map[reflect.Type][]value{}, temps: new([]value),
 	}
 }
 
-func (e *emitter) emit(format string, args ...any) {
-	if !e.unreachable {
-		e.lines, e.computed = append(e.lines, fmt.Sprintf(format, args...)), ""
-		e.needed = len(e.lines)
+func (e *emitter) emit(in ir.Instruction) {
+	if e.computed = nil; !e.unreachable {
+		e.out.Body = append(e.out.Body, in)
 	}
 }
 
-// goTo jumps to a label of this function.
-func (e *emitter) goTo(l *label) {
-	e.emit("goto %s", l)
-	e.unreachable = true
-}
-
-func (e *emitter) symbol(prefix string, key any, v reflect.Value) string {
-	name, ok := e.named[key]
-	if !ok {
-		name = prefix + strconv.Itoa(len(e.symbols))
-		e.symbols[name] = v
-		if key != nil {
-			e.named[key] = name
-		}
-	}
-	return name
-}
-
-func (e *emitter) typeName(shape reflect.Type) string {
-	return e.symbol("T", shape, reflect.Zero(reflect.PointerTo(shape)))
-}
-
-// literal returns a constant operand. v has a shape for its type, or points to one.
+// literal returns a constant operand. v has a shape for its type.
 func (e *emitter) literal(v reflect.Value, t types.Type) value {
-	var key any
+	constant := &ir.Value{Shape: v.Type(), Constant: v, Zero: v.IsZero()}
 	switch v.Kind() {
-	case reflect.Array, reflect.Struct, reflect.Slice, reflect.Map, reflect.Func:
-	default:
-		key = v.Interface()
+	case reflect.Array, reflect.Struct, reflect.Slice, reflect.Map:
+		return value{Value: constant, typ: t}
 	}
-	return value{e.symbol("K", key, v), v.Type(), t, v}
+	return value{Value: e.intern(v.Interface(), constant), typ: t}
+}
+
+func (e *emitter) intern(key any, constant *ir.Value) *ir.Value {
+	if e.constants[key] == nil {
+		e.constants[key] = constant
+	}
+	return e.constants[key]
+}
+
+func (e *emitter) zeroOf(shape reflect.Type) value {
+	if known := e.constants[shape]; known != nil { // which may be large
+		return value{Value: known}
+	}
+	return value{Value: e.intern(shape, &ir.Value{Shape: shape, Constant: reflect.Zero(shape), Zero: true})}
 }
 
 func (e *emitter) int(n int) value { return e.literal(reflect.ValueOf(n), intType) }
 
 func (e *emitter) bool(b bool) value { return e.literal(reflect.ValueOf(b), boolType) }
 
-func (e *emitter) register(list *[]value, shape reflect.Type, t types.Type) value {
-	v := value{text: "r" + strconv.Itoa(e.registers), shape: shape, typ: t}
-	e.registers++
-	*list = append(*list, v)
-	return v
+// register returns a new register, which it adds to list if that is not nil.
+func (e *emitter) register(list *[]*ir.Value, shape reflect.Type, t types.Type) value {
+	v := &ir.Value{Shape: shape, Index: len(e.out.Registers)}
+	if e.out.Registers = append(e.out.Registers, v); list != nil {
+		*list = append(*list, v)
+	}
+	return value{Value: v, typ: t}
 }
 
-// borrow returns a register, with anything in it, until owner is released.
-func (e *emitter) borrow(owner *[]value, shape reflect.Type, t types.Type) value {
+// temporary returns a register, with anything in it, until the end of the statement.
+func (e *emitter) temporary(shape reflect.Type, t types.Type) value {
 	var v value
 	if free := e.free[shape]; len(free) > 0 {
 		v, e.free[shape] = free[len(free)-1].as(t), free[:len(free)-1]
 	} else {
-		v = e.register(&e.scratch, shape, t)
+		v = e.register(nil, shape, t)
 	}
-	*owner = append(*owner, v)
+	*e.temps = append(*e.temps, v)
 	return v
 }
 
-// release frees registers, and clears them so that they keep nothing alive.
-func (e *emitter) release(owner []value) {
-	defer func(needed int) { e.needed = needed }(e.needed)
-	for _, v := range owner {
-		if rtype.HasPointers(v.shape) && v.shape.Kind() != reflect.String {
-			e.emit("%s = %s", v, e.zeroOf(v.shape))
-		}
-		e.free[v.shape] = append(e.free[v.shape], v)
-	}
-}
-
-func (e *emitter) zeroOf(shape reflect.Type) value {
-	zero := reflect.Zero(shape)
-	return value{e.symbol("K", [1]reflect.Type{shape}, zero), shape, nil, zero}
-}
-
-// statement calls lower, and releases the temporaries that it used.
+// statement calls lower, and frees the temporaries that it used.
 func (e *emitter) statement(lower func()) {
 	outer := e.temps
 	e.temps = new([]value)
 	lower()
-	e.release(*e.temps)
-	e.temps = outer
+	for _, v := range *e.temps {
+		e.free[v.Shape] = append(e.free[v.Shape], v)
+	}
+	e.temps, e.computed = outer, nil
 }
 
-// move emits dst = src, which is the last use of src. If the line before
-// computed src, that line writes to the register dst instead.
+// A computation is an instruction that has one result.
+type computation interface {
+	ir.Instruction
+	Retarget(dst *ir.Value)
+}
+
+// copyTo emits dst = src.
+func (e *emitter) copyTo(dst, src value) {
+	e.emit(&ir.Move{Result: ir.Result{Dst: dst.Value}, X: src.Value})
+}
+
+// move is copyTo for the last use of src. If the instruction before computed src, it sets dst instead.
 func (e *emitter) move(dst, src value) {
-	if last := len(e.lines) - 1; src.text == e.computed && !e.unreachable {
-		e.lines[last], e.computed = dst.text+strings.TrimPrefix(e.lines[last], src.text), ""
-		*e.temps = slices.DeleteFunc(*e.temps, func(v value) bool { return v.text == src.text })
-		e.free[src.shape] = append(e.free[src.shape], src)
+	if src.Value != e.computed || e.unreachable {
+		e.copyTo(dst, src)
 		return
 	}
-	e.emit("%s = %s", dst, src)
-}
-
-// mark records, for a panic in the next line, where in the source it is.
-func (e *emitter) mark() {
-	if e.pos != e.pcIs {
-		e.sites, e.pcIs = append(e.sites, e.pos), e.pos
-		e.emit("pc = %s", e.int(len(e.sites)-1))
+	e.out.Body[len(e.out.Body)-1].(computation).Retarget(dst.Value)
+	e.computed = nil
+	if i := slices.IndexFunc(*e.temps, func(v value) bool { return v.Value == src.Value }); i >= 0 {
+		*e.temps, e.free[src.Shape] = slices.Delete(*e.temps, i, i+1), append(e.free[src.Shape], src)
 	}
 }
+
+// site returns the place in the source of what is being lowered, for an instruction that may panic.
+func (e *emitter) site() ir.SiteIndex {
+	site, last := ir.Site{Pos: e.pos, Scope: e.inScope}, len(e.out.Sites)-1
+	if last == 0 || e.out.Sites[last] != site {
+		e.out.Sites = append(e.out.Sites, site)
+	}
+	return ir.SiteIndex(len(e.out.Sites) - 1)
+}
+
+// mark says that a statement begins at pos. Each has a site of its own, later than those before.
+func (e *emitter) mark(pos token.Pos) {
+	e.pos, e.out.Sites = pos, append(e.out.Sites, ir.Site{Pos: pos, Scope: e.inScope})
+	e.emit(&ir.Statement{Site: e.site()})
+}
+
+// safepoint lets an interrupt stop the function here.
+func (e *emitter) safepoint() { e.emit(&ir.Safepoint{Site: e.site()}) }
 
 // A label is a place to jump to.
 type label struct {
-	name  string
+	*ir.Label
 	owner *emitter
 	used  bool
 }
 
 func (e *emitter) newLabel() *label {
 	e.labels++
-	return &label{name: "L" + strconv.Itoa(e.labels), owner: e}
+	return &label{Label: &ir.Label{Index: e.labels}, owner: e}
 }
 
-func (l *label) String() string {
-	l.used = true
-	return l.name
+// goTo jumps to a label of this function.
+func (e *emitter) goTo(l *label) {
+	l.used = l.used || !e.unreachable
+	e.emit(&ir.Jump{To: l.Label})
+	e.unreachable = true
+}
+
+// jumpIf jumps to a label of this function if the condition is as wanted.
+func (e *emitter) jumpIf(condition ir.Condition, want bool, to *label) {
+	to.used = to.used || !e.unreachable
+	e.emit(&ir.Branch{Condition: condition, Want: want, To: to.Label})
+}
+
+// when emits then under a condition.
+func (e *emitter) when(condition ir.Condition, then func()) {
+	skip := e.newLabel()
+	e.jumpIf(condition, false, skip)
+	e.statement(then)
+	e.here(skip)
 }
 
 // here puts a label that all jumps to are before.
@@ -189,50 +200,13 @@ func (e *emitter) here(l *label) {
 	}
 }
 
-// loopHead puts a label that later lines may jump to.
+// loopHead puts a label that later instructions may jump to.
 func (e *emitter) loopHead(l *label) {
 	e.unreachable = false
-	if last := len(e.lines) - 1; last >= 0 && e.lines[last] == "goto "+l.name {
-		e.lines = e.lines[:last]
-	}
-	if last := len(e.lines) - 1; last >= 0 && strings.HasSuffix(e.lines[last], ":") {
-		e.emit("{}") // yaegi cannot label a label
-	}
-	e.emit("%s:", l)
-	e.pcIs = token.NoPos
-}
-
-// safepoint lets an interrupt stop the function here.
-func (e *emitter) safepoint() {
-	e.mark()
-	e.emit("_ = %s(pc)", e.typeName(reflect.TypeFor[vm.Safepoint]()))
-}
-
-// mostParameters is safely within what reflect allows a function.
-const mostParameters = 100
-
-// text returns the function. Scratch registers are parameters too, as far as
-// reflect allows, because yaegi allocates a declared variable twice.
-func (e *emitter) text() string {
-	declare := func(registers []value) (list []string) {
-		for _, v := range registers {
-			list = append(list, v.text+" "+e.typeName(v.shape))
+	if last := len(e.out.Body) - 1; last >= 0 {
+		if jump, ok := e.out.Body[last].(*ir.Jump); ok && jump.To == l.Label {
+			e.out.Body = e.out.Body[:last]
 		}
-		return list
 	}
-	params := declare(slices.Concat(e.env, e.cells, e.params))
-	scratch := declare(append([]value{{text: "pc", shape: reflect.TypeFor[int]()}}, e.scratch...))
-	n := min(max(mostParameters-len(params)-len(e.results), 0), len(scratch))
-	var b strings.Builder
-	fmt.Fprintf(&b, "func F(%s) (%s) {\n", strings.Join(append(params, scratch[:n]...), ", "), strings.Join(declare(e.results), ", "))
-	for _, declaration := range scratch[n:] {
-		b.WriteString("var " + declaration + "\n")
-	}
-	if len(e.sites) > 1 {
-		fmt.Fprintf(&b, "_ = %s(pc)\n", e.typeName(reflect.TypeFor[vm.Entry]()))
-	}
-	for _, line := range e.lines[:e.needed] {
-		b.WriteString(line + "\n")
-	}
-	return b.String() + "{}\n}\n" // a return that two jumps reach makes yaegi loop
+	e.emit(l.Label)
 }

@@ -7,8 +7,9 @@ import (
 	"go/types"
 	"reflect"
 
+	"kiln/repl/internal/engine/builtin"
+	"kiln/repl/internal/engine/ir"
 	"kiln/repl/internal/engine/rtype"
-	"kiln/repl/internal/engine/vm"
 )
 
 // typeOf returns e's type in this instance.
@@ -105,8 +106,7 @@ func (f *function) values(e ast.Expr) []value {
 		}
 	case *ast.IndexExpr:
 		if commaOK {
-			x := f.index(e, false)
-			v, ok := f.lookup(x.entry.m, x.entry.key, true)
+			v, ok := f.lookup(f.index(e, false))
 			return []value{v, ok}
 		}
 	}
@@ -222,14 +222,14 @@ func (f *function) unary(e *ast.UnaryExpr) value {
 	if e.Op == token.ADD {
 		return x
 	}
-	return f.compute(f.typeOf(e), "%s%s", e.Op, f.inRegister(x))
+	return f.compute(f.typeOf(e), &ir.Unary{Op: e.Op, X: x.Value})
 }
 
 func (f *function) logical(e *ast.BinaryExpr) value {
 	result, done := f.temp(f.typeOf(e)), f.newLabel()
-	f.emit("%s = %s", result, f.bool(false))
+	f.copyTo(result, f.bool(false))
 	f.branch(e, false, done)
-	f.emit("%s = %s", result, f.bool(true))
+	f.copyTo(result, f.bool(true))
 	f.here(done)
 	return result
 }
@@ -246,67 +246,43 @@ func isComparison(op token.Token) bool { return op.Precedence() == token.EQL.Pre
 
 func (f *function) binary(x value, op token.Token, y value) value {
 	if isComparison(op) {
-		return f.compute(boolType, "%s", f.comparison(x, op, y))
+		return f.compute(boolType, &ir.Compare{Condition: f.test(x, op, y)})
 	}
-	if y.constant.IsValid() {
-		x = f.inRegister(x)
-	}
+	in := &ir.Binary{X: x.Value, Op: op, Y: y.Value}
 	switch op {
 	case token.QUO, token.REM:
-		f.markIf(isBasic(x.typ, types.IsInteger) && (!y.constant.IsValid() || y.constant.IsZero()))
+		if isBasic(x.typ, types.IsInteger) && (!y.IsConstant() || y.Zero) {
+			in.Site = f.site()
+		}
 	case token.SHL, token.SHR:
-		if !isBasic(y.typ, types.IsUnsigned) {
-			f.when(f.test(y, token.LSS, f.zero(y.typ)), func() { f.host(vm.FailShift, nil, f.convert(y, intType)) })
+		if isBasic(y.typ, types.IsUnsigned) {
+			in.Y = f.convert(y, types.Typ[types.Uint64]).Value
+		} else {
+			in.Y, in.Site = f.convert(y, types.Typ[types.Int64]).Value, f.site()
 		}
 	}
-	return f.compute(x.typ, "%s %s %s", x, op, y)
+	return f.compute(x.typ, in)
 }
 
-// comparison returns the text of x op y, having emitted what that needs.
-func (f *function) comparison(x value, op token.Token, y value) string {
+// test returns x op y as a condition, having emitted what that needs.
+func (f *function) test(x value, op token.Token, y value) ir.Condition {
 	// With nil or an interface the operation is == or !=. Put first what the other converts to.
 	if isNil(x) || types.IsInterface(y.typ) && (!types.IsInterface(x.typ) || !types.AssignableTo(y.typ, x.typ)) {
 		x, y = y, x
 	}
-	switch kind := x.shape.Kind(); {
-	case isNil(y) && (kind == reflect.Slice || kind == reflect.Map):
-		return f.inRegister(x).text + " " + op.String() + " nil"
-	case isNil(y) && types.IsInterface(x.typ):
-		x = f.load(f.part(place{value: x}, ".F0", pointerType))
+	switch kind := x.Shape.Kind(); {
+	case isNil(y) && x.Shape != rtype.PointerShape:
+		return ir.Condition{X: x.Value, Op: op}
 	case kind == reflect.Struct || kind == reflect.Array:
-		x, y = f.host(rtype.Equal(f.reflect(x.typ)), boolType, f.borrowed(x), f.borrowed(f.convert(y, x.typ))), f.bool(true)
+		y = f.convert(y, x.typ)
+		x, y = f.host(rtype.Equal(f.reflect(x.typ)), boolType, f.borrowed(x), f.borrowed(y)), f.bool(true)
 	}
-	return f.inRegister(x).text + " " + op.String() + " " + y.text
+	return ir.Condition{X: x.Value, Op: op, Y: y.Value}
 }
 
 func isNil(v value) bool { return v.typ == types.Typ[types.UntypedNil] }
 
-// test returns x op y as a condition. yaegi allocates a condition's result on
-// every call of the function, which pays only in a loop.
-func (f *function) test(x value, op token.Token, y value) string {
-	if f.loops > 0 {
-		return f.comparison(x, op, y)
-	}
-	return f.binary(x, op, y).text
-}
-
-// when emits then, which ends by leaving, under a condition.
-func (f *function) when(condition string, then func()) {
-	pcIs, unreachable := f.pcIs, f.unreachable
-	f.emit("if %s {", condition)
-	f.statement(then)
-	f.pcIs, f.unreachable = pcIs, unreachable
-	f.emit("}")
-}
-
-// jumpIf jumps to a label of this function if the condition is as wanted.
-func (f *function) jumpIf(condition string, want bool, to *label) {
-	if want {
-		f.emit("if %s { goto %s }", condition, to)
-	} else {
-		f.emit("if %s {} else { goto %s }", condition, to)
-	}
-}
+func (f *function) isTrue(v value) ir.Condition { return f.test(v, token.EQL, f.bool(true)) }
 
 // branch jumps to a label of this function if e is as wanted.
 func (f *function) branch(e ast.Expr, want bool, to *label) {
@@ -323,7 +299,7 @@ func (f *function) branch(e ast.Expr, want bool, to *label) {
 	}
 	switch binary, _ := e.(*ast.BinaryExpr); {
 	case binary == nil:
-		f.statement(func() { f.jumpIf(f.inRegister(f.whole(e)).text, want, to) })
+		f.statement(func() { f.jumpIf(f.isTrue(f.whole(e)), want, to) })
 	case isComparison(binary.Op):
 		f.statement(func() {
 			f.hoist(e)
@@ -347,11 +323,14 @@ func (f *function) slice(e *ast.SliceExpr) value {
 	t, x := f.typeOf(e), f.container(e.X, false)
 	f.pos = e.Lbrack
 	if isPointer(x.typ) {
-		x = f.deref(x.value)
+		x = f.deref(f.load(x))
 	}
-	s := x.value
+	var s, length value // the latter of an array
 	if is[*types.Array](x.typ) {
-		s = f.host(vm.Whole, t, f.addressOf(x), f.length(x))
+		length = f.length(value{typ: x.typ})
+		s = f.host(builtin.Whole, t, f.addressOf(x), length)
+	} else {
+		s = f.load(x)
 	}
 	bounds := []value{s, f.int(0), {}}
 	if e.Low != nil {
@@ -360,18 +339,18 @@ func (f *function) slice(e *ast.SliceExpr) value {
 	if e.High != nil {
 		bounds[2] = f.integer(e.High)
 	} else {
-		bounds[2] = f.length(place{value: s})
+		bounds[2] = f.length(s)
 	}
 	if e.Slice3 {
 		bounds = append(bounds, f.integer(e.Max))
 	}
 	f.pos = e.Lbrack
-	if last := bounds[len(bounds)-1]; is[*types.Array](x.typ) && !last.constant.IsValid() {
-		f.when(f.test(last, token.GTR, f.length(x)), func() { f.host(vm.FailArrayCut, nil, f.int(len(bounds)-2), last, f.length(x)) })
+	if last := bounds[len(bounds)-1]; is[*types.Array](x.typ) && !last.IsConstant() {
+		f.when(f.test(last, token.GTR, length), func() { f.host(builtin.FailArrayCut, nil, f.int(len(bounds)-2), last, length) })
 	}
 	switch {
 	case isBasic(t, types.IsString):
-		return f.host(vm.CutString, t, bounds...)
+		return f.host(builtin.CutString, t, bounds...)
 	case e.Slice3:
 		return f.host(f.slices(t).Cut3, t, bounds...)
 	}

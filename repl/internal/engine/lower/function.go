@@ -5,11 +5,11 @@ import (
 	"go/token"
 	"go/types"
 	"reflect"
-	"slices"
 	"unsafe"
 
 	"kiln/repl/internal/engine/check"
 	"kiln/repl/internal/engine/fault"
+	"kiln/repl/internal/engine/ir"
 	"kiln/repl/internal/engine/rtype"
 	"kiln/repl/internal/engine/syntax"
 	"kiln/repl/internal/engine/vm"
@@ -33,14 +33,11 @@ type function struct {
 	captured []value // the parent's operands for env
 
 	variables map[*types.Var]value // the register, which points to the variable if it is boxed
-	block     *[]value             // the registers of the innermost block's variables
 	hoisted   map[ast.Expr][]value
-	loops     int // around what is being lowered
 
 	*flow
 	breaks    []target
 	rangeBody *rangeBody // if the function is the body of a loop over a function
-	defers    bool
 }
 
 // A flow is what a function shares with the bodies of its loops over functions.
@@ -57,7 +54,7 @@ func (p *Program) newFunction(u *unit, name string) *function {
 	}
 	return &function{
 		Program: p, unit: u, emitter: newEmitter(), name: name,
-		variables: map[*types.Var]value{}, block: new([]value), hoisted: map[ast.Expr][]value{},
+		variables: map[*types.Var]value{}, hoisted: map[ast.Expr][]value{},
 	}
 }
 
@@ -78,8 +75,10 @@ func (p *Program) lowerDecl(fn *types.Func, body check.Body, args []types.Type) 
 	f.findBoxed(body.Syntax.Body, body.Syntax)
 	f.body(flatten(sig), sig.Recv(), body.Syntax.Body)
 	code := f.code()
-	if _, origin := p.Files.Locate(body.Syntax.Pos()); fn.Name() == "Forward" && sig.Recv() != nil && origin != syntax.Standard {
-		code.Layer = p.reflect(u.subst.apply(flatten(sig)))
+	if o := p.Observer; o != nil && fn.Name() == o.Method && sig.Recv() != nil {
+		if _, origin := p.Files.Locate(body.Syntax.Pos()); origin != syntax.Standard {
+			code.Observer, code.TrueType = o, p.reflect(u.subst.apply(flatten(sig)))
+		}
 	}
 	return code
 }
@@ -89,7 +88,7 @@ func (f *function) body(sig *types.Signature, recv *types.Var, body *ast.BlockSt
 	f.flow = &flow{exit: f.newLabel(), labelled: map[string]*label{}}
 	f.pos = body.Pos()
 	defers, rangesOverFunc := f.survey(body)
-	f.defers = defers
+	f.out.Defers = defers
 	for i, incoming := range f.parameters(f.subst.apply(sig).(*types.Signature)) {
 		if param := sig.Params().At(i); i > 0 || recv == nil {
 			f.receive(param, incoming)
@@ -102,10 +101,13 @@ func (f *function) body(sig *types.Signature, recv *types.Var, body *ast.BlockSt
 		f.outcomes = append(f.outcomes, result)
 		f.boxed[result] = f.boxed[result] || defers || rangesOverFunc
 		if t := f.subst.apply(result.Type()); defers {
-			f.variables[result] = f.register(&f.cells, rtype.PointerShape, types.NewPointer(t))
+			f.introduce(result, f.register(&f.out.Cells, rtype.PointerShape, types.NewPointer(t)))
 		} else {
-			returned = append(returned, f.result(t))
-			f.receive(result, returned[len(returned)-1])
+			register := f.result(t)
+			if returned = append(returned, register); result.Name() != "" {
+				f.copyTo(register, f.zero(t))
+			}
+			f.receive(result, register)
 		}
 	}
 	if defers {
@@ -122,16 +124,35 @@ func (f *function) body(sig *types.Signature, recv *types.Var, body *ast.BlockSt
 }
 
 func (f *function) parameters(sig *types.Signature) []value {
-	return each(sig.Params(), func(t types.Type) value { return f.register(&f.params, f.shape(t), t) })
+	return each(sig.Params(), func(t types.Type) value { return f.register(&f.out.Params, f.shape(t), t) })
 }
 
-func (f *function) result(t types.Type) value { return f.register(&f.results, f.shape(t), t) }
+func (f *function) result(t types.Type) value { return f.register(&f.out.Results, f.shape(t), t) }
 
 // receive declares v with the value of a register that it may keep.
 func (f *function) receive(v *types.Var, register value) {
-	if f.variables[v] = register; f.boxed[v] {
+	if f.boxed[v] {
 		f.statement(func() { f.declare(v, register) })
+	} else {
+		f.introduce(v, register)
 	}
+}
+
+// introduce brings a variable into scope.
+func (f *function) introduce(v *types.Var, register value) {
+	if entry := f.describeVariable(v, register); entry != nil {
+		entry.Outer, f.inScope = f.inScope, entry
+	}
+}
+
+// describeVariable notes v's register, and returns its entry in the table of variables, or nil if it has no name.
+func (f *function) describeVariable(v *types.Var, register value) *ir.Variable {
+	if f.variables[v] = register; v.Name() == "" || v.Name() == "_" {
+		return nil
+	}
+	entry := &ir.Variable{Object: v, Type: f.subst.apply(v.Type()), Register: register.Value, Boxed: f.boxed[v]}
+	f.out.Variables = append(f.out.Variables, entry)
+	return entry
 }
 
 // hidden declares a variable that the source does not have.
@@ -145,17 +166,16 @@ func (f *function) hidden(initial value, captured bool) *types.Var {
 // declare makes a new variable. It is the last use of initial.
 func (f *function) declare(v *types.Var, initial value) {
 	t := f.subst.apply(v.Type())
-	switch initial = f.convert(initial, t); {
-	case f.script.declares(v):
+	if initial = f.convert(initial, t); f.script.declares(v) {
 		f.declareGlobal(v, initial)
-	case f.boxed[v]:
-		box := f.borrow(f.block, rtype.PointerShape, types.NewPointer(t))
-		f.move(box, f.box(initial))
-		f.variables[v] = box
-	default:
-		f.variables[v] = f.borrow(f.block, initial.shape, t)
-		f.move(f.variables[v], initial)
+		return
 	}
+	if f.boxed[v] {
+		initial = f.box(initial.as(t))
+	}
+	register := f.register(nil, initial.Shape, initial.typ)
+	f.move(register, initial)
+	f.introduce(v, register)
 }
 
 func (f *function) liveGlobal(v *types.Var) *vm.Variable {
@@ -167,7 +187,7 @@ func (f *function) liveGlobal(v *types.Var) *vm.Variable {
 }
 
 func (f *function) declareGlobal(v *types.Var, initial value) {
-	if initial = f.convert(initial, v.Type()); f.isZero(initial) { // which may be too large to copy
+	if initial = f.convert(initial, v.Type()); initial.Zero { // which may be too large to copy
 		f.host(f.liveGlobal(v).Declare, nil, f.zero(pointerType))
 	} else {
 		f.host(f.liveGlobal(v).Declare, nil, f.borrowed(initial))
@@ -181,9 +201,10 @@ func (f *function) variable(v *types.Var) place {
 	case ok && f.boxed[v]:
 		return f.through(register)
 	case ok:
-		return place{value: register, register: true}
+		return placeOf(register)
 	case !f.Compiled(v):
-		return f.through(f.load(f.fixed(unsafe.Pointer(f.liveGlobal(v)), types.NewPointer(v.Type()))))
+		root := f.literal(reflect.ValueOf(unsafe.Pointer(&f.liveGlobal(v).Storage)), nil)
+		return place{Place: ir.Place{Root: root.Value, Route: ir.Global, Start: f.shape(v.Type())}, typ: v.Type()}
 	}
 	symbol := f.linkedSymbol(v)
 	if !symbol.IsValid() {
@@ -199,7 +220,9 @@ func (f *function) find(v *types.Var) (value, bool) {
 	if !ok && f.parent != nil {
 		if register, ok = f.parent.find(v); ok {
 			register = f.capture(register)
-			f.variables[v] = register
+			if entry := f.describeVariable(v, register); entry != nil {
+				entry.Captured = true
+			}
 		}
 	}
 	return register, ok
@@ -207,18 +230,16 @@ func (f *function) find(v *types.Var) (value, bool) {
 
 // capture returns a copy, made with the closure, of one of the parent's operands.
 func (f *function) capture(outer value) value {
-	if outer.constant.IsValid() {
-		return f.literal(outer.constant, outer.typ)
+	if outer.IsConstant() {
+		return outer
 	}
 	f.captured = append(f.captured, outer)
-	return f.register(&f.env, outer.shape, outer.typ)
+	return f.register(&f.out.Env, outer.Shape, outer.typ)
 }
 
 func (f *function) code() *vm.Code {
-	return &vm.Code{
-		Name: f.name, Program: vm.Program{Source: f.text(), Symbols: f.symbols},
-		Files: f.Files, Sites: f.sites, Defers: f.defers,
-	}
+	f.out.MarkDead()
+	return &vm.Code{Function: f.out, Name: f.name, Files: f.Files}
 }
 
 func (f *function) wrapperCode() *vm.Code {
@@ -234,9 +255,17 @@ func (f *function) closure(child *function, code *vm.Code, sig *types.Signature)
 	if len(child.captured) == 0 {
 		return f.funcConstant(fn.Value()).as(sig)
 	}
-	return f.hostReflect(func(env []reflect.Value) reflect.Value {
-		return reflect.ValueOf(fn.Value(slices.Clone(env)...))
-	}, sig, child.captured)
+	shape := fn.ClosureShape(ir.Shapes(child.out.Env))
+	closure := f.compute(sig, &ir.New{X: f.zeroOf(shape).Value})
+	fields := ir.Place{Root: closure.Value, Route: ir.Pointer, Start: shape}
+	f.emit(&ir.Store{To: fields.With(ir.Part{}), X: f.literal(fn.Header(), nil).Value})
+	for i, v := range child.captured {
+		f.emit(&ir.Store{To: fields.With(ir.Part{Field: shape.NumField() - len(child.captured) + i}).With(ir.Part{Field: 1}), X: v.Value})
+	}
+	if fn.Reflects() {
+		f.host(vm.Bind, nil, closure)
+	}
+	return closure
 }
 
 func (f *function) funcConstant(fn unsafe.Pointer) value {
@@ -270,7 +299,7 @@ func (f *function) bind(sig *types.Signature, bound []value, lower func(f *funct
 	}
 	results := lower(child, append(args, child.parameters(sig)...))
 	for i := range sig.Results().Len() {
-		child.emit("%s = %s", child.result(results[i].typ), results[i])
+		child.copyTo(child.result(results[i].typ), results[i])
 	}
 	return f.closure(child, child.wrapperCode(), sig)
 }

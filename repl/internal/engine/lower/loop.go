@@ -7,7 +7,7 @@ import (
 	"go/version"
 	"slices"
 
-	"kiln/repl/internal/engine/vm"
+	"kiln/repl/internal/engine/builtin"
 )
 
 // loop emits the turns of a loop. begin leaves by t.end or declares the turn's
@@ -15,24 +15,23 @@ import (
 func (f *function) loop(s ast.Stmt, t target, body *ast.BlockStmt, begin, advance func()) {
 	head := f.newLabel()
 	t.again = f.newLabel()
-	f.loops++
 	f.loopHead(head)
+	f.mark(s.Pos())
 	f.scope(func() {
 		f.statement(begin)
 		f.within(t, body.List)
 	})
 	f.here(t.again)
-	f.pos = s.Pos()
-	f.safepoint()
-	if advance != nil {
+	if f.pos = s.Pos(); advance != nil {
 		f.statement(advance)
 	}
+	f.pos = s.Pos()
+	f.safepoint()
 	f.jump(head)
-	f.loops--
 }
 
 func (f *function) forStmt(s *ast.ForStmt, t target) {
-	f.stmt(s.Init, "")
+	f.header(s.Init)
 	f.loop(s, t, s.Body, func() {
 		if s.Cond != nil {
 			f.branch(s.Cond, false, t.end)
@@ -46,7 +45,7 @@ func (f *function) forStmt(s *ast.ForStmt, t target) {
 				}
 			}
 		}
-		f.stmt(s.Post, "")
+		f.header(s.Post)
 	})
 }
 
@@ -95,19 +94,27 @@ func (f *function) rangeStmt(s *ast.RangeStmt, t target) {
 		f.loop(s, t, s.Body, func() {
 			f.pos = s.X.Pos()
 			v, ok := f.receiveFrom(x)
-			f.jumpIf(ok.text, false, t.end)
+			f.jumpIf(f.isTrue(ok), false, t.end)
 			f.bindRange(s, v)
 		}, nil)
 	case *types.Map:
-		iterator := f.host(f.maps(u).Range, pointerType, x)
-		f.loop(s, t, s.Body, func() {
-			key, v := f.temp(u.Key()), f.temp(u.Elem())
-			f.jumpIf(f.host(f.maps(u).Next, boolType, iterator, f.borrowed(key), f.borrowed(v)).text, false, t.end)
-			f.bindRange(s, key, v)
-		}, nil)
+		f.rangeMap(s, t, x, u)
 	default:
 		f.rangeCounting(s, t, x)
 	}
+}
+
+func (f *function) rangeMap(s *ast.RangeStmt, t target, m value, typ *types.Map) {
+	iterator, key, elem := f.temp(pointerType), f.temp(types.NewPointer(typ.Key())), f.temp(types.NewPointer(typ.Elem()))
+	f.invoke(f.hostCall(f.maps(typ).Range), []value{m}, []value{iterator, key, elem})
+	f.loop(s, t, s.Body, func() {
+		f.jumpIf(f.test(key, token.EQL, f.zero(key.typ)), true, t.end)
+		turn := []value{f.load(f.through(key))}
+		if !isBlank(s.Value) {
+			turn = append(turn, f.load(f.through(elem)))
+		}
+		f.bindRange(s, turn...)
+	}, func() { f.invoke(f.hostCall(builtin.NextEntry), []value{iterator}, []value{key, elem}) })
 }
 
 // rangeOperand evaluates what a loop ranges over, unless that has no calls and only an array's length is needed.
@@ -115,7 +122,7 @@ func (f *function) rangeOperand(s *ast.RangeStmt) value {
 	before := len(f.hoisted)
 	f.hoist(s.X)
 	if t := f.typeOf(s.X); is[*types.Array](pointee(t)) && isBlank(s.Value) && len(f.hoisted) == before {
-		return f.length(place{value: value{typ: t}})
+		return f.length(value{typ: t})
 	}
 	return f.copyOf(f.expr(s.X))
 }
@@ -129,7 +136,7 @@ func isBlank(e ast.Expr) bool {
 func (f *function) rangeCounting(s *ast.RangeStmt, t target, x value) {
 	limit := x
 	if !isBasic(x.typ, types.IsInteger) {
-		limit = f.length(place{value: x})
+		limit = f.length(x)
 	}
 	i := f.zeroed(limit.typ)
 	advance := func() { f.move(i, f.binary(i, token.ADD, f.constant(one, i.typ))) }
@@ -139,11 +146,11 @@ func (f *function) rangeCounting(s *ast.RangeStmt, t target, x value) {
 		next := f.temp(intType)
 		advance = func() { f.move(i, next) }
 		turn = func() []value {
-			return []value{i, f.invoke(hostFunc(vm.NextRune), []value{x, i}, []value{f.temp(types.Typ[types.Rune]), next})[0]}
+			return []value{i, f.invoke(f.hostCall(builtin.NextRune), []value{x, i}, []value{f.temp(types.Typ[types.Rune]), next})[0]}
 		}
 	case !isBlank(s.Value):
 		turn = func() []value {
-			at := place{value: x}
+			at := placeOf(x)
 			if isPointer(x.typ) {
 				at = f.deref(x)
 			}
@@ -159,7 +166,7 @@ func (f *function) rangeCounting(s *ast.RangeStmt, t target, x value) {
 // A rangeBody is the body of a loop over a function, lowered as the yield function.
 // It leaves the loop by setting the state to the number of an exit and returning false.
 type rangeBody struct {
-	state *types.Var // vm.LoopReady or its kin, until an exit is taken
+	state *types.Var // builtin.LoopReady or its kin, until an exit is taken
 	exits []*label
 	stop  *label
 }
@@ -168,31 +175,33 @@ func (f *function) rangeFunc(s *ast.RangeStmt, t target) {
 	iterator := f.copyOf(f.whole(s.X))
 	sig := iterator.typ.Underlying().(*types.Signature)
 	yield := sig.Params().At(0).Type().Underlying().(*types.Signature)
-	state := f.hidden(f.int(vm.LoopReady), true)
+	state := f.hidden(f.int(builtin.LoopReady), true)
 
 	body := f.child(f.name)
 	body.flow, body.breaks, body.pos = f.flow, slices.Clone(f.breaks), s.Pos()
 	body.rangeBody = &rangeBody{state: state, stop: body.newLabel()}
 	t.again = body.newLabel()
 	params, more := body.parameters(yield), body.result(boolType)
+	body.copyTo(more, body.bool(false))
 	body.statement(func() {
 		now := body.load(body.variable(state))
-		body.when(body.test(now, token.NEQ, body.int(vm.LoopReady)), func() { body.host(vm.FailRange, nil, now) })
-		body.store(body.variable(state), body.int(vm.LoopRunning))
+		body.when(body.test(now, token.NEQ, body.int(builtin.LoopReady)), func() { body.host(builtin.FailRange, nil, now) })
+		body.store(body.variable(state), body.int(builtin.LoopRunning))
 		body.bindRange(s, params...)
 	})
+	body.mark(s.Pos())
 	body.within(t, s.Body.List)
 	body.here(t.again)
-	body.store(body.variable(state), body.int(vm.LoopReady))
-	body.emit("%s = %s", more, body.bool(true))
+	body.store(body.variable(state), body.int(builtin.LoopReady))
+	body.copyTo(more, body.bool(true))
 	body.here(body.rangeBody.stop)
 
 	yielder := f.closure(body, body.code(), yield)
 	f.pos = s.X.Pos()
 	f.call(callee{fn: iterator, sig: sig}, []value{yielder})
 	exit := f.load(f.variable(state))
-	f.when(f.test(exit, token.EQL, f.int(vm.LoopRunning)), func() { f.host(vm.FailSwallowedPanic, nil) })
-	f.store(f.variable(state), f.int(vm.LoopOver))
+	f.when(f.test(exit, token.EQL, f.int(builtin.LoopRunning)), func() { f.host(builtin.FailSwallowedPanic, nil) })
+	f.store(f.variable(state), f.int(builtin.LoopOver))
 	for i, to := range body.rangeBody.exits {
 		f.when(f.test(exit, token.EQL, f.int(i+1)), func() { f.jump(to) })
 	}

@@ -78,12 +78,12 @@ func (p *Program) methodFunc(recv types.Type, m *types.Func) unsafe.Pointer {
 	fn.Define(p.lazily(func() *vm.Code {
 		f := p.newFunction(nil, "."+m.Name())
 		params := f.parameters(sig)
-		target := f.method(place{value: params[0]}, m)
+		target := f.method(placeOf(params[0]), m)
 		if !types.Identical(target.sig, m.Signature()) || onPointer(target.sig) != onPointer(m.Signature()) {
 			p.refuse(token.NoPos, replaced, m.Name())
 		}
 		for i, result := range f.call(target, params[1:]) {
-			f.emit("%s = %s", f.result(sig.Results().At(i).Type()), result)
+			f.copyTo(f.result(sig.Results().At(i).Type()), result)
 		}
 		return f.wrapperCode()
 	}))
@@ -229,7 +229,7 @@ func (f *function) method(x place, m *types.Func) callee {
 		if vm.Replacements[m.FullName()] == nil {
 			return f.interfaceMethod(f.load(x), m)
 		}
-		x = place{value: f.convert(f.load(x), m.Signature().Recv().Type())}
+		x = placeOf(f.convert(f.load(x), m.Signature().Recv().Type()))
 	}
 	fn := f.funcConstant(f.funcValue(m, nil, f.pos))
 	return callee{fn, []value{f.receiver(x, m.Signature().Recv().Type())}, m.Signature(), m}
@@ -255,7 +255,7 @@ func (f *function) interfaceMethod(x value, m *types.Func) callee {
 			entry += candidate.Index
 		}
 	}
-	tag, data := f.words(x)
+	tag, data := f.word(x, tagWord), f.word(x, dataWord)
 	itab := f.deref(tag.as(types.NewPointer(types.NewArray(types.Typ[types.Uintptr], int64(entry+1)))))
 	return callee{f.addressOf(f.element(itab, f.int(entry))), []value{data}, m.Signature(), nil}
 }

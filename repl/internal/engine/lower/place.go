@@ -1,14 +1,13 @@
 package lower
 
 import (
-	"fmt"
 	"go/ast"
-	"go/token"
 	"go/types"
 	"reflect"
 	"unsafe"
 
-	"kiln/repl/internal/engine/rtype"
+	"kiln/repl/internal/engine/builtin"
+	"kiln/repl/internal/engine/ir"
 	"kiln/repl/internal/engine/vm"
 )
 
@@ -49,109 +48,83 @@ func elemOf(t types.Type) types.Type {
 	return types.Typ[types.Byte]
 }
 
-// A place is where a value is kept. Its text is an expression that yaegi can
-// read, assign to and select from.
+// A place is where a value is kept.
 type place struct {
-	value
-	register bool         // the text is a variable's register
-	indirect bool         // reading it follows a pointer
-	mayBeNil bool         // and that pointer may be nil
-	pointer  string       // a typed pointer to the place, if the text merely follows one
-	address  func() value // returns its address, if that is better not taken from the text
-	checks   []func()     // emit the checks of indices, which a tuple assignment puts off until it stores
-	entry    *entry       // for an element of a map, which has no text
+	ir.Place
+	typ   types.Type
+	entry *ir.Entry // for an element of a map, which has no Place
 }
 
-type entry struct{ m, key value }
+// placeOf returns v's own register as a place.
+func placeOf(v value) place { return place{Place: ir.RegisterPlace(v.Value), typ: v.typ} }
 
-func (f *function) temp(t types.Type) value { return f.borrow(f.temps, f.shape(t), t) }
+// isRegister reports whether x is all of its root.
+func (x place) isRegister() bool {
+	return x.entry == nil && x.Route == ir.InRegister && len(x.Path) == 0
+}
 
-// compute returns a temporary that holds one operation's result.
-func (f *function) compute(t types.Type, format string, args ...any) value {
+func (f *function) temp(t types.Type) value { return f.temporary(f.shape(t), t) }
+
+// compute returns a temporary that holds an instruction's result.
+func (f *function) compute(t types.Type, in computation) value {
 	v := f.temp(t)
-	f.emit("%s = %s", v, fmt.Sprintf(format, args...))
-	f.computed = v.text
+	in.Retarget(v.Value)
+	f.emit(in)
+	f.computed = v.Value
 	return v
 }
 
 // copyOf returns an operand that later assignments do not change.
 func (f *function) copyOf(v value) value {
-	if v.constant.IsValid() {
+	if v.IsConstant() {
 		return v
 	}
-	return f.compute(v.typ, "%s", v)
+	return f.inTemp(v)
 }
 
-// inRegister keeps yaegi from folding an operation on a constant by its own rules.
-func (f *function) inRegister(v value) value {
-	if v.constant.IsValid() {
-		return f.compute(v.typ, "%s", v)
-	}
-	return v
-}
+func (f *function) inTemp(v value) value { return f.compute(v.typ, &ir.Move{X: v.Value}) }
 
 // borrowed returns the address of v's register, for a call that does not keep it.
 func (f *function) borrowed(v value) value {
-	return value{text: "&" + f.inRegister(v).text, shape: reflect.PointerTo(v.shape)}
+	p := f.addressOf(placeOf(v))
+	p.lends = v.Value
+	return p
 }
 
 func (f *function) zero(t types.Type) value { return f.zeroOf(f.shape(t)).as(t) }
 
-func (f *function) isZero(v value) bool {
-	return v.constant.IsValid() && v.text == f.zeroOf(v.shape).text
-}
-
 // zeroed returns a temporary that is set to zero.
 func (f *function) zeroed(t types.Type) value {
 	v := f.temp(t)
-	f.emit("%s = %s", v, f.zero(t))
+	f.copyTo(v, f.zero(t))
 	return v
 }
 
 // box returns a pointer to a new copy of v.
-func (f *function) box(v value) value {
-	p := f.compute(types.NewPointer(v.typ), "%s(new(%s))", f.typeName(rtype.PointerShape), f.typeName(v.shape))
-	if !f.isZero(v) {
-		f.store(f.through(p), v)
-	}
-	return p
-}
-
-func (f *function) pointedTo(pointer string, p value, t types.Type) place {
-	return place{value: value{text: "*" + pointer, shape: f.shape(t), typ: t}, indirect: true, pointer: pointer, address: func() value { return p }}
-}
+func (f *function) box(v value) value { return f.compute(types.NewPointer(v.typ), &ir.New{X: v.Value}) }
 
 // through returns what p, which is not nil, points to.
 func (f *function) through(p value) place {
 	t := pointee(p.typ)
-	return f.pointedTo(fmt.Sprintf("%s(%s)", f.typeName(reflect.PointerTo(f.shape(t))), f.inRegister(p)), p, t)
+	return place{Place: ir.Place{Root: p.Value, Route: ir.Pointer, Start: f.shape(t)}, typ: t}
 }
 
 func (f *function) deref(p value) place {
 	x := f.through(p)
-	x.mayBeNil = true
+	x.Nil = f.site()
 	return x
 }
 
 func (f *function) fixed(address unsafe.Pointer, t types.Type) place {
-	typed := f.literal(reflect.NewAt(f.shape(t), address), nil)
-	return f.pointedTo(typed.text, f.literal(reflect.ValueOf(address), nil), t)
+	return f.through(f.literal(reflect.ValueOf(address), types.NewPointer(t)))
 }
 
-// part returns the place at a suffix of x's text.
-func (f *function) part(x place, suffix string, t types.Type) place {
-	text := x.text
-	switch {
-	case x.address != nil && x.pointer == "": // whose text yaegi cannot take the address of
-		return f.part(f.through(f.addressOf(x)), suffix, t)
-	case x.entry != nil || x.constant.IsValid():
-		text = f.inRegister(f.load(x)).text
-	case x.pointer != "" && suffix[0] == '.':
-		text = x.pointer
-	case x.pointer != "":
-		text = "(" + text + ")"
+// part returns a field or element, of type t, of the struct or array x.
+func (f *function) part(x place, part ir.Part, t types.Type) place {
+	if x.entry != nil {
+		x = placeOf(f.load(x))
 	}
-	return place{value: value{text: text + suffix, shape: f.shape(t), typ: t}, indirect: true, mayBeNil: x.mayBeNil, checks: x.checks}
+	return place{Place: x.With(part), typ: t}
 }
 
 // field returns a field of the struct that x is or points to.
@@ -168,122 +141,77 @@ func (f *function) field(x place, index int) place {
 			}
 		}
 	}
-	if f.large(field.Type()) {
-		return f.through(f.advance(f.addressOf(x), f.int(1), f.shape(x.typ).Field(index).Offset, field.Type()))
-	}
-	return f.part(x, fmt.Sprint(".F", index), field.Type())
-}
-
-// large reports whether t is too large to be a step in a place's text. On every
-// call of a function, yaegi allocates room for each step's whole value.
-func (f *function) large(t types.Type) bool { return f.shape(t).Size() > 256 }
-
-// advance returns a pointer to the t that is n steps of size bytes after p.
-func (f *function) advance(p, n value, size uintptr, t types.Type) value {
-	return f.host(vm.Advance, types.NewPointer(t), p, n, f.int(int(size)))
+	return f.part(x, ir.Part{Field: index}, field.Type())
 }
 
 // element returns x[i] of a string, array or slice, for an i that is in range.
-func (f *function) element(x place, i value) place {
+func (f *function) element(x place, i value) place { return f.subscript(x, ir.Part{Index: i.Value}) }
+
+func (f *function) subscript(x place, index ir.Part) place {
 	t := elemOf(x.typ)
-	if is[*types.Array](x.typ) {
-		if !f.large(t) && (!f.large(x.typ) || !x.indirect) {
-			return f.part(x, "["+i.text+"]", t)
-		}
-		base := f.inRegister(f.addressOf(x))
-		address := func() value { return f.advance(base, i, f.shape(t).Size(), t) }
-		if f.large(t) {
-			return f.through(address())
-		}
-		text := fmt.Sprintf("(*%s)(%s)[%s]", f.typeName(f.shape(x.typ)), base, i)
-		return place{value: value{text: text, shape: f.shape(t), typ: t}, indirect: true, address: address}
+	if !is[*types.Array](x.typ) {
+		x = place{Place: ir.Place{Root: f.load(x).Value, Route: ir.Elements, Start: f.shape(t)}}
 	}
-	s := f.load(x)
-	if f.opaque(x.typ) || f.large(t) {
-		return f.through(f.host(f.slices(x.typ).Element, types.NewPointer(t), s, i))
-	}
-	return f.part(place{value: s}, "["+i.text+"]", t)
+	return f.part(x, index, t)
 }
 
-// opaque reports whether t is a slice or map whose elements yaegi cannot reach.
-func (f *function) opaque(t types.Type) bool {
-	return (is[*types.Slice](t) || is[*types.Map](t)) && rtype.Opaque(f.reflect(t))
+// mapEntry returns m[key].
+func (f *function) mapEntry(m, key value) place {
+	return place{typ: elemOf(m.typ), entry: &ir.Entry{Map: m.Value, Key: key.Value, Type: f.reflect(m.typ.Underlying()), Site: f.site()}}
 }
 
-func (f *function) slices(t types.Type) vm.Slice { return vm.SliceOf(f.shape(elemOf(t))) }
+func (f *function) slices(t types.Type) *builtin.Slice { return builtin.SliceOf(f.shape(elemOf(t))) }
 
-func (f *function) maps(t types.Type) vm.Map { return vm.Map{Type: f.reflect(t.Underlying())} }
+func (f *function) maps(t types.Type) *builtin.Map { return builtin.MapOf(f.reflect(t.Underlying())) }
 
 func (f *function) chans(t types.Type) vm.Chan { return vm.ChanOf(f.shape(elemOf(t))) }
 
 func (f *function) load(x place) value {
 	switch {
 	case x.entry != nil:
-		v, _ := f.lookup(x.entry.m, x.entry.key, false)
-		return v
-	case !x.indirect:
-		return x.value
+		return f.compute(x.typ, &ir.MapLoad{Entry: *x.entry})
+	case x.isRegister():
+		return value{Value: x.Root, typ: x.typ}
 	}
-	f.reach(x)
-	return f.compute(x.typ, "%s", x.text)
-}
-
-// reach emits what must come before a use of x's text.
-func (f *function) reach(x place) {
-	for _, check := range x.checks {
-		check()
-	}
-	f.markIf(x.mayBeNil)
-}
-
-func (f *function) markIf(mayPanic bool) {
-	if mayPanic {
-		f.mark()
-	}
+	return f.compute(x.typ, &ir.Load{From: x.Place})
 }
 
 func (f *function) store(x place, v value) {
-	if v = f.convert(v, x.typ); x.entry != nil {
-		f.host(f.maps(x.entry.m.typ).Set, nil, x.entry.m, f.borrowed(x.entry.key), f.borrowed(v))
-		return
-	}
-	f.reach(x)
-	f.emit("%s = %s", x.text, v)
+	v = f.convert(v, x.typ)
+	f.emit(&ir.Store{To: f.inserted(x).Place, X: v.Value})
 }
 
-// lookup returns m[key] and, if asked, whether the key is there.
-func (f *function) lookup(m, key value, commaOK bool) (v, ok value) {
-	t := elemOf(m.typ)
-	switch m = f.inRegister(m); {
-	case f.opaque(m.typ):
-		v = f.zeroed(t)
-		return v, f.host(f.maps(m.typ).Get, boolType, m, f.borrowed(key), f.borrowed(v))
-	case !commaOK:
-		return f.compute(t, "%s[%s]", m, key), ok
+// inserted returns x, having added it to its map if it is an entry.
+func (f *function) inserted(x place) place {
+	if x.entry == nil {
+		return x
 	}
-	v, ok = f.zeroed(t), f.temp(boolType)
-	f.emit("%s, %s = %s[%s]", v, ok, m, key)
+	return f.through(f.compute(types.NewPointer(x.typ), &ir.MapInsert{Entry: *x.entry}))
+}
+
+// lookup returns an entry of a map, and whether it is there.
+func (f *function) lookup(x place) (v, ok value) {
+	v, ok = f.temp(x.typ), f.temp(boolType)
+	f.emit(&ir.MapLoad{Result: ir.Result{Dst: v.Value}, OK: ok.Value, Entry: *x.entry})
 	return v, ok
 }
 
 func (f *function) addressOf(x place) value {
 	t := types.NewPointer(x.typ)
-	switch f.reach(x); {
-	case x.entry != nil || x.constant.IsValid():
-		x = place{value: f.inRegister(f.load(x))}
-	case x.address != nil && !x.mayBeNil:
-		return x.address().as(t)
-	case x.pointer != "":
-		return f.compute(t, "%s(%s)", f.typeName(rtype.PointerShape), x.pointer)
+	switch {
+	case x.entry != nil:
+		x = placeOf(f.load(x))
+	case x.Route == ir.Pointer && x.Nil == 0 && len(x.Path) == 0:
+		return value{Value: x.Root, typ: t}
 	}
-	return f.compute(t, "%s(&%s)", f.typeName(rtype.PointerShape), x.text)
+	return f.compute(t, &ir.Address{Of: x.Place})
 }
 
 // place evaluates e as far as where its value is. With pin, later assignments
 // to variables do not move the place.
 func (f *function) place(e ast.Expr, pin bool) place {
 	if _, done := f.hoisted[e]; done || f.info.Types[e].Value != nil {
-		return place{value: f.expr(e)}
+		return placeOf(f.expr(e))
 	}
 	switch e := e.(type) {
 	case *ast.ParenExpr:
@@ -312,7 +240,7 @@ func (f *function) place(e ast.Expr, pin bool) place {
 			return f.index(e, pin)
 		}
 	}
-	return place{value: f.expr(e)}
+	return placeOf(f.expr(e))
 }
 
 func (f *function) pinned(v value, pin bool) value {
@@ -327,7 +255,7 @@ func (f *function) container(e ast.Expr, pin bool) place {
 	if t := f.typeOf(e); is[*types.Struct](t) || is[*types.Array](t) {
 		return f.place(e, pin)
 	}
-	return place{value: f.pinned(f.expr(e), pin)}
+	return placeOf(f.pinned(f.expr(e), pin))
 }
 
 func (f *function) index(e *ast.IndexExpr, pin bool) place {
@@ -335,43 +263,23 @@ func (f *function) index(e *ast.IndexExpr, pin bool) place {
 	if m, ok := x.typ.Underlying().(*types.Map); ok {
 		key := f.pinned(f.exprAs(e.Index, m.Key()), pin)
 		f.pos = e.Lbrack
-		return place{value: value{typ: m.Elem()}, entry: &entry{x.value, key}}
+		return f.mapEntry(f.load(x), key)
 	}
 	i := f.pinned(f.integer(e.Index), pin)
 	f.pos = e.Lbrack
 	if isPointer(x.typ) {
-		x = f.deref(x.value)
+		x = f.deref(f.load(x))
 	}
-	length := f.length(x)
-	if i.constant.IsValid() && length.constant.IsValid() && i.constant.Int() < length.constant.Int() {
+	if array, ok := x.typ.Underlying().(*types.Array); ok && i.IsConstant() && i.Constant.Int() < array.Len() {
 		return f.element(x, i)
 	}
-	i = f.inRegister(i)
-	check := func() {
-		f.pos = e.Lbrack
-		var failure any = vm.FailIndex
-		if isBasic(f.typeOf(e.Index), types.IsUnsigned) {
-			failure = vm.FailUnsignedIndex
-		}
-		fail := func() { f.host(failure, nil, i, length) }
-		f.when(f.test(i, token.GEQ, length), fail)
-		if f.info.Types[e.Index].Value == nil {
-			f.when(f.test(i, token.LSS, f.int(0)), fail)
-		}
-	}
-	if !pin || f.opaque(x.typ) || f.large(elemOf(x.typ)) {
-		check()
-		return f.element(x, i)
-	}
-	element := f.element(x, i)
-	element.checks = append(element.checks, check)
-	return element
+	return f.subscript(x, ir.Part{Index: i.Value, Check: f.site(), Unsigned: isBasic(f.typeOf(e.Index), types.IsUnsigned)})
 }
 
-// length is len(x) of a string, slice, map, or an array or pointer to one.
-func (f *function) length(x place) value {
+// length is len(x) of a string, slice, map, or an array or pointer to one. Only an array's type is needed.
+func (f *function) length(x value) value {
 	if array, ok := pointee(x.typ).Underlying().(*types.Array); ok {
 		return f.int(int(array.Len()))
 	}
-	return f.compute(intType, "len(%s)", f.inRegister(f.load(x)))
+	return f.compute(intType, &ir.Length{X: x.Value})
 }

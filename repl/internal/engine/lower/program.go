@@ -1,23 +1,8 @@
-// Package lower turns checked Go into the small subset that yaegi gets right.
+// Package lower turns checked Go into the instructions of package ir.
 //
-// A function becomes a flat list of assignments, gotos and calls over
-// registers. Every register has a shape (see package rtype) for its type, so
-// yaegi never sees a declared type, a method, an interface, a closure, a generic,
-// an untyped constant or a nested expression. This is the loop of
-// "for _, x := range xs { sum += f(x) }":
-//
-//	L1: if r3 < r2 {} else { goto L2 }
-//	    r4 = r1[r3]
-//	    pc = K1
-//	    r5 = K2(r4)
-//	    r0 = r0 + r5
-//	    _ = T3(pc)
-//	    r3 = r3 + K4
-//	    goto L1
-//
-// T and K name the types and constants that are handed to yaegi with the text.
-// A variable that is captured or whose address is taken lives in a box, and its
-// register points there. The rest is done by calls to package vm.
+// Every value has a shape (see package rtype) for its type. A variable that is
+// captured or whose address is taken lives in a box, and its register points
+// there. What no instruction does is a call to package builtin or vm.
 //
 // Functions are lowered when first called, a generic one for each instance.
 package lower
@@ -37,6 +22,7 @@ import (
 
 	"golang.org/x/tools/go/types/typeutil"
 
+	"kiln/repl/internal/engine/builtin"
 	"kiln/repl/internal/engine/check"
 	"kiln/repl/internal/engine/fault"
 	"kiln/repl/internal/engine/rtype"
@@ -59,10 +45,11 @@ type Linker interface {
 // which lowering reads at any time from any goroutine.
 type Program struct {
 	sync.Mutex
-	Files   *syntax.Files
-	Context *types.Context
-	Linker  Linker
-	Stderr  io.Writer // of print and println
+	Files    *syntax.Files
+	Context  *types.Context
+	Linker   Linker
+	Stderr   io.Writer    // of print and println
+	Observer *vm.Observer // may be nil
 
 	interpreted map[*types.Package]bool
 	decls       map[member]*decl
@@ -127,7 +114,7 @@ func (p *Program) Allocate(v *types.Var) {
 	}
 	variable := p.retiredGlobals.revive(v, func(old types.Object) bool { return types.Identical(old.Type(), v.Type()) })
 	if variable == nil {
-		if size := p.shape(v.Type()).Size(); !vm.Fits(int(size)) {
+		if size := p.shape(v.Type()).Size(); !builtin.Fits(int(size)) {
 			p.refuse(v.Pos(), "out of memory: %s needs %d bytes", v.Name(), size)
 		}
 		variable = vm.NewVariable(p.shape(v.Type()))

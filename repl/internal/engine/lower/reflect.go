@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unsafe"
 
+	"kiln/repl/internal/engine/printer"
 	"kiln/repl/internal/engine/rtype"
 )
 
@@ -19,7 +20,7 @@ var basicTypes = map[types.BasicKind]any{
 	types.Uintptr: uintptr(0), types.Float32: float32(0), types.Float64: 0.0, types.Complex64: complex64(0), types.Complex128: 0i,
 }
 
-// shape returns the type that yaegi sees for t.
+// shape returns the type that lowered code sees for t.
 func (p *Program) shape(t types.Type) reflect.Type {
 	switch u := t.Underlying().(type) {
 	case *types.Basic:
@@ -32,16 +33,12 @@ func (p *Program) shape(t types.Type) reflect.Type {
 	return rtype.Shape(p.reflect(t))
 }
 
-// funcShape returns the type that yaegi calls a function of that signature as.
+// funcShape returns the type that a function of that signature is called as.
 func (p *Program) funcShape(sig *types.Signature) reflect.Type {
-	return p.funcOf(each(sig.Params(), p.shape), each(sig.Results(), p.shape))
-}
-
-func (p *Program) funcOf(in, out []reflect.Type) reflect.Type {
-	if len(in)+len(out) > mostParameters {
-		p.refuse(token.NoPos, "a function has more than %d parameters, results and captured variables", mostParameters)
+	if sig.Params().Len()+sig.Results().Len() > printer.MostParameters {
+		p.refuse(token.NoPos, "a function has more than %d parameters and results", printer.MostParameters)
 	}
-	return reflect.FuncOf(in, out, false)
+	return reflect.FuncOf(each(sig.Params(), p.shape), each(sig.Results(), p.shape), false)
 }
 
 func each[T any](tuple *types.Tuple, f func(types.Type) T) (out []T) {

@@ -40,6 +40,7 @@ func (p *Program) Initialize(info *types.Info, order []*types.Initializer, assig
 	return p.procedure(func() *vm.Code {
 		f := p.newFunction(&unit{info: info, boxed: map[*types.Var]bool{}}, "")
 		for _, init := range order {
+			f.mark(init.Lhs[0].Pos())
 			f.statement(func() {
 				values := []value{f.zero(init.Lhs[0].Type())}
 				if init.Rhs != nil {
@@ -80,7 +81,7 @@ func (s *Script) show(f *function, stmt *ast.ExprStmt, values []value) {
 
 // end follows the last of f's statements.
 func (s *Script) end(f *function) {
-	if s != nil && s.Hold != nil && f.parent == nil && f.defers {
+	if s != nil && s.Hold != nil && f.parent == nil && f.out.Defers {
 		hold := s.Hold
 		f.host(func(frame unsafe.Pointer) { hold(vm.TakeDeferred(frame)) }, nil, f.load(f.variable(f.frame)))
 	}

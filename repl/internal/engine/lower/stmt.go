@@ -16,13 +16,11 @@ type target struct {
 	end, again *label // again is nil unless it is a loop
 }
 
-// scope calls lower, and releases the variables that it declared.
+// scope calls lower, after which the variables that it declared are out of scope.
 func (f *function) scope(lower func()) {
-	outer := f.block
-	f.block = new([]value)
+	outer := f.inScope
 	lower()
-	f.release(*f.block)
-	f.block = outer
+	f.inScope = outer
 }
 
 func (f *function) list(stmts []ast.Stmt) {
@@ -43,7 +41,11 @@ func (f *function) stmt(s ast.Stmt, name string) {
 	if s == nil {
 		return
 	}
-	f.pos = s.Pos()
+	switch f.pos = s.Pos(); s.(type) {
+	case *ast.LabeledStmt, *ast.BlockStmt, *ast.EmptyStmt:
+	default:
+		f.mark(s.Pos())
+	}
 	switch s := s.(type) {
 	case *ast.LabeledStmt:
 		f.loopHead(f.labelled[s.Label.Name])
@@ -61,6 +63,14 @@ func (f *function) stmt(s ast.Stmt, name string) {
 	case *ast.DeclStmt:
 		f.declStmt(s.Decl.(*ast.GenDecl))
 	default:
+		f.statement(func() { f.simple(s) })
+	}
+}
+
+// header lowers s, which may be nil, as part of the if, for or switch statement that it stands in.
+func (f *function) header(s ast.Stmt) {
+	if s != nil {
+		f.pos = s.Pos()
 		f.statement(func() { f.simple(s) })
 	}
 }
@@ -113,7 +123,7 @@ func (f *function) simple(s ast.Stmt) {
 		ch := f.expr(s.Chan)
 		v := f.exprAs(s.Value, elemOf(ch.typ))
 		f.pos = s.Arrow
-		f.host(f.chans(ch.typ).Send, nil, ch, f.borrowed(v))
+		f.invoke(f.blockingCall(f.chans(ch.typ).Send), []value{ch, f.borrowed(v)}, nil)
 	case *ast.GoStmt:
 		f.host(vm.Go, nil, f.later(s.Call))
 	case *ast.DeferStmt:
@@ -127,6 +137,9 @@ var one = constant.MakeInt64(1)
 // update is x op= y.
 func (f *function) update(x ast.Expr, op token.Token, pos token.Pos, y value) {
 	at := f.place(x, false)
+	if op != token.QUO && op != token.REM && op != token.SHL && op != token.SHR { // which may panic, and then add no entry
+		at = f.inserted(at)
+	}
 	old := f.load(at)
 	f.pos = pos
 	f.storeLast(at, f.binary(old, op, y))
@@ -134,8 +147,8 @@ func (f *function) update(x ast.Expr, op token.Token, pos token.Pos, y value) {
 
 // storeLast is store for the last use of v.
 func (f *function) storeLast(x place, v value) {
-	if x.register {
-		f.move(x.value, f.convert(v, x.typ))
+	if x.isRegister() {
+		f.move(f.load(x), f.convert(v, x.typ))
 	} else {
 		f.store(x, v)
 	}
@@ -232,7 +245,7 @@ func (f *function) branchStmt(s *ast.BranchStmt) {
 }
 
 func (f *function) ifStmt(s *ast.IfStmt) {
-	f.stmt(s.Init, "")
+	f.header(s.Init)
 	otherwise, done := f.newLabel(), f.newLabel()
 	f.branch(s.Cond, false, otherwise)
 	f.nested(s.Body.List)

@@ -28,7 +28,7 @@ func (f *function) dispatch(body *ast.BlockStmt, t target, test func(e ast.Expr,
 }
 
 func (f *function) switchStmt(s *ast.SwitchStmt, t target) {
-	f.stmt(s.Init, "")
+	f.header(s.Init)
 	tag := f.bool(true)
 	if s.Tag != nil {
 		tag = f.copyOf(f.whole(s.Tag))
@@ -66,7 +66,7 @@ func fallsThrough(body []ast.Stmt) bool {
 }
 
 func (f *function) typeSwitch(s *ast.TypeSwitchStmt, t target) {
-	f.stmt(s.Init, "")
+	f.header(s.Init)
 	var guard ast.Expr
 	switch assign := s.Assign.(type) {
 	case *ast.AssignStmt:
@@ -75,8 +75,7 @@ func (f *function) typeSwitch(s *ast.TypeSwitchStmt, t target) {
 		guard = assign.X
 	}
 	subject := f.whole(ast.Unparen(guard).(*ast.TypeAssertExpr).X)
-	x := f.temp(subject.typ)
-	f.emit("%s = %s", x, subject)
+	x := f.inTemp(subject)
 	getters := map[ast.Expr]func() value{}
 	labels := f.dispatch(s.Body, t, func(e ast.Expr, to *label) {
 		if f.info.Types[e].IsNil() {
@@ -109,8 +108,8 @@ func (f *function) typeSwitch(s *ast.TypeSwitchStmt, t target) {
 }
 
 func (f *function) receiveFrom(ch value) (v, ok value) {
-	v = f.temp(elemOf(ch.typ))
-	return v, f.host(f.chans(ch.typ).Receive, boolType, ch, f.borrowed(v))
+	v = f.zeroed(elemOf(ch.typ))
+	return v, f.invoke(f.blockingCall(f.chans(ch.typ).Receive), []value{ch, f.borrowed(v)}, []value{f.temp(boolType)})[0]
 }
 
 func (f *function) selectStmt(s *ast.SelectStmt, t target) {
@@ -125,11 +124,13 @@ func (f *function) selectStmt(s *ast.SelectStmt, t target) {
 		}
 		ch, element, dir := f.communication(clause.Comm)
 		choice.Cases = append(choice.Cases, vm.Case{Chan: f.chans(ch.typ), Dir: dir})
-		operands = append(operands, ch.as(pointerType), f.addressOf(place{value: element}))
+		operands = append(operands, ch.as(pointerType), f.addressOf(placeOf(element)))
 		clauses, elements = append(clauses, clause), append(elements, element)
 	}
 	f.pos = s.Pos()
-	outcome := f.invoke(hostFunc(choice.Choose), []value{f.pack(types.NewSlice(pointerType), operands)}, []value{f.temp(intType), f.temp(boolType)})
+	call := f.blockingCall(choice.Choose)
+	call.Borrowed = operandsOf(elements)
+	outcome := f.invoke(call, []value{f.pack(types.NewSlice(pointerType), operands)}, []value{f.temp(intType), f.temp(boolType)})
 	for i, clause := range append(clauses, defaults...) {
 		next := f.newLabel()
 		f.statement(func() { f.jumpIf(f.test(outcome[0], token.EQL, f.int(i)), false, next) })
@@ -153,12 +154,12 @@ func (f *function) communication(s ast.Stmt) (ch, element value, dir reflect.Sel
 	switch s := s.(type) {
 	case *ast.SendStmt:
 		ch = f.copyOf(f.whole(s.Chan))
-		return ch, f.compute(elemOf(ch.typ), "%s", f.convert(f.whole(s.Value), elemOf(ch.typ))), reflect.SelectSend
+		return ch, f.inTemp(f.convert(f.whole(s.Value), elemOf(ch.typ))), reflect.SelectSend
 	case *ast.AssignStmt:
 		receive = s.Rhs[0]
 	case *ast.ExprStmt:
 		receive = s.X
 	}
 	ch = f.copyOf(f.whole(ast.Unparen(receive).(*ast.UnaryExpr).X))
-	return ch, f.temp(elemOf(ch.typ)), reflect.SelectRecv
+	return ch, f.zeroed(elemOf(ch.typ)), reflect.SelectRecv
 }

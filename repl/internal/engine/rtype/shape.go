@@ -7,8 +7,9 @@ import (
 	"unsafe"
 )
 
-// The shapes of all pointers, channels and funcs, and of all interfaces.
+// The shapes of all strings, of all pointers, channels and funcs, and of all interfaces.
 var (
+	StringShape    = reflect.TypeFor[string]()
 	PointerShape   = reflect.TypeFor[unsafe.Pointer]()
 	InterfaceShape = reflect.TypeFor[struct{ F0, F1 unsafe.Pointer }]()
 )

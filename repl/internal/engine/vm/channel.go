@@ -7,6 +7,8 @@ import (
 	"kiln/repl/internal/engine/rtype"
 )
 
+func at(t reflect.Type, p unsafe.Pointer) reflect.Value { return reflect.NewAt(t, p).Elem() }
+
 // Chan holds the operations on channels whose elements have one shape.
 // Elements are passed by address.
 type Chan struct{ typ reflect.Type }

@@ -1,135 +1,139 @@
 // Package vm is the run-time system of lowered code.
 //
-// Each lowered function is a small yaegi [Program] that computes with shapes
-// (see package rtype). All that yaegi gets wrong or cannot stop is done here:
-// calls and closures ([Func]), defer, panic and recover (frame), goroutines and
-// interrupts ([Machine]), channels, and the built-ins that allocate.
+// A function starts on yaegi, and is promoted to closures if it loops or is called
+// often ([Promotion]). Either way it computes with shapes (see package rtype), and
+// all else is done here: calls and closures ([Func]), defer, panic and recover
+// (frame), goroutines and interrupts ([Machine]), and channels.
 package vm
 
 import (
-	"go/token"
+	"fmt"
 	"reflect"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
-	"kiln/internal/layerhook"
+	"kiln/repl/internal/engine/abi"
+	"kiln/repl/internal/engine/closures"
 	"kiln/repl/internal/engine/fault"
-	"kiln/repl/internal/engine/rtype"
+	"kiln/repl/internal/engine/ir"
+	"kiln/repl/internal/engine/printer"
 	"kiln/repl/internal/engine/syntax"
 )
 
 // Code is the body of a function.
 type Code struct {
-	Name    string
-	Program Program
-	Files   *syntax.Files
-	Sites   []token.Pos // by the value of the program's pc
-
-	// Defers says that deferred calls may change the results, so that the
-	// program is given pointers to them and returns none.
-	Defers bool
+	*ir.Function
+	Name  string
+	Files *syntax.Files
 	// Wrapper marks code that no user wrote, which traces and recover see through.
 	Wrapper bool
-	// Layer is the true type, receiver first, of a Forward method.
-	Layer reflect.Type
+	// Observer, if not nil, is told of calls. TrueType is then the method's, receiver first.
+	Observer *Observer
+	TrueType reflect.Type
 }
+
+// A Promotion says which functions are compiled to closures.
+type Promotion int
+
+// The promotions.
+const (
+	PromoteHot  Promotion = iota // those that loop, have an Observer, or have been called hotCalls times
+	PromoteNone                  // for tests, in which yaegi is the reference
+	PromoteAll
+)
+
+const hotCalls = 8
 
 // A Func is a function whose body is made when first needed and can be replaced.
 type Func struct {
-	shape reflect.Type
-	load  atomic.Pointer[func() (*Code, *fault.Error)]
+	definition atomic.Pointer[definition]
+
+	shape           reflect.Type
+	params, results []abi.Operand   // in a frame, where they lie alike for all functions of one shape
+	in, out         *abi.Assignment // both nil if calls from compiled code need reflection
+}
+
+// A definition is one body of a Func, in the forms that it has been needed in.
+type definition struct {
+	promoted atomic.Pointer[body]
+	calls    atomic.Int32
+
+	load                  func() (*Code, *fault.Error)
+	interpreted, compiled func() (*body, error)
 }
 
 // NewFunc returns a function with no body yet.
-func NewFunc(shape reflect.Type) *Func { return &Func{shape: shape} }
-
-// Define sets the body for all later calls, each of which asks load for it.
-func (f *Func) Define(load func() (*Code, *fault.Error)) { f.load.Store(&load) }
-
-// Value returns a func value that calls f with env before its arguments.
-func (f *Func) Value(env ...reflect.Value) unsafe.Pointer {
-	return rtype.FuncPointer(reflect.MakeFunc(f.shape, func(args []reflect.Value) []reflect.Value {
-		t := current()
-		if t == nil {
-			t = enterCallback()
-			defer t.leaveCallback()
-		}
-		return f.call(t, env, args)
-	}))
+func NewFunc(shape reflect.Type) *Func {
+	f := &Func{shape: shape}
+	f.params, f.results = operandsOf(slices.Collect(shape.Ins()), slices.Collect(shape.Outs()))
+	if in, out := abi.Assign(f.params), abi.Assign(f.results); in != nil && out != nil {
+		f.in, f.out = in, out
+	}
+	return f
 }
 
-func (f *Func) call(t *thread, env, args []reflect.Value) (results []reflect.Value) {
-	code, run := f.body(t)
-	if t.askedByYaegi(code) {
-		return []reflect.Value{reflect.ValueOf("")}
-	}
-	fr := t.newFrame(code)
-	in := slices.Clip(env)
-	if code.Defers {
-		for shape := range f.shape.Outs() {
-			cell := reflect.New(shape)
-			in, results = append(in, reflect.ValueOf(cell.UnsafePointer())), append(results, cell.Elem())
-		}
-	}
-	returned := false
-	if code.Layer != nil && layerhook.Active() {
-		inputs := boxed(args, code.Layer.In)
-		exit := layerhook.Enter(inputs[0], inputs[1:])
-		args = withPointers(args, inputs)
-		defer func() {
-			if !returned {
-				exit(nil)
-				return
-			}
-			outputs := boxed(results, code.Layer.Out)
-			exit(outputs)
-			results = withPointers(results, outputs)
-		}()
-	}
-	if len(in) > 0 {
-		args = append(in, args...)
-	}
-	if out := fr.execute(run, args); !code.Defers {
-		results = out
-	}
-	// The stack was unwound to here, which keeps a deep panic's cost linear.
-	if fr.panic != nil {
-		t.panic = fr.panic
-		panic(fr.panic.value)
-	}
-	returned = true
-	return results
+// operandsOf returns where the parameters and results of a function lie in its frames.
+func operandsOf(in, out []reflect.Type) (params, results []abi.Operand) {
+	params, end := closures.Sequence(unsafe.Sizeof(frame{}), in)
+	results, _ = closures.Sequence(end, out)
+	return params, results
 }
 
-func (f *Func) body(t *thread) (*Code, func([]reflect.Value) []reflect.Value) {
-	code, err := (*f.load.Load())()
-	if err != nil {
-		t.fail(err)
+// Define sets the body for all later calls, which ask load for it. It must return the same each time.
+func (f *Func) Define(load func() (*Code, *fault.Error)) {
+	lazily := func(build func(*Func, *Code) *body) func() (*body, error) {
+		return sync.OnceValues(func() (b *body, err error) {
+			defer func() {
+				if r := recover(); r != nil {
+					err = fmt.Errorf("%v", r)
+				}
+			}()
+			code, _ := load()
+			return build(f, code), nil
+		})
 	}
-	run, failure := code.Program.compiled()
+	f.definition.Store(&definition{load: load, interpreted: lazily(interpret), compiled: lazily(compile)})
+}
+
+// begin returns the body for a call of d, and its first step.
+func (t *thread) begin(d *definition) (*body, closures.Step) {
+	if b := d.promoted.Load(); b != nil && !t.Due() {
+		return b, b.first
+	}
+	return t.beginSlowly(d)
+}
+
+func (t *thread) beginSlowly(d *definition) (*body, closures.Step) {
+	b := d.promoted.Load()
+	if b == nil {
+		b = t.choose(d)
+	}
+	if !b.code.Wrapper {
+		t.poll()
+	}
+	return b, b.first
+}
+
+// choose returns a body for a definition that has not been promoted, and promotes it if it is time.
+func (t *thread) choose(d *definition) *body {
+	code, failure := d.load()
 	if failure != nil {
-		t.fail(&fault.Error{Kind: fault.Unsupported, Message: "the interpreter cannot run this: " + failure.Error()})
+		t.fail(failure)
 	}
-	return code, run
-}
-
-func boxed(values []reflect.Value, typeOf func(int) reflect.Type) []any {
-	out := make([]any, len(values))
-	for i, v := range values {
-		out[i] = rtype.Retype(v, typeOf(i)).Interface()
+	promotion := t.run.machine.promotion
+	promote := promotion == PromoteAll || promotion == PromoteHot && (d.calls.Add(1) >= hotCalls || code.Observer != nil || code.Loops())
+	build := d.interpreted
+	if promote = promote || !printer.Fits(code.Function); promote {
+		build = d.compiled
 	}
-	return out
-}
-
-// withPointers returns values with each pointer taken from its box, where a layer's
-// hook may have put another tensor.
-func withPointers(values []reflect.Value, boxes []any) []reflect.Value {
-	values = slices.Clone(values)
-	for i, box := range boxes {
-		if v := reflect.ValueOf(box); v.Kind() == reflect.Pointer && values[i].Kind() == reflect.UnsafePointer {
-			values[i] = reflect.ValueOf(v.UnsafePointer())
-		}
+	b, err := build()
+	if err != nil {
+		t.fail(&fault.Error{Kind: fault.Unsupported, Message: "the interpreter cannot run this: " + err.Error()})
 	}
-	return values
+	if promote {
+		d.promoted.Store(b)
+	}
+	return b
 }

@@ -13,7 +13,8 @@ import (
 
 // A Machine runs the code of one session, and knows which of its goroutines are alive.
 type Machine struct {
-	stderr io.Writer // nil for the process's
+	stderr    io.Writer // nil for the process's
+	promotion Promotion
 	// leftovers is the run of callbacks on goroutines that have outlived a stopped run.
 	leftovers *run
 
@@ -23,15 +24,15 @@ type Machine struct {
 }
 
 // NewMachine returns a machine that reports the failures of goroutines to stderr.
-func NewMachine(stderr io.Writer) *Machine {
-	m := &Machine{stderr: stderr, active: map[*run]bool{}}
+func NewMachine(stderr io.Writer, promotion Promotion) *Machine {
+	m := &Machine{stderr: stderr, promotion: promotion, active: map[*run]bool{}}
 	m.leftovers = m.newRun(context.Background())
 	m.leftovers.finished = true
 	return m
 }
 
 // outside is the machine of goroutines that no cell has started, such as those of finalizers.
-var outside = NewMachine(nil)
+var outside = NewMachine(nil, PromoteHot)
 
 // Execute calls f in a new goroutine and returns why it failed, or nil.
 // Cancelling ctx stops f and the goroutines that it started; once Execute has

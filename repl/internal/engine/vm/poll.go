@@ -14,22 +14,16 @@ func Poll() {
 	}
 }
 
-// due counts a call or a turn of a loop, and reports whether to call [thread.attend].
-func (t *thread) due() bool {
-	t.pollsLeft--
-	return t.pollsLeft < 0 || t.run.stopping.Load()
-}
-
 // attend is what a busy thread does now and then.
 func (t *thread) attend() {
-	if t.pollsLeft < 0 {
+	if t.PollsLeft < 0 {
 		t.share()
 	}
 	t.leaveIfStopped()
 }
 
 func (t *thread) poll() {
-	if t.due() {
+	if t.Due() {
 		t.attend()
 	}
 }
@@ -55,11 +49,11 @@ func (t *thread) share() {
 		runtime.Gosched()
 		now = time.Since(epoch)
 	}
-	t.pollsLeft, t.lastLook = t.pollsPerLook, now
+	t.PollsLeft, t.lastLook = t.pollsPerLook, now
 }
 
 func (t *thread) leaveIfStopped() {
-	if t.run.stopping.Load() {
+	if t.Alert.Load() {
 		select {
 		case <-t.signal():
 			t.stop()
@@ -95,8 +89,15 @@ func AfterInput() {
 	t.leaveIfStopped()
 }
 
-// resume follows a call that may have blocked, and leaves if the cell gave up waiting for it.
+// resume follows a call of compiled code, and leaves if the cell gave up waiting for that.
 func (t *thread) resume() {
+	if t.panic != nil || t.Alert.Load() {
+		t.resumeSlowly()
+	}
+}
+
+func (t *thread) resumeSlowly() {
+	t.panic = nil // the compiled code has recovered it
 	if t.run.abandoned.Load() && t.role == mainThread && !t.stopped {
 		t.stop()
 	}

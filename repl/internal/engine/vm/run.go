@@ -31,7 +31,7 @@ type run struct {
 	ctx     context.Context
 	yields  bool // the main thread gives up the turn while it waits
 
-	stopping atomic.Bool
+	alert atomic.Bool // its threads must call attend at every poll
 	// These are closed when the run is stopped, and after the two timeouts.
 	stopped, callbacksOverdue, deferredOverdue chan struct{}
 
@@ -96,7 +96,7 @@ func (r *run) stopLocked(cause *fault.Error) {
 	if r.cause == nil {
 		r.cause = cause
 		close(r.stopped)
-		r.stopping.Store(true)
+		r.alert.Store(true)
 		time.AfterFunc(callbackTimeout, func() { close(r.callbacksOverdue) })
 		time.AfterFunc(deferredTimeout, func() { close(r.deferredOverdue) })
 	}
@@ -201,10 +201,11 @@ func blockedOutsideKiln(heading []byte) bool {
 	dump := make([]byte, 1<<20+perGoroutine*runtime.NumGoroutine())
 	_, entry, _ := bytes.Cut(dump[:runtime.Stack(dump, true)], append([]byte("\n"), heading...))
 	entry, _, _ = bytes.Cut(entry, []byte("\n\n"))
-	callee, _, called := bytes.Cut(entry, []byte("\nreflect.Value.call("))
+	callee, _, byYaegi := bytes.Cut(entry, []byte("\nreflect.Value.call("))
+	callee, _, byClosures := bytes.Cut(callee, []byte("\nkiln/repl/internal/engine/abi."))
 	waiting := false
 	for _, state := range []string{"IO wait", "syscall", "chan ", "select", "sleep", "sync.", "semacquire"} {
 		waiting = waiting || bytes.HasPrefix(entry, []byte(state))
 	}
-	return called && waiting && !bytes.Contains(callee, []byte("\nkiln/"))
+	return (byYaegi || byClosures) && waiting && !bytes.Contains(callee, []byte("\nkiln/"))
 }

@@ -1,7 +1,6 @@
 package vm
 
 import (
-	"fmt"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -9,6 +8,7 @@ import (
 
 	"kiln/internal/scope"
 	"kiln/internal/turn"
+	"kiln/repl/internal/engine/closures"
 	"kiln/repl/internal/engine/fault"
 )
 
@@ -24,16 +24,19 @@ const (
 
 // A thread is the state of a goroutine that runs interpreted code. Only that goroutine uses it.
 type thread struct {
-	run       *run
-	role      role
-	goroutine uintptr
-	top       *frame
-	maxStack  int
-	panic     *panicking // on its way from one frame to the next
+	closures.Poller // first, so that a frame finds its thread
+	run             *run
+	role            role
+	goroutine       uintptr
+	top             *frame
+	maxStack        int
+	panic           *panicking // on its way from one frame to the next
 
 	// The thread looks at the clock once in pollsPerLook polls; see [thread.share].
-	pollsLeft, pollsPerLook int
-	lastLook                time.Duration
+	pollsPerLook int
+	lastLook     time.Duration
+
+	spare [spareSlots]*frame // lists of frames to use again
 
 	failure      *fault.Error // why the goroutine is leaving
 	stopped      bool         // it has seen that its run was stopped
@@ -76,7 +79,7 @@ func current() *thread {
 
 func (r *run) newThread(role role) *thread {
 	r.count(role, 1)
-	return &thread{run: r, role: role, maxStack: maxStack}
+	return &thread{Poller: closures.Poller{Alert: &r.alert}, run: r, role: role, maxStack: maxStack}
 }
 
 // enter makes t the calling goroutine's thread.
@@ -97,7 +100,7 @@ func enterCallback() *thread {
 	return t
 }
 
-// leaveCallback ends what enterCallback began. A panic is the compiled code's to recover.
+// leaveCallback ends what enterCallback began.
 func (t *thread) leaveCallback() {
 	t.leave()
 	t.run.report(t.failure)
@@ -113,13 +116,8 @@ func (t *thread) main(f func(), done func(*fault.Error)) {
 		t.run.count(t.role, -1)
 	}()
 	defer func() {
-		if value := recover(); value != nil && t.failure == nil {
-			err := t.trackPanic(value, nil).from.locate(&fault.Error{Kind: fault.Panic, Value: value})
-			err.Message = fmt.Sprint(value) // which may call a cell's method, and fail there
-			if _, dropped := value.(*DroppedError); dropped {
-				err.Kind, err.Message = fault.Dropped, err.Message+"\n\tto go on after such an error, assign it to a variable or to _"
-			}
-			t.failure = err
+		if p := t.trackPanic(recover()); p != nil && t.failure == nil {
+			t.failure = p.failure()
 		}
 	}()
 	f()
@@ -149,6 +147,7 @@ func currentRun() *run {
 
 // idle calls wait, which blocks. If nothing else of the cell is running, training in the background goes on meanwhile.
 func (t *thread) idle(wait func()) {
+	clear(t.spare[:]) // which would keep code that has been replaced alive, and so the variables that it used
 	if t.role == mainThread && t.run.yields && !t.stopped && t.run.alone() {
 		turn.Yield(wait)
 	} else {

@@ -1,75 +1,68 @@
 package vm
 
 import (
-	"fmt"
 	"io"
 	"reflect"
-	"runtime"
+	"slices"
 	"strings"
-	"sync"
 	"unsafe"
 
 	"github.com/traefik/yaegi/interp"
 
+	"kiln/repl/internal/engine/abi"
+	"kiln/repl/internal/engine/closures"
+	"kiln/repl/internal/engine/ir"
+	"kiln/repl/internal/engine/printer"
 	"kiln/repl/internal/engine/rtype"
 )
 
-// A Program is the source of one function, F, and the types and constants that
-// it names. Parameters that a call leaves out start at zero.
+// A yaegiFrame says where yaegi keeps the state of a call.
+type yaegiFrame struct {
+	pc        *ir.SiteIndex
+	variables []unsafe.Pointer // the registers of the code's Variables
+}
+
+// interpret hands a function to yaegi.
 //
-// Each program has an interpreter to itself, which holds no state of the
+// Each function has an interpreter to itself, which holds no state of the
 // session. So compiling never disturbs running code, the ten-thousandth
-// program costs what the first did, and an unreachable one is collected.
-type Program struct {
-	Source  string
-	Symbols map[string]reflect.Value
-
-	once sync.Once
-	run  func([]reflect.Value) []reflect.Value
-	err  error
-}
-
-func (p *Program) compiled() (func([]reflect.Value) []reflect.Value, error) {
-	p.once.Do(p.compile)
-	return p.run, p.err
-}
-
-func (p *Program) compile() {
-	defer func() {
-		if r := recover(); r != nil {
-			p.err = fmt.Errorf("%v", r)
-		}
-	}()
+// function costs what the first did, and an unreachable one is collected.
+func interpret(fn *Func, code *Code) *body {
+	source, symbols := printer.Print(code.Function)
 	yaegi := interp.New(interp.Options{Stderr: io.Discard})
-	if p.err = yaegi.Use(interp.Exports{"vm/vm": p.Symbols, "github.com/traefik/yaegi/yaegi": hooks}); p.err != nil {
-		return
+	err := yaegi.Use(interp.Exports{"vm/vm": symbols, "github.com/traefik/yaegi/yaegi": hooks})
+	if err == nil {
+		_, err = yaegi.Eval("package main\nimport . \"vm\"\n" + source)
 	}
-	if _, p.err = yaegi.Eval("package main\nimport . \"vm\"\n" + p.Source); p.err == nil {
-		p.run = rtype.Unwrap(yaegi.Symbols("main")["main"]["F"])
-		p.Source, p.Symbols = "", nil
+	if err != nil {
+		panic(err)
 	}
+	run, b := rtype.Unwrap(yaegi.Symbols("main")["main"]["F"]), newBody(fn, code)
+	given, results := slices.Concat(b.env, b.cells, fn.params), fn.results[:len(code.Results)]
+	return b.seal(func(f *closures.Frame) closures.Step {
+		fr := frameOf(f)
+		fr.Site, fr.yaegi = 0, new(yaegiFrame)
+		abi.SetValues(unsafe.Pointer(fr), results, run(abi.Values(unsafe.Pointer(fr), given)))
+		fr.Site, fr.yaegi = fr.siteIndex(), nil
+		return nil
+	})
 }
-
-// Converting an int to one of these types is a call that costs a few nanoseconds.
-type (
-	// Entry makes the variable that is converted the pc of the call in progress.
-	Entry int
-	// Safepoint leaves the goroutine if its cell was interrupted.
-	Safepoint int
-	// Resumption leaves the goroutine if its cell gave up waiting for it.
-	Resumption int
-)
 
 var hooks = map[string]reflect.Value{"convert": reflect.ValueOf(conversion)}
 
 // conversion implements every conversion that programs contain.
 func conversion(from, to reflect.Type) func(src, dst reflect.Value) {
 	switch {
-	case to == reflect.TypeFor[Entry]():
-		return func(src, _ reflect.Value) { current().top.pc = (*int)(unsafe.Pointer(src.UnsafeAddr())) }
-	case to == reflect.TypeFor[Safepoint]():
+	case to == reflect.TypeFor[printer.Entry]():
+		return func(src, _ reflect.Value) { current().top.yaegi.pc = (*ir.SiteIndex)(unsafe.Pointer(src.UnsafeAddr())) }
+	case to == reflect.TypeFor[printer.Exposure]():
+		return func(src, _ reflect.Value) {
+			state := current().top.yaegi
+			state.variables = append(state.variables, src.UnsafePointer())
+		}
+	case to == reflect.TypeFor[printer.Safepoint]():
 		return func(_, _ reflect.Value) { current().poll() }
-	case to == reflect.TypeFor[Resumption]():
+	case to == reflect.TypeFor[printer.Resumption]():
 		return func(_, _ reflect.Value) { current().resume() }
 	case to.Kind() == reflect.Pointer && to.Elem().Kind() == reflect.Func: // from a func value
 		return func(src, dst reflect.Value) { *slot(dst) = unsafe.Pointer(new(notNil(src.UnsafePointer()))) }
@@ -116,15 +109,11 @@ func numberTo[N int64 | uint64 | float64](to reflect.Type, get func(reflect.Valu
 
 // askedByYaegi reports whether code is an Error method that yaegi is calling.
 // It calls that of every panic that passes through it, which Go does not.
-func (t *thread) askedByYaegi(code *Code) bool {
-	if t.panic == nil || !strings.HasSuffix(code.Name, ".Error") {
-		return false
-	}
-	var pcs [8]uintptr
-	for frames := runtime.CallersFrames(pcs[:runtime.Callers(1, pcs[:])]); ; {
-		frame, more := frames.Next()
-		if !strings.HasPrefix(frame.Function, "kiln/") && !strings.HasPrefix(frame.Function, "reflect.") || !more {
-			return strings.Contains(frame.Function, "yaegi/interp.runCfg.")
+func askedByYaegi(code *Code) bool {
+	if strings.HasSuffix(code.Name, ".Error") {
+		for function := range compiledCallers {
+			return strings.Contains(function, "yaegi/interp.runCfg.")
 		}
 	}
+	return false
 }

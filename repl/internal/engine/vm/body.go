@@ -1,0 +1,92 @@
+package vm
+
+import (
+	"reflect"
+	"slices"
+	"sync/atomic"
+	"unsafe"
+
+	"kiln/repl/internal/engine/abi"
+	"kiln/repl/internal/engine/closures"
+	"kiln/repl/internal/engine/ir"
+	"kiln/repl/internal/engine/rtype"
+)
+
+// A body is code that is ready to run, on yaegi or as closures.
+type body struct {
+	first  closures.Step
+	layout *closures.Layout
+	code   *Code
+	fn     *Func
+
+	env, cells []abi.Operand
+	captures   closures.Transfer // from a func value to env
+	cost       int               // the bytes of stack and heap that a call is charged
+	slot       int               // in a thread's spare frames
+}
+
+var bodies atomic.Int64
+
+// newBody lays out the part of a frame that calls fill in.
+func newBody(fn *Func, code *Code) *body {
+	b := &body{layout: closures.NewLayout(reflect.TypeFor[frame]()), code: code, fn: fn, slot: int(bodies.Add(1) % spareSlots)}
+	b.layout.Add(slices.Collect(fn.shape.Ins()), code.Params)
+	b.layout.Add(slices.Collect(fn.shape.Outs()), code.Results)
+	b.env = b.layout.Add(ir.Shapes(code.Env), code.Env)
+	b.cells = b.layout.Add(ir.Shapes(code.Cells), code.Cells)
+	if len(b.env) > 0 {
+		b.captures = closures.NewTransfer(b.env, fn.capturedOperands(ir.Shapes(code.Env)))
+	}
+	return b
+}
+
+// seal finishes a body whose own code begins at first.
+func (b *body) seal(first closures.Step) *body {
+	const callStack, wrapperStack, mostHeap = 256, 512, 64 << 10 // generous bounds; Go too keeps large variables off the stack
+	b.first, b.cost = b.wrap(first), callStack+min(int(b.layout.Seal()), mostHeap)
+	if b.code.Defers || b.code.Observer != nil {
+		b.cost += wrapperStack
+	}
+	return b
+}
+
+// wrap returns the step that a call begins with: first, inside what the function does before and after its own code.
+func (b *body) wrap(first closures.Step) closures.Step {
+	if b.code.Defers {
+		first = b.withDeferredCalls(first)
+	}
+	if b.code.Observer != nil {
+		first = b.observed(first)
+	}
+	return first
+}
+
+// compile promotes a function to closures.
+func compile(fn *Func, code *Code) *body {
+	b := newBody(fn, code)
+	b.layout.AddRest(code.Registers)
+	attend := func(fr *closures.Frame, _ *ir.Label) closures.Step {
+		frameOf(fr).thread().attend()
+		return nil
+	}
+	return b.seal(closures.Compile(code.Function, b.layout, closures.Host{Call: b.callStep, Attend: attend}).First())
+}
+
+// withDeferredCalls returns a step that runs first and then the calls that it has deferred.
+func (b *body) withDeferredCalls(first closures.Step) closures.Step {
+	layouts := make([]rtype.Layout, len(b.cells))
+	for i, result := range b.fn.results {
+		layouts[i] = rtype.LayoutOf(result.Shape)
+	}
+	return func(f *closures.Frame) closures.Step {
+		fr := frameOf(f)
+		for i, cell := range b.cells {
+			*(*unsafe.Pointer)(fr.at(cell.Offset)) = layouts[i].New()
+		}
+		fr.runAndFinish(first)
+		for i, cell := range b.cells {
+			layouts[i].Copy(fr.at(b.fn.results[i].Offset), *(*unsafe.Pointer)(fr.at(cell.Offset)))
+		}
+		return nil
+	}
+}
