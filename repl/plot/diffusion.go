@@ -54,7 +54,7 @@ func Noising(image *ops.Tensor, schedules ...*diffusion.Schedule) *Picture {
 		}
 		grid.Bands = append(grid.Bands, chart.Band{Label: s.Name(), Tiles: tiles})
 	}
-	return &Picture{grid}
+	return newPicture(grid)
 }
 
 func fixedNoise(like *ops.Tensor) (noise *ops.Tensor) {
@@ -66,7 +66,7 @@ func fixedNoise(like *ops.Tensor) (noise *ops.Tensor) {
 // several steps, over the clean image that the model predicted there.
 func Trajectory(t diffusion.Trajectory) *Picture {
 	checkTrajectory("plot.Trajectory", t)
-	return &Picture{views.Strip(t)}
+	return newPicture(views.Strip(t))
 }
 
 // Paths draws the way that a sampler took 2-D points (N, 2): where they started, where

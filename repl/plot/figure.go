@@ -23,9 +23,6 @@ func (f *Figure) Display() any { return render.Figure(f.chart) }
 // String draws the figure in text.
 func (f *Figure) String() string { return f.chart.Text(chart.Braille) }
 
-// Save writes the figure to a .png or .svg file.
-func (f *Figure) Save(path string) error { return save(path, f.chart.Canvas()) }
-
 // edit returns a copy with each panel changed.
 func (f *Figure) edit(change func(p *chart.Panel)) *Figure {
 	edited := *f

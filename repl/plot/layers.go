@@ -80,7 +80,7 @@ func Filters(convolution any) *Picture {
 	if weight == nil || weight.Rank() != 4 || weight.Len() == 0 {
 		panic(ops.Errorf("plot.Filters", "needs an *nn.Conv2D or a weight (O, I, H, W), got %s", render.Brief(convolution)))
 	}
-	return &Picture{render.Filters(weight, 8, 16)}
+	return newPicture(render.Filters(weight, 8, 16))
 }
 
 // Effects draws what nn.Sweep found, as it shows by itself, in a picture to adjust or save.

@@ -2,14 +2,9 @@ package plot
 
 import (
 	"fmt"
-	"image/color"
-	"path/filepath"
 	"slices"
-	"strings"
 
-	"kiln/internal/atomicfile"
 	"kiln/ops"
-	"kiln/repl/internal/canvas"
 	"kiln/repl/internal/chart"
 	"kiln/repl/internal/render"
 )
@@ -52,7 +47,7 @@ func Images(batches ...*ops.Tensor) *Picture {
 	if count < total {
 		p.grid.Notes = []string{fmt.Sprintf("the first %d of %d", count, total)}
 	}
-	return p
+	return newPicture(p.grid)
 }
 
 // blackAndWhite returns the usual range of images of this type.
@@ -102,7 +97,7 @@ func Heatmap(t *ops.Tensor) *Picture {
 	if tiles := p.grid.Bands[0].Tiles; len(tiles) > 0 && len(tiles)*len(tiles[0].Values) < t.Len() {
 		p.describeWhole(t.Stats())
 	}
-	return &p
+	return newPicture(p.grid)
 }
 
 // describeWhole tells of outliers and flaws, which may lie in the part of a tensor that is not drawn.
@@ -127,9 +122,6 @@ func (p *Picture) Display() any { return render.Grid(p.grid) }
 
 // String describes the picture.
 func (p *Picture) String() string { return p.grid.Text() }
-
-// Save writes the picture to a .png or .svg file.
-func (p *Picture) Save(path string) error { return save(path, p.grid.Canvas()) }
 
 // edit returns a changed copy.
 func (p *Picture) edit(change func(g *chart.Grid)) *Picture {
@@ -193,16 +185,3 @@ func (p *Picture) Range(lo, hi float64) *Picture {
 
 // Normalize stretches the colours over each image's own range.
 func (p *Picture) Normalize() *Picture { return p.edit(func(g *chart.Grid) { g.PerTile = true }) }
-
-func save(path string, c *canvas.Canvas) error {
-	var data []byte
-	switch strings.ToLower(filepath.Ext(path)) {
-	case ".svg":
-		data = c.SVG()
-	case ".png":
-		data = canvas.PNG(c.Raster(min(2, 8000/max(c.Width, c.Height)), color.Transparent))
-	default:
-		return fmt.Errorf("saving %s: the name must end in .png or .svg", path)
-	}
-	return atomicfile.SaveBytes(path, data)
-}

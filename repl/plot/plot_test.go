@@ -334,3 +334,33 @@ func BenchmarkMillionPoints(b *testing.B) {
 		drawn(Lines(values), wire.Jupyter)
 	}
 }
+
+func TestASavedPictureHasEveryPixel(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "picture.png")
+	for _, c := range []struct{ n, side int }{{8, 256}, {1, 701}, {40, 129}} {
+		images := ops.RandInt(0, 256, c.n, 3, c.side, c.side)
+		want, picture := images.Ints(), Images(images).Columns(8)
+		images.CopyFrom(ops.ZerosLike(images))
+		if err := picture.Save(path); err != nil {
+			t.Fatal(err)
+		}
+		file := must(png.Decode(bytes.NewReader(must(os.ReadFile(path)))))
+		const gap = 8
+		columns := min(c.n, 8)
+		zoom := (file.Bounds().Dx() + gap - gap*columns) / columns / c.side
+		pitch := zoom*c.side + gap
+		for i, level := range want {
+			image, channel, y, x := i/(3*c.side*c.side), i/(c.side*c.side)%3, i/c.side%c.side, i%c.side
+			r, g, b, _ := file.At(image%8*pitch+x*zoom, image/8*pitch+y*zoom).RGBA()
+			if got := int([]uint32{r, g, b}[channel] >> 8); got != level {
+				t.Fatalf("%v: image %d has %d at (%d, %d), want %d", c, image, got, x, y, level)
+			}
+		}
+	}
+	if err := Heatmap(ops.Randn(1000, 1900)).Save(path); err != nil {
+		t.Fatal(err)
+	}
+	if size := must(png.DecodeConfig(bytes.NewReader(must(os.ReadFile(path))))); size.Width < 1900 || size.Height < 1000 {
+		t.Errorf("a heat map of 1,000 by 1,900 is saved at %d by %d", size.Height, size.Width)
+	}
+}

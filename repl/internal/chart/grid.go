@@ -15,10 +15,11 @@ import (
 // A Tile is an image of 1, 3 or 4 planes: values for a colour map, or red, green, blue and opacity.
 // It is not empty, and nothing changes its values.
 type Tile struct {
-	C, H, W int
-	Values  []float32
-	Caption string
-	Full    image.Point // the size of what it stands for, which may be larger
+	C, H, W  int
+	Values   []float32
+	Caption  string
+	Full     image.Point // the size of what it stands for, which may be larger
+	Original any         // what it was reduced from, for the package that made it; nil if it has every pixel
 }
 
 // A Band is tiles that belong together. It begins a new row.
@@ -29,17 +30,18 @@ type Band struct {
 
 // A Grid is bands of tiles.
 type Grid struct {
-	Title    string
-	Bands    []Band
-	Columns  int     // 0 means as many as suit
-	TileSize float64 // the longer side of a tile; 0 means a size that suits
-	Gap      float64 // between tiles; 0 means a narrow one
-	Root     bool    // colours follow the square root, so that small values show
-	Heat     bool    // colour, with a key, in place of grey
-	Min, Max float64 // the ends of the colours; if they are equal, the data's
-	PerTile  bool    // each tile has ends of its own
-	Notes    []string
-	Warnings []string
+	Title      string
+	Bands      []Band
+	Columns    int     // 0 means as many as suit
+	TileSize   float64 // the longer side of a tile; 0 means a size that suits
+	Gap        float64 // between tiles; 0 means a narrow one
+	Root       bool    // colours follow the square root, so that small values show
+	Heat       bool    // colour, with a key, in place of grey
+	Min, Max   float64 // the ends of the colours; if they are equal, the data's
+	PerTile    bool    // each tile has ends of its own
+	EveryPixel bool    // it grows past the page, so that at double density no tile is shrunk
+	Notes      []string
+	Warnings   []string
 	// Cells names the rows and columns of each tile, or is nil.
 	Cells *Cells
 }
@@ -159,8 +161,8 @@ func (g Grid) layout(tiles []Tile) gridLayout {
 		side = max(side, 192)
 	}
 	zoom := min(side/max(w, h), ((maxGridWidth-l.gutter)/float64(l.columns)-l.gap)/w)
-	if zoom >= 1 {
-		zoom = math.Floor(2*zoom) / 2 // whole pixels in a picture of double density
+	if zoom >= 1 || g.EveryPixel {
+		zoom = max(math.Floor(2*zoom), 1) / 2 // whole pixels in a picture of double density
 	}
 	l.w, l.h = max(w*zoom, 1), max(h*zoom, 1)
 	if g.Heat { // a thin matrix is stretched until it can be seen

@@ -39,6 +39,7 @@ func AsImages(t *ops.Tensor) *ops.Tensor {
 func Head(t *ops.Tensor, axis, n int) *ops.Tensor { return t.Slice(axis, 0, min(n, t.Dim(axis))) }
 
 // ImageTiles copies out images (N, C, H, W), averaged down on the device to at most side pixels a side.
+// A tile that was reduced has a view of its image (C, H, W) as its Original.
 func ImageTiles(t *ops.Tensor, side int) []chart.Tile {
 	factor := (max(t.Dim(2), t.Dim(3)) + side - 1) / side
 	if factor <= 1 || factor > min(t.Dim(2), t.Dim(3)) {
@@ -46,7 +47,7 @@ func ImageTiles(t *ops.Tensor, side int) []chart.Tile {
 	}
 	tiles := mapTiles(ops.AvgPool2D(t.Detach().To(ops.Float32), factor), side)
 	for i := range tiles {
-		tiles[i].Full = image.Pt(t.Dim(3), t.Dim(2))
+		tiles[i].Full, tiles[i].Original = image.Pt(t.Dim(3), t.Dim(2)), t.Detach().Select(0, i)
 	}
 	return tiles
 }
@@ -57,7 +58,7 @@ func mapTiles(t *ops.Tensor, side int) []chart.Tile {
 		return nil
 	}
 	t = t.Detach()
-	full := image.Pt(t.Dim(3), t.Dim(2))
+	whole, full := t, image.Pt(t.Dim(3), t.Dim(2))
 	for _, axis := range []int{2, 3} {
 		t = t.SliceStep(axis, 0, t.Dim(axis), (t.Dim(axis)+side-1)/side)
 	}
@@ -65,9 +66,15 @@ func mapTiles(t *ops.Tensor, side int) []chart.Tile {
 	size := len(values) / len(tiles)
 	for i := range tiles {
 		tiles[i] = chart.Tile{C: t.Dim(1), H: t.Dim(2), W: t.Dim(3), Values: values[i*size:][:size], Full: full}
+		if t.Len() < whole.Len() {
+			tiles[i].Original = whole.Select(0, i)
+		}
 	}
 	return tiles
 }
+
+// SampledNote ends the note on heat maps that show only some of their values.
+const SampledNote = "evenly spaced"
 
 // Maps draws the first few of the matrices in t, which is (N, H, W), numbered, in colours with a key.
 func Maps(t *ops.Tensor, most, side int) chart.Grid {
@@ -77,7 +84,7 @@ func Maps(t *ops.Tensor, most, side int) chart.Grid {
 		grid.Notes = append(grid.Notes, fmt.Sprintf("the first %d of %d", len(tiles), t.Dim(0)))
 	}
 	if len(tiles) > 0 && max(t.Dim(1), t.Dim(2)) > side {
-		grid.Notes = append(grid.Notes, fmt.Sprintf("%d × %d of the %d × %d values, evenly spaced", tiles[0].H, tiles[0].W, t.Dim(1), t.Dim(2)))
+		grid.Notes = append(grid.Notes, fmt.Sprintf("%d × %d of the %d × %d values, "+SampledNote, tiles[0].H, tiles[0].W, t.Dim(1), t.Dim(2)))
 	}
 	return grid
 }

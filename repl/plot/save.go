@@ -1,0 +1,79 @@
+package plot
+
+import (
+	"fmt"
+	"image/color"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"kiln/internal/atomicfile"
+	"kiln/ops"
+	"kiln/repl/internal/canvas"
+	"kiln/repl/internal/chart"
+	"kiln/repl/internal/render"
+)
+
+// maxKeptValues is the most values that a picture of heat maps keeps for a file. Beyond it the
+// file has what the display has, with the same note.
+const maxKeptValues = 1 << 24
+
+// newPicture makes a picture of a grid that nothing else uses. It copies, on the device, the
+// tensors that the grid's tiles were reduced from, since their owner may change them before Save.
+func newPicture(grid chart.Grid) *Picture {
+	values := 0
+	eachTile(grid, func(t *chart.Tile) { values += t.Full.X * t.Full.Y })
+	eachTile(grid, func(t *chart.Tile) {
+		if original, ok := t.Original.(*ops.Tensor); !ok || grid.Heat && values > maxKeptValues {
+			t.Original = nil
+		} else {
+			t.Original = original.Clone()
+		}
+	})
+	return &Picture{grid}
+}
+
+func eachTile(grid chart.Grid, visit func(*chart.Tile)) {
+	for _, band := range grid.Bands {
+		for i := range band.Tiles {
+			visit(&band.Tiles[i])
+		}
+	}
+}
+
+// Save writes the picture to a .png or .svg file, with every pixel of its images, however few the display has room for.
+func (p *Picture) Save(path string) error {
+	grid := p.edit(func(g *chart.Grid) {
+		for i := range g.Bands {
+			g.Bands[i].Tiles = slices.Clone(g.Bands[i].Tiles)
+		}
+	}).grid
+	eachTile(grid, func(t *chart.Tile) {
+		if original, ok := t.Original.(*ops.Tensor); ok {
+			t.H, t.W, t.Values = t.Full.Y, t.Full.X, original.Floats()
+			grid.Notes = slices.DeleteFunc(slices.Clone(grid.Notes), func(note string) bool { return strings.HasSuffix(note, render.SampledNote) })
+		}
+	})
+	grid.EveryPixel = true
+	return save(path, grid.Canvas())
+}
+
+// Save writes the figure to a .png or .svg file.
+func (f *Figure) Save(path string) error { return save(path, f.chart.Canvas()) }
+
+func save(path string, c *canvas.Canvas) error {
+	const density = 2
+	var data []byte
+	switch strings.ToLower(filepath.Ext(path)) {
+	case ".svg":
+		data = c.SVG()
+	case ".png":
+		if pixels := c.Width * c.Height * density * density; pixels > 1<<29 {
+			return fmt.Errorf("saving %s: the picture has %.0f million pixels, and the limit is %d million: save fewer images at a time", path, pixels/1e6, 1<<29/1_000_000)
+		}
+		data = canvas.PNG(c.Raster(density, color.Transparent))
+	default:
+		return fmt.Errorf("saving %s: the name must end in .png or .svg", path)
+	}
+	return atomicfile.SaveBytes(path, data)
+}
