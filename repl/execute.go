@@ -142,10 +142,12 @@ func (s *Session) isNegation(operand string) bool {
 }
 
 // code runs Go.
-func (r run) code(source string) ([]any, error) {
-	e := r.engine.Load()
-	values, err := e.RunPiece(r.ctx, r.body, r.name, source)
-	r.outcome.Declared = append(r.outcome.Declared, e.Declared()...)
+func (r run) code(source string) (values []any, err error) {
+	r.declaring(cell.Declares(source), func() []string {
+		e := r.engine.Load()
+		values, err = e.RunPiece(r.ctx, r.body, r.name, source)
+		return e.Declared()
+	})
 	return values, err
 }
 

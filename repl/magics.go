@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"kiln/internal/homepath"
+	"kiln/ops"
 	"kiln/ops/train"
 	"kiln/repl/internal/assist"
 	"kiln/repl/internal/cell"
@@ -42,11 +44,11 @@ func magics() []magic {
 		{"%%cuda", "", "Compiles the rest of the cell as CUDA C++. Each kernel becomes a variable.", run.cuda, nil},
 		{"%save", "[FILE]", "Saves definitions, tensors, models, optimizers and plain data.", run.save, files},
 		{"%restore", "[FILE]", "Brings back what %save kept.", run.restore, files},
-		{"%reset", "", "Forgets every declaration and variable, and stops goroutines.", run.reset, nil},
+		{"%reset", "", "Forgets every declaration and variable, stops goroutines, and puts the modes back.", run.reset, nil},
 		{"%load", "[-e] FILE", "Runs a Go file in this session. With -e, offers it for editing instead.", run.load, files},
 		{"%get", "MODULE[@VERSION]...", "Downloads modules for cells to import. It needs Go.", run.get, nil},
 		{"%cd", "[FOLDER]", "Changes the working folder, or shows it. %cd - goes back.", run.cd, folders},
-		{"%env", "[NAME[=VALUE]]", "Sets an environment variable, shows one, or lists them.", run.env, nil},
+		{"%env", "[NAME[=VALUE]]", "Sets an environment variable, shows one, or lists their names.", run.env, nil},
 	}
 }
 
@@ -122,8 +124,15 @@ func (r run) reset(part cell.Part) ([]any, error) {
 		return nil, err
 	}
 	r.engine.Swap(r.newEngine()).Close()
-	r.outcome.Reset, r.outcome.Declared = true, nil
-	return nil, nil
+	r.declared, r.outcome.Reset, r.outcome.Declared = declaredNames{}, true, nil
+	return nil, r.call(r.ctx, resetModes)
+}
+
+// resetModes puts back the precision, the training mode and the random stream that a session starts with.
+func resetModes() {
+	if _, err := ops.OpenDevice(); err == nil { // With no device there are no modes.
+		ops.SetModes(ops.DefaultModes())
+	}
 }
 
 // unquote reads an argument as it was typed, with or without quotes.
@@ -134,7 +143,7 @@ func unquote(argument string) string {
 	return argument
 }
 
-func path(argument string) string { return assist.ExpandHome(unquote(argument)) }
+func path(argument string) string { return homepath.Expand(unquote(argument)) }
 
 func (r run) load(part cell.Part) ([]any, error) {
 	argument, edit := strings.CutPrefix(part.Text(), "-e ")
@@ -196,10 +205,7 @@ func (r run) cd(part cell.Part) ([]any, error) {
 	return nil, os.Setenv("PWD", folder)
 }
 
-var (
-	assignment = regexp.MustCompile(`^([^\s=]+)(?:\s*=\s*|\s+)(.*)$`)
-	secretName = regexp.MustCompile(`(?i)key|token|secret|passw|credential`)
-)
+var assignment = regexp.MustCompile(`^([^\s=]+)(?:\s*=\s*|\s+)(.*)$`)
 
 func (r run) env(part cell.Part) ([]any, error) {
 	text := part.Text()
@@ -214,11 +220,10 @@ func (r run) env(part cell.Part) ([]any, error) {
 		r.printf("%s\n", value)
 		return nil, nil
 	}
+	// Any value may hold a password, and the list would be saved with the notebook.
 	for _, entry := range slices.Sorted(slices.Values(os.Environ())) {
-		if name, _, _ := strings.Cut(entry, "="); secretName.MatchString(name) {
-			entry = name + "=<hidden>" // the list would be saved with the notebook
-		}
-		r.printf("%s\n", entry)
+		name, _, _ := strings.Cut(entry, "=")
+		r.printf("%s\n", name)
 	}
 	return nil, nil
 }

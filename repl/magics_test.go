@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 )
 
@@ -53,7 +54,6 @@ func TestShellCommands(t *testing.T) {
 func TestFoldersAndEnvironment(t *testing.T) {
 	c := start(t)
 	t.Setenv("KILN_A", "")
-	t.Setenv("KILN_TOKEN", "sesame")
 	mentions(t, c.must("!mkdir 'a b'\n%cd \"a b\"\n!touch here"), "/a b\n")
 	if _, err := os.Stat("here"); err != nil {
 		t.Error(err)
@@ -63,7 +63,9 @@ func TestFoldersAndEnvironment(t *testing.T) {
 	c.fails("%pwd", "write %cd")
 	c.expect("%env KILN_A=x = y\n%env KILN_A\n!echo $KILN_A", "x = y\nx = y\n")
 	c.expect("%env KILN_A 'z z'\nos.Getenv(\"KILN_A\")", "=> z z\n")
-	mentions(t, c.must("%env"), "KILN_A=z z\n", "KILN_TOKEN=<hidden>\n")
+	if listed := c.must("%env"); strings.Contains(listed, "=") || !strings.Contains(listed, "KILN_A\n") {
+		t.Errorf("%%env should list only names, and shows:\n%s", listed)
+	}
 	c.fails("%env KILN_UNSET", "no variable KILN_UNSET")
 }
 

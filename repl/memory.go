@@ -76,10 +76,14 @@ func (r run) vars(part cell.Part) ([]any, error) {
 	}
 	return nil, r.call(r.ctx, func() {
 		table := render.Table{Header: []string{"Name", "Type", "Value", "Tensors", "Host"}}
+		marks := r.declared.earlier.Marks(r.engine.Load().Scope().Variables())
+		if len(marks) > 0 {
+			table.Header = append(table.Header, "Stale")
+		}
 		for _, h := range r.holdings() {
 			table.Rows = append(table.Rows, []string{
-				h.Name, types.TypeString(h.Type, assist.Qualify), h.glance(), bytesOrBlank(h.device), render.Bytes(h.host),
-			})
+				h.Name, types.TypeString(h.Type, assist.Qualify), h.glance(), bytesOrBlank(h.device), render.Bytes(h.host), marks[h.Name],
+			}[:len(table.Header)])
 		}
 		if len(table.Rows) == 0 {
 			table = render.Table{Title: "There are no variables."}

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"kiln/internal/atomicfile"
+	"kiln/ops"
 	"kiln/ops/train"
 	"kiln/repl/internal/assist"
 	"kiln/repl/internal/cell"
@@ -38,7 +38,12 @@ func (r run) save(part cell.Part) ([]any, error) {
 	variables := t.variables(e)
 	err = r.try(func() error {
 		t.noteParts(variables, known)
-		return atomicfile.Save(t.path, func(w io.Writer) error { return snapshot.Write(w, t.Program, variables, known) })
+		parameters := parametersOf(variables, known)
+		err := t.write(parameters, func(w io.Writer) error { return snapshot.Write(w, t.Program, variables, known) })
+		if err == nil {
+			t.remember(parameters)
+		}
+		return err
 	})
 	if err == nil {
 		t.summarise("Saved %s and %s to %s\n", variables)
@@ -51,11 +56,9 @@ func (r run) save(part cell.Part) ([]any, error) {
 func (t *transfer) choose(scope *engine.Scope, known *snapshot.Names) {
 	used := map[string]bool{}
 	for _, d := range scope.Declarations() {
-		if !slices.Contains(d.Names, "main") && !slices.Contains(d.Names, "init") { // declaring them would run them
-			t.Declarations = append(t.Declarations, snapshot.Declaration(d))
-			for name := range cell.Identifiers(d.Source) {
-				used[name] = true
-			}
+		t.Declarations = append(t.Declarations, snapshot.Declaration(d))
+		for name := range cell.Identifiers(d.Source) {
+			used[name] = true
 		}
 	}
 	packages := t.packageNames(scope)
@@ -102,18 +105,36 @@ func meaning(o types.Object) string {
 
 // noteParts names what is lost of variables that are kept.
 func (t *transfer) noteParts(variables []snapshot.Variable, known *snapshot.Names) {
-	var names []string
+	var computed, hooked []string
+	seen := map[*ops.Tensor]bool{}
 	for _, v := range variables {
 		for _, advice := range known.Advice(v) {
 			t.lose(v.Name, advice)
 		}
-		if known.HasHistory(v) {
-			names = append(names, v.Name)
+		tensors := known.Tensors(v)
+		if slices.ContainsFunc(tensors, func(x *ops.Tensor) bool { return x.RequiresGrad() && !x.IsParameter() }) {
+			computed = append(computed, v.Name)
+		}
+		if slices.ContainsFunc(tensors, func(x *ops.Tensor) bool { return x.HasOnGrad() && !seen[x] }) {
+			hooked = append(hooked, v.Name)
+		}
+		for _, x := range tensors { // A model is named, and not its optimizer too.
+			seen[x] = true
 		}
 	}
-	if len(names) > 0 {
-		t.lose(strings.Join(names, ", "), "the history that Backward needs; the values are kept")
+	if len(computed) > 0 {
+		t.lose(strings.Join(computed, ", "), "the history that Backward needs; the values are kept")
 	}
+	if len(hooked) > 0 {
+		t.lose(strings.Join(hooked, ", "), "only the hooks on gradients: call OnGrad again")
+	}
+}
+
+func parametersOf(variables []snapshot.Variable, known *snapshot.Names) (parameters []*ops.Tensor) {
+	for _, v := range variables {
+		parameters = append(parameters, slices.DeleteFunc(known.Tensors(v), func(x *ops.Tensor) bool { return !x.IsParameter() })...)
+	}
+	return parameters
 }
 
 func (r run) restore(part cell.Part) ([]any, error) {
@@ -128,24 +149,42 @@ func (r run) restore(part cell.Part) ([]any, error) {
 	}
 	t.ctx = context.WithoutCancel(r.ctx) // from here an interrupt would leave variables half set
 	train.StopAll()
-	e := r.engine.Load()
+	var names []string
+	for _, d := range t.Declarations {
+		names = append(names, d.Names...)
+	}
+	var err error
+	r.declaring(slices.Values(names), func() (declared []string) {
+		declared, err = t.fill(saved)
+		return declared
+	})
+	return nil, err
+}
+
+// fill declares what the file does in the session, and gives the variables their values.
+func (t *transfer) fill(saved *snapshot.Snapshot) (declared []string, err error) {
+	e := t.engine.Load()
 	if err := t.declare(e); err != nil {
 		return nil, err
 	}
-	r.outcome.Declared = append(r.outcome.Declared, e.Declared()...)
+	declared = e.Declared()
 	known, err := t.namesOf(e)
 	if err != nil {
-		return nil, err
+		return declared, err
 	}
 	variables := t.variables(e)
 	err = t.try(func() error {
 		saved.SetModes()
-		return saved.Fill(variables, known)
+		if err := saved.Fill(variables, known); err != nil {
+			return err
+		}
+		t.remember(parametersOf(variables, known))
+		return nil
 	})
 	if err == nil {
 		t.summarise("Restored %s and %s from %s\n", variables)
 	}
-	return nil, err
+	return declared, err
 }
 
 // rehearse restores into scratch engines, and drops what fails, until all that is left comes back.

@@ -193,6 +193,46 @@ func TestRestoreKeepsWhatItCan(t *testing.T) {
 	c.expect("fmt.Print(shown, n)", "7 3")
 }
 
+func TestASaveThatWouldDropSomethingKeepsTheEarlierFile(t *testing.T) {
+	const model = "type Net struct{ w *ops.Tensor }\nnet := &Net{ops.Randn(2).RequireGrad()}\nfunc f() {}\nn := 1\n"
+	for between, want := range map[string]string{
+		"%reset":                                 "lacks its Net, f, net, n",
+		"type Net struct{ w, b *ops.Tensor }":    "lacks its net",
+		"n := `text`":                            "lacks its n",
+		"%reset\nops.Seed(1)\n" + model:          "its weights",
+		"net := &Net{ops.Ones(2).RequireGrad()}": "its weights",
+		"%reset\n" + model:                       "",
+		"ops.NoGrad(func() { net.w.Set(1, 0) })\nn := 2\nfunc f() { n++ }\nmore := 1": "",
+		"%reset\n%restore\nops.NoGrad(func() { net.w.Set(1, 0) })":                    "",
+	} {
+		t.Run("", func(t *testing.T) {
+			c := start(t)
+			weights := c.must("%reset\n" + model + "net.w")
+			c.must("%save\n" + between)
+			got := c.must("%save")
+			if entries, _ := os.ReadDir("."); want == "" {
+				if len(entries) != 1 || strings.Contains(got, "earlier") {
+					t.Errorf("after %s, the files are %v: %s", between, entries, got)
+				}
+				return
+			}
+			mentions(t, got, "The earlier session.kiln is kept as session-2.kiln", want)
+			c.must("%reset\n%restore session-2.kiln")
+			c.expect("net.w", weights)
+		})
+	}
+}
+
+func TestSaveKeepsMainAndNamesHooks(t *testing.T) {
+	c := start(t)
+	c.must(netCell + trainerCell + "nn.Params(net)[0].OnGrad(func(*ops.Tensor) {})\nfunc main() { fmt.Print(`ran`) }")
+	mentions(t, c.must("%save"), "\n  net: only the hooks on gradients")
+	if got := c.must("%reset\n%restore"); strings.Contains(got, "ran") {
+		t.Errorf("restoring ran main: %s", got)
+	}
+	c.expect("main()", "ran")
+}
+
 func TestFailedSaveOrRestoreLosesNothing(t *testing.T) {
 	c := start(t)
 	c.must("x := ops.Ones(1000)\n%save")
@@ -221,6 +261,7 @@ func TestSaveFollowsALinkAndSparesAPipe(t *testing.T) {
 	c.must("!mkfifo pipe; touch far.kiln; ln -s far.kiln near.kiln\nx := 1\n%save near.kiln\n%reset\n%restore far.kiln")
 	c.expect("x", "=> 1\n")
 	c.fails("%save pipe", "not a regular file")
+	c.fails("%restore pipe", "not a regular file")
 	c.must("!test -p pipe && test -L near.kiln")
 }
 

@@ -35,6 +35,8 @@ type Session struct {
 	module  scratchModule
 	script  script
 
+	declared       declaredNames
+	savedFiles     []savedFile
 	previousFolder string // for %cd -
 
 	deviceOpen atomic.Bool

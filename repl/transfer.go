@@ -49,7 +49,7 @@ func (t *transfer) drop(declaration int, reason string) {
 func (t *transfer) summarise(format string, variables []snapshot.Variable) {
 	definitions := 0
 	for _, d := range t.Declarations {
-		if !strings.HasPrefix(d.Source, "import") && !strings.HasPrefix(d.Source, "var") {
+		if !d.IsImport() && !d.IsVariable() {
 			definitions += len(d.Names)
 		}
 	}
@@ -58,6 +58,8 @@ func (t *transfer) summarise(format string, variables []snapshot.Variable) {
 		fmt.Fprintf(t.console.Stderr(), "Not kept:\n  %s\n", strings.Join(t.Lost, "\n  "))
 	}
 }
+
+var mainFunction = regexp.MustCompile(`\bfunc\s+main\s*\(`)
 
 // declare runs the declarations in e. It drops those that do not compile, such
 // as a function written for an earlier version of a type.
@@ -68,6 +70,9 @@ func (t *transfer) declare(e *engine.Engine) error {
 		for i, d := range t.Declarations {
 			source.WriteString(d.Source + "\n")
 			owners = append(owners, slices.Repeat([]int{i}, 1+strings.Count(d.Source, "\n"))...)
+		}
+		if slices.ContainsFunc(t.Declarations, func(d snapshot.Declaration) bool { return declares("main")(d) && mainFunction.MatchString(d.Source) }) {
+			source.WriteString("_ = main\n") // A cell that mentions main does not run it.
 		}
 		_, err := e.Run(t.ctx, t.path, source.String())
 		failure, ok := errors.AsType[*engine.Error](err)
@@ -100,7 +105,7 @@ func (t *transfer) namesOf(e *engine.Engine) (*snapshot.Names, error) {
 	for _, o := range e.Scope().Objects() {
 		if named, ok := o.Type().(*types.Named); ok && named.Obj() == o && named.TypeParams() == nil && !types.IsInterface(named) {
 			fmt.Fprintf(&members, "%q: (*%[1]s)(nil), ", o.Name())
-		} else if f, ok := o.(*types.Func); ok && f.Signature().TypeParams() == nil && f.Name() != "main" && f.Name() != "init" {
+		} else if f, ok := o.(*types.Func); ok && f.Signature().TypeParams() == nil {
 			fmt.Fprintf(&members, "%q: %[1]s, ", o.Name())
 		}
 	}

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"kiln/internal/homepath"
+
 	"github.com/google/renameio/v2"
 )
 
@@ -19,7 +21,7 @@ import (
 // file is whole. It keeps that file's permissions, and writes through a symbolic link, even one whose target does not exist yet.
 // It refuses a folder, a device or a pipe, which the rename would destroy.
 func Save(path string, write func(w io.Writer) error) error {
-	err := save(path, write)
+	err := save(homepath.Expand(path), write)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err // its path is the temporary file's
 	}

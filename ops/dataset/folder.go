@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"kiln/internal/homepath"
 	"kiln/internal/interrupt"
 	"kiln/ops/internal/imagefile"
 )
@@ -34,6 +35,7 @@ func ImageFolder(dir string, size int) (*Set, error) {
 	if size < 1 || size > maxImageSize {
 		return nil, fmt.Errorf("%s: images need a size from 1 to %d, got %d", dir, maxImageSize, size)
 	}
+	dir = homepath.Expand(dir)
 	found := listing{root: dir}
 	if err := found.walk("", nil); err != nil {
 		return nil, err

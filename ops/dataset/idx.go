@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"kiln/internal/homepath"
 	"kiln/ops"
 	"kiln/ops/internal/array"
 	"kiln/ops/internal/binfile"
@@ -36,7 +37,7 @@ func IDX(imagesPath, labelsPath string) (*Set, error) {
 
 // labelsBeside returns the path of the labels that go with MNIST's name for images, if they are there.
 func labelsBeside(path string) string {
-	dir, name := filepath.Split(path)
+	dir, name := filepath.Split(homepath.Expand(path))
 	labels := strings.NewReplacer("images", "labels", "idx3", "idx1").Replace(name)
 	if labels == name {
 		return ""

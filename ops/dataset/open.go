@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"kiln/internal/homepath"
 	"kiln/ops"
 	"kiln/ops/internal/array"
 	"kiln/ops/internal/binfile"
@@ -21,7 +22,7 @@ import (
 // A folder's images are scaled to size by size, and smaller ones of the other kinds are padded to it
 // with black. A size of 0 means 64 for a folder, the next multiple of 8 for IDX, and otherwise no change.
 func Open(path string, size int) (*Set, error) {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
+	if info, err := os.Stat(homepath.Expand(path)); err == nil && info.IsDir() {
 		if size == 0 {
 			size = 64
 		}

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"kiln/internal/homepath"
 	"kiln/ops"
 )
 
@@ -29,7 +30,7 @@ type EventFile struct {
 // NewEventFile starts an event file in folder, which it makes. TensorBoard takes all files of a folder as one run.
 // Any suffixes end the file's name.
 func NewEventFile(folder string, suffixes ...string) (*EventFile, error) {
-	folder, err := filepath.Abs(folder) // the working directory may change
+	folder, err := filepath.Abs(homepath.Expand(folder)) // the working directory may change
 	if err != nil {
 		return nil, err
 	}

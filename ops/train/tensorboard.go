@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"kiln/internal/homepath"
 	"kiln/ops/tensorio"
 )
 
@@ -76,7 +77,7 @@ func (b *board) write(t *Trainer) (err error) {
 // goes on in the folder that it has written to, and a new one takes a subfolder if another run is there.
 func (b *board) open(t *Trainer) (err error) {
 	for n := 1; ; n++ {
-		folder := t.config.TensorBoard
+		folder := homepath.Expand(t.config.TensorBoard)
 		if n > 1 {
 			folder = filepath.Join(folder, fmt.Sprint("run", n))
 		}

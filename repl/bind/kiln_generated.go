@@ -51,6 +51,7 @@ var kilnPackages = []Package{
 		{"CurrentModes", ops.CurrentModes},
 		{"CustomGrad", ops.CustomGrad},
 		{"DType", (*ops.DType)(nil)},
+		{"DefaultModes", ops.DefaultModes},
 		{"Device", ops.Device},
 		{"DeviceLost", ops.DeviceLost},
 		{"Diag", ops.Diag},

@@ -11,6 +11,8 @@ import (
 	"io"
 	"math"
 	"os"
+
+	"kiln/internal/homepath"
 )
 
 // A File is read from front to back, or at any offset.
@@ -24,6 +26,7 @@ type File struct {
 
 // Open opens a regular file. It refuses an empty one, and a Git LFS pointer.
 func Open(path string) (*File, error) {
+	path = homepath.Expand(path)
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"kiln/internal/homepath"
 )
 
 // settings are those that Python's huggingface_hub reads from the environment.
@@ -22,7 +24,7 @@ type settings struct {
 }
 
 func readSettings() (settings, error) {
-	home := cmp.Or(folderIn("HF_HOME"), filepath.Join(cmp.Or(folderIn("XDG_CACHE_HOME"), expand("~/.cache")), "huggingface"))
+	home := cmp.Or(folderIn("HF_HOME"), filepath.Join(cmp.Or(folderIn("XDG_CACHE_HOME"), homepath.Expand("~/.cache")), "huggingface"))
 	s := settings{
 		cache:           cmp.Or(folderIn("HF_HUB_CACHE"), folderIn("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub")),
 		offline:         isSet("HF_HUB_OFFLINE") || isSet("TRANSFORMERS_OFFLINE"),
@@ -42,14 +44,7 @@ func readSettings() (settings, error) {
 	return s, nil
 }
 
-func folderIn(variable string) string { return expand(os.ExpandEnv(os.Getenv(variable))) }
-
-func expand(path string) string {
-	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
-		return home + path[1:]
-	}
-	return path
-}
+func folderIn(variable string) string { return homepath.Expand(os.ExpandEnv(os.Getenv(variable))) }
 
 func isSet(variable string) bool {
 	return slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(os.Getenv(variable)))

@@ -13,6 +13,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"kiln/internal/homepath"
 )
 
 const scheme = "hf://"
@@ -33,6 +35,7 @@ func Open(text string) (*Source, error) {
 	if strings.HasPrefix(text, scheme) {
 		return openRemote(text)
 	}
+	text = homepath.Expand(text)
 	info, err := os.Stat(text)
 	switch {
 	case err != nil:

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"kiln/internal/homepath"
 	"kiln/repl/internal/cell"
 	"kiln/repl/wire"
 )
@@ -152,11 +153,16 @@ func match(o types.Object) wire.Match {
 
 var beforeImportPath = regexp.MustCompile(`\bimport\s*(\([^()]*|[\w.]*\s*)$`)
 
+// inStandardCall matches code that ends in the arguments of one of Go's own functions on files, which do not know "~/".
+var inStandardCall = regexp.MustCompile(`\b(os|ioutil|exec|zip|filepath)\.\w+\([^()\n]*$`)
+
 // completeLiteral completes a string that opens at code[open]: as an import path, or else a file.
 func (a Assistant) completeLiteral(code string, open, cursor int) wire.Completion {
 	typed := code[open+1 : cursor]
 	switch {
 	case code[open] != '"' && code[open] != '`':
+		return wire.Completion{Start: cursor, End: cursor}
+	case strings.HasPrefix(typed, "~") && inStandardCall.MatchString(code[:open]):
 		return wire.Completion{Start: cursor, End: cursor}
 	case !beforeImportPath.MatchString(code[:open]):
 		return CompletePath(typed, cursor, false)
@@ -171,7 +177,7 @@ func (a Assistant) completeLiteral(code string, open, cursor int) wire.Completio
 // CompletePath lists the files, or only the folders, that a partly typed path could name.
 func CompletePath(typed string, cursor int, onlyFolders bool) wire.Completion {
 	folder, name := filepath.Split(typed)
-	entries, _ := os.ReadDir(ExpandHome(cmp.Or(folder, "."))) // what cannot be listed offers nothing
+	entries, _ := os.ReadDir(homepath.Expand(cmp.Or(folder, "."))) // what cannot be listed offers nothing
 	var found []wire.Match
 	for _, e := range entries {
 		switch {
@@ -183,12 +189,4 @@ func CompletePath(typed string, cursor int, onlyFolders bool) wire.Completion {
 		}
 	}
 	return Offer(found, name, cursor)
-}
-
-// ExpandHome replaces a leading ~ with the home folder, as a shell does.
-func ExpandHome(path string) string {
-	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
-		return home + path[1:]
-	}
-	return path
 }

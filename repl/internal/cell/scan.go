@@ -82,6 +82,32 @@ func Identifiers(code string) iter.Seq[string] {
 	}
 }
 
+// Declares yields the variables and types that code declares at its top level. It does not parse, and so may yield other names too.
+func Declares(code string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		var names []string // since the statement began
+		keyword := false   // it began with var or type
+		for t := range tokens(code, 0) {
+			switch {
+			case t.endsStatement():
+				names, keyword = nil, false
+			case t.depth == 0 && (t.kind == token.VAR || t.kind == token.TYPE):
+				keyword = true
+			case t.kind == token.IDENT && (t.depth == 0 || keyword && t.depth == 1):
+				names = append(names, t.text)
+			}
+			if keyword || t.kind == token.DEFINE && t.depth == 0 {
+				for _, name := range names {
+					if !yield(name) {
+						return
+					}
+				}
+				names = nil
+			}
+		}
+	}
+}
+
 type lexeme struct {
 	kind   token.Token
 	text   string

@@ -3,7 +3,6 @@ package screen
 import (
 	"crypto/rand"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -13,8 +12,8 @@ import (
 	"kiln/repl/wire"
 )
 
-// After a drawing, a slot rests for the longest of these three. Even with a few slots live, drawing
-// then takes under 3% of the time, and a remote browser keeps up.
+// After a drawing, a slot is not drawn again for the longest of these three times. Even with a few
+// slots live, drawing then takes under 3% of the time, and a remote browser keeps up.
 const (
 	minRest        = 100 * time.Millisecond
 	restPerDrawing = 120     // times as long as the drawing took
@@ -26,8 +25,9 @@ const (
 // A Slot is a display that is redrawn in place. Updates that come too fast are held back, and the
 // newest is drawn when the slot has rested or at the next [Flush]. It is safe for concurrent use.
 type Slot struct {
-	id    string
-	route route.Route
+	id     string
+	route  route.Route
+	listed bool // among the unsettled slots, whose lock guards this
 
 	mu       sync.Mutex
 	updates  int         // how many values it has been given
@@ -163,8 +163,8 @@ var unsettled struct {
 func markUnsettled(s *Slot) {
 	unsettled.Lock()
 	defer unsettled.Unlock()
-	if !slices.Contains(unsettled.slots, s) {
-		unsettled.slots = append(unsettled.slots, s)
+	if !s.listed {
+		unsettled.slots, s.listed = append(unsettled.slots, s), true
 	}
 }
 
@@ -173,6 +173,9 @@ func takeUnsettled() []*Slot {
 	defer unsettled.Unlock()
 	slots := unsettled.slots
 	unsettled.slots = nil
+	for _, s := range slots {
+		s.listed = false
+	}
 	return slots
 }
 

@@ -101,9 +101,22 @@ type Snapshot struct {
 	tensors  []*ops.Tensor
 }
 
+// open opens an archive and returns its size. It refuses a pipe, whose opening could block for ever.
+func open(path string) (*zip.ReadCloser, int64, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, 0, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, 0, fmt.Errorf("%s is not a regular file", path)
+	}
+	archive, err := zip.OpenReader(path)
+	return archive, info.Size(), err
+}
+
 // Is reports whether the file at path is a saved session, of any version.
 func Is(path string) bool {
-	archive, err := zip.OpenReader(path)
+	archive, _, err := open(path)
 	if err != nil {
 		return false
 	}
@@ -114,38 +127,42 @@ func Is(path string) bool {
 
 // Read loads the file at path. Errors name the file.
 func Read(path string) (*Snapshot, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	archive, err := zip.OpenReader(path)
+	archive, size, err := open(path)
 	if errors.Is(err, zip.ErrFormat) {
 		return nil, fmt.Errorf("%s is not a session that %%save wrote, or it is cut short", path)
 	} else if err != nil {
 		return nil, err
 	}
 	defer archive.Close()
-	text, err := fs.ReadFile(archive, manifestName)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s is a zip archive, but not a session that %%save wrote", path)
-	}
-	var s Snapshot
-	if err == nil {
-		err = json.Unmarshal(text, &s.manifest)
-	}
-	if s.manifest.Version > version {
-		return nil, fmt.Errorf("%s is of version %d, and this kiln reads up to %d: upgrade kiln", path, s.manifest.Version, version)
-	}
-	if err == nil && s.manifest.Version < 1 {
-		err = errors.New("it has no version")
-	}
-	if err == nil {
-		s.tensors, err = readTensors(&archive.Reader, info.Size(), &s.manifest)
-	}
+	m, err := readManifest(&archive.Reader, path)
 	if err != nil {
+		return nil, err
+	}
+	s := &Snapshot{manifest: m}
+	if s.tensors, err = readTensors(&archive.Reader, size, &s.manifest); err != nil {
 		return nil, fmt.Errorf("%s cannot be restored: %w", path, err)
 	}
-	return &s, nil
+	return s, nil
+}
+
+func readManifest(archive *zip.Reader, path string) (m manifest, err error) {
+	text, err := fs.ReadFile(archive, manifestName)
+	if errors.Is(err, fs.ErrNotExist) {
+		return m, fmt.Errorf("%s is a zip archive, but not a session that %%save wrote", path)
+	}
+	if err == nil {
+		err = json.Unmarshal(text, &m)
+	}
+	if m.Version > version {
+		return m, fmt.Errorf("%s is of version %d, and this kiln reads up to %d: upgrade kiln", path, m.Version, version)
+	}
+	if err == nil && m.Version < 1 {
+		err = errors.New("it has no version")
+	}
+	if err != nil {
+		return m, fmt.Errorf("%s cannot be restored: %w", path, err)
+	}
+	return m, nil
 }
 
 // Program returns what must be declared before [Snapshot.Fill].

@@ -166,16 +166,14 @@ func checkTensor(t *ops.Tensor) {
 	}
 }
 
-// HasHistory reports whether a variable holds a tensor that was computed from
-// parameters. Such a tensor comes back with its values, but detached.
-func (ns *Names) HasHistory(v Variable) (found bool) {
+// Tensors returns the tensors that are saved of a variable.
+func (ns *Names) Tensors(v Variable) (tensors []*ops.Tensor) {
 	ns.walk(v.Value, func(v reflect.Value, _ reach.Field) {
 		if v.Type() == tensorType && !v.IsNil() {
-			t := v.Interface().(*ops.Tensor)
-			found = found || t.RequiresGrad() && !t.IsParameter()
+			tensors = append(tensors, v.Interface().(*ops.Tensor))
 		}
 	})
-	return found
+	return tensors
 }
 
 // modes is the part of ops.Modes that a session keeps between cells.

@@ -8,6 +8,7 @@ import (
 	"go/format"
 	"go/types"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -128,6 +129,9 @@ func neededMethods(t *types.Named) []*types.Func {
 
 func byName[O types.Object](a, b O) int { return cmp.Compare(a.Name(), b.Name()) }
 
+// compilerName matches the name that export data gives to an unnamed result, in a function that ranges over a function.
+var compilerName = regexp.MustCompile(`#rv\d+ `)
+
 // declare returns the source of a package that holds only objects.
 func declare(p *types.Package, objects map[types.Object]bool) ([]byte, error) {
 	used := imports{}
@@ -139,7 +143,7 @@ func declare(p *types.Package, objects map[types.Object]bool) ([]byte, error) {
 	}
 	var body bytes.Buffer
 	for _, o := range slices.SortedFunc(maps.Keys(objects), byName) {
-		body.WriteString("\n" + declaration(o, qualify) + "\n")
+		body.WriteString("\n" + compilerName.ReplaceAllString(declaration(o, qualify), "") + "\n")
 	}
 	return format.Source(fmt.Appendf(nil, "%spackage %s\n\n%s%s", generatedMark, p.Name(), used, &body))
 }

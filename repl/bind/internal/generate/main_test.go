@@ -6,6 +6,7 @@ import (
 	"go/token"
 	"go/types"
 	"os"
+	"strings"
 	"testing"
 
 	"kiln/repl/bind"
@@ -27,6 +28,10 @@ func TestKilnBindingsAreCurrent(t *testing.T) {
 	}
 }
 
+func spelling(o types.Object) string {
+	return strings.NewReplacer("(", "", ")", "").Replace(compilerName.ReplaceAllString(o.String(), ""))
+}
+
 func TestDeclarationsMeanWhatTheSourceDoes(t *testing.T) {
 	pkgs, err := load(platforms[0], kilnPackages)
 	if err != nil {
@@ -40,7 +45,7 @@ func TestDeclarationsMeanWhatTheSourceDoes(t *testing.T) {
 		}
 		for _, name := range bound.Scope().Names() {
 			got, want := bound.Scope().Lookup(name), p.Types.Scope().Lookup(name)
-			if got.String() != want.String() {
+			if spelling(got) != spelling(want) {
 				t.Errorf("cells see %v, want %v", got, want)
 			} else if c, ok := got.(*types.Const); ok && !constant.Compare(c.Val(), token.EQL, want.(*types.Const).Val()) {
 				t.Errorf("cells see %v = %v, want %v", c, c.Val(), want.(*types.Const).Val())

@@ -118,6 +118,8 @@ func CustomGrad(result *Tensor, inputs []*Tensor, backward func(g *Tensor) []*Te
 
 type DType = kernels.DType
 
+func DefaultModes() Modes
+
 func Device() string
 
 func DeviceLost() (err error)
@@ -532,6 +534,8 @@ func (t *Tensor) Grad() *Tensor
 func (t *Tensor) Gt(u *Tensor) *Tensor
 
 func (t *Tensor) HasGrad() bool
+
+func (t *Tensor) HasOnGrad() bool
 
 func (t *Tensor) Histogram(lo float64, hi float64, bins int) []int
 

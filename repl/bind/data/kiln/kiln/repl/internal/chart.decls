@@ -44,19 +44,20 @@ func (f Figure) Canvas() *canvas.Canvas
 func (f Figure) Text(style TextStyle) string
 
 type Grid struct {
-	Title    string
-	Bands    []Band
-	Columns  int
-	TileSize float64
-	Gap      float64
-	Root     bool
-	Heat     bool
-	Min      float64
-	Max      float64
-	PerTile  bool
-	Notes    []string
-	Warnings []string
-	Cells    *Cells
+	Title      string
+	Bands      []Band
+	Columns    int
+	TileSize   float64
+	Gap        float64
+	Root       bool
+	Heat       bool
+	Min        float64
+	Max        float64
+	PerTile    bool
+	EveryPixel bool
+	Notes      []string
+	Warnings   []string
+	Cells      *Cells
 }
 
 func (g Grid) Canvas() *canvas.Canvas
@@ -86,12 +87,13 @@ type Series struct {
 type TextStyle int
 
 type Tile struct {
-	C       int
-	H       int
-	W       int
-	Values  []float32
-	Caption string
-	Full    image.Point
+	C        int
+	H        int
+	W        int
+	Values   []float32
+	Caption  string
+	Full     image.Point
+	Original any
 }
 
 func (t Tile) Photo() image.Image

@@ -29,6 +29,7 @@ func (a *Area) Fill(heading render.Form, f func())
 type Slot struct {
 	id       string
 	route    route.Route
+	listed   bool
 	mu       sync.Mutex
 	updates  int
 	held     any

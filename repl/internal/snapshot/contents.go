@@ -1,0 +1,61 @@
+package snapshot
+
+import (
+	"slices"
+	"strings"
+)
+
+// Contents is what a file holds, without the values.
+type Contents struct {
+	Program
+	HasParameters bool
+	Checksums     []uint32 // of the bytes behind its tensors
+}
+
+// ReadContents reads a file's contents, and none of its tensors.
+func ReadContents(path string) (Contents, error) {
+	archive, _, err := open(path)
+	if err != nil {
+		return Contents{}, err
+	}
+	defer archive.Close()
+	m, err := readManifest(&archive.Reader, path)
+	if err != nil {
+		return Contents{}, err
+	}
+	c := Contents{Program: m.Program, HasParameters: slices.ContainsFunc(m.Tensors, func(t tensor) bool { return t.Parameter })}
+	for _, entry := range archive.File {
+		if entry.Name != manifestName {
+			c.Checksums = append(c.Checksums, entry.CRC32)
+		}
+	}
+	return c, nil
+}
+
+// MissingFrom returns the definitions of p that next lacks, and the variables for which it has no value of the same type.
+func (p Program) MissingFrom(next Program) (names []string) {
+	sources := map[string]string{}
+	for _, d := range next.Declarations {
+		for _, name := range d.Names {
+			sources[name] = d.Source
+		}
+	}
+	for _, name := range next.Empty {
+		delete(sources, name)
+	}
+	for _, d := range p.Declarations {
+		for _, name := range d.Names {
+			source, kept := sources[name]
+			if !d.IsImport() && !slices.Contains(p.Empty, name) && (!kept || d.IsVariable() && source != d.Source) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// IsImport reports whether d declares an import.
+func (d Declaration) IsImport() bool { return strings.HasPrefix(d.Source, "import") }
+
+// IsVariable reports whether d declares a variable.
+func (d Declaration) IsVariable() bool { return strings.HasPrefix(d.Source, "var") }

@@ -1,0 +1,104 @@
+package repl
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"weak"
+
+	"kiln/internal/atomicfile"
+	"kiln/ops"
+	"kiln/repl/internal/snapshot"
+)
+
+// A savedFile is a file that this session has saved or restored, and the parameters that it then stood for.
+type savedFile struct {
+	info       os.FileInfo
+	parameters []weak.Pointer[ops.Tensor]
+}
+
+// remember notes that the transfer's file now holds these parameters.
+func (t *transfer) remember(parameters []*ops.Tensor) {
+	info, err := os.Stat(t.path)
+	if err != nil {
+		return // It is gone already, and nothing can overwrite it.
+	}
+	file := savedFile{info: info}
+	for _, p := range parameters {
+		file.parameters = append(file.parameters, weak.Make(p))
+	}
+	t.savedFiles = append(t.savedFiles, file)
+}
+
+// continues reports whether the parameters include all that the file at the transfer's path holds, trained on or not.
+func (t *transfer) continues(parameters []*ops.Tensor) bool {
+	info, err := os.Stat(t.path)
+	present := map[*ops.Tensor]bool{}
+	for _, p := range parameters {
+		present[p] = true
+	}
+	return err == nil && slices.ContainsFunc(t.savedFiles, func(f savedFile) bool {
+		return os.SameFile(f.info, info) && f.info.ModTime().Equal(info.ModTime()) &&
+			!slices.ContainsFunc(f.parameters, func(p weak.Pointer[ops.Tensor]) bool { return !present[p.Value()] })
+	})
+}
+
+// write saves the session, whose variables hold the given parameters. If the file holds what the session does not, such as a
+// definition or another model of the same name, it is kept under a new name, and the user is told.
+func (t *transfer) write(parameters []*ops.Tensor, content func(io.Writer) error) error {
+	if !snapshot.Is(t.path) {
+		return atomicfile.Save(t.path, content)
+	}
+	earlier, err := snapshot.ReadContents(t.path)
+	reason := ""
+	if err != nil {
+		reason = "this kiln cannot read it"
+	} else if dropped := earlier.MissingFrom(t.Program); len(dropped) > 0 {
+		reason = "the new one lacks its " + brief(dropped)
+	} else if !earlier.HasParameters || t.continues(parameters) {
+		return atomicfile.Save(t.path, content)
+	}
+	kept := atomicfile.UnusedName(t.path)
+	if err := duplicate(t.path, kept); err != nil {
+		return fmt.Errorf("%s holds what this session does not, and a copy could not be kept: %w", t.path, err)
+	}
+	if err := atomicfile.Save(t.path, content); err != nil {
+		return errors.Join(err, os.Remove(kept))
+	}
+	if reason == "" {
+		if now, err := snapshot.ReadContents(t.path); err == nil && slices.Equal(now.Checksums, earlier.Checksums) {
+			return os.Remove(kept)
+		}
+		reason = "its weights are those of a model that this session does not have"
+	}
+	fmt.Fprintf(t.console.Stderr(), "The earlier %s is kept as %s, since %s.\n", t.path, kept, reason)
+	return nil
+}
+
+func brief(names []string) string {
+	const most = 8
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
+
+// duplicate gives a file a second name, or copies it where the file system has no hard links.
+func duplicate(path, name string) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil && os.Link(target, name) == nil {
+		return nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return atomicfile.Save(name, func(w io.Writer) error {
+		_, err := io.Copy(w, file)
+		return err
+	})
+}
