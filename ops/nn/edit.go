@@ -191,7 +191,7 @@ func (e Edit) recorded(at address, x *ops.Tensor) *ops.Tensor {
 		at.number = 1
 	}
 	if e.source.find(at.String()) == nil {
-		panic(unknownName(e.op, "the recording holds no", at.String(), namesOf(e.source.entries())))
+		panic(e.source.lacks(e.op, at.String()))
 	}
 	y := e.source.Activation(at.String())
 	for _, p := range e.places {

@@ -210,12 +210,21 @@ func (r *Recording) find(name string) *Recorded {
 	return nil
 }
 
+// lacks is the error for a name that the recording does not hold.
+func (r *Recording) lacks(op, name string) *ops.Error {
+	err := unknownName(op, "the recording holds no", name, namesOf(r.entries()))
+	if part := parseAddress(name).part; partKind(part) == "input" {
+		err.Message += fmt.Sprintf("; Record keeps an input only if it is given a name such as \"**:%s\"", part)
+	}
+	return err
+}
+
 // Layer returns the call, or the part of one, with the given name.
 func (r *Recording) Layer(name string) *Recorded {
 	l := r.find(parseAddress(name).String())
 	switch {
 	case l == nil:
-		panic(unknownName("nn.Recording", "holds no", name, namesOf(r.entries())))
+		panic(r.lacks("nn.Recording", name))
 	case l.Output == nil: // weights, which are computed when they are wanted
 		return &Recorded{Name: l.Name, Type: l.Type, Output: l.Attention()}
 	}
@@ -253,9 +262,9 @@ func (r *Recording) Attention(name string) *ops.Tensor {
 // along a new first axis. "blocks.*:weights" gives (layers, B, heads, queries, keys).
 func (r *Recording) Stack(pattern string) *ops.Tensor {
 	const op = "nn.Recording"
-	s, all := newSelector(op, nil, pattern, layersOnly), namesOf(r.entries())
+	s := newSelector(op, nil, pattern, layersOnly)
 	var found []*ops.Tensor
-	for _, name := range all {
+	for _, name := range namesOf(r.entries()) {
 		if at := parseAddress(name); s.matches(site{&call{node: &fields.Node{Path: at.layer}, number: at.number}, at.part}) {
 			if found = append(found, r.Activation(name)); !slices.Equal(found[0].Shape(), found[len(found)-1].Shape()) {
 				panic(ops.Errorf(op, "cannot stack %q: %s has shape %v, and the first %v", pattern, name, found[len(found)-1].Shape(), found[0].Shape()))
@@ -263,7 +272,7 @@ func (r *Recording) Stack(pattern string) *ops.Tensor {
 		}
 	}
 	if found == nil {
-		panic(unknownName(op, "holds no", pattern, all))
+		panic(r.lacks(op, pattern))
 	}
 	return ops.Stack(0, found...)
 }

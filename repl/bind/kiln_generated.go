@@ -541,6 +541,7 @@ var kilnPackages = []Package{
 		{"FeatureMaps", plot.FeatureMaps},
 		{"Figure", (*plot.Figure)(nil)},
 		{"Filters", plot.Filters},
+		{"Frames", plot.Frames},
 		{"Heatmap", plot.Heatmap},
 		{"Histogram", plot.Histogram},
 		{"Histograms", plot.Histograms},

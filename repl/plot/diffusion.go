@@ -78,13 +78,8 @@ func Paths(t diffusion.Trajectory) *Figure {
 	return &Figure{views.Paths(t)}
 }
 
-// An Animation is a moving picture. A terminal shows it as a strip.
-type Animation struct{ form render.Form }
-
-// Display returns what is shown for the animation.
-func (a *Animation) Display() any { return a.form }
-
 // Animate plays a sampler's trajectory in a loop: the noisy images, over the clean ones predicted.
+// [Frames] animates any other plots.
 func Animate(t diffusion.Trajectory) *Animation {
 	checkTrajectory("plot.Animate", t)
 	return &Animation{views.Movie(t)}

@@ -3,14 +3,18 @@ package plot
 import (
 	"bytes"
 	"encoding/xml"
+	"image/gif"
 	"image/png"
 	"math"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"kiln/ops"
+	"kiln/ops/diffusion"
 	"kiln/repl/internal/canvas"
 	"kiln/repl/internal/render"
 	"kiln/repl/wire"
@@ -160,4 +164,30 @@ func TestLargeMarksAreBounded(t *testing.T) {
 			t.Errorf("plot %d takes %d bytes", i, out.Size())
 		}
 	}
+}
+
+func TestAnimationsSaveAsGIF(t *testing.T) {
+	saved := func(a *Animation) *gif.GIF {
+		path := filepath.Join(t.TempDir(), "a.GIF")
+		if err := a.Save(path); err != nil {
+			t.Fatal(err)
+		}
+		return must(gif.DecodeAll(bytes.NewReader(must(os.ReadFile(path)))))
+	}
+	black, white := Images(ops.Full(-1, 8, 8)), Images(ops.Ones(8, 8))
+	fade := Frames([]*Picture{black, white}, Lines([]int{1, 2})).Rate(4)
+	film := saved(fade)
+	first, _, _, _ := film.Image[0].At(9, 9).RGBA()
+	second, _, _, _ := film.Image[1].At(9, 9).RGBA()
+	if !slices.Equal(film.Delay, []int{25, 25, 125}) || first != 0 || second != 0xffff {
+		t.Errorf("got the delays %v and the levels %d and %d", film.Delay, first, second)
+	}
+	if !bytes.Contains(drawn(fade, wire.Jupyter).Data[wire.PNG], []byte("acTL")) {
+		t.Error("the display does not move")
+	}
+	model := diffusion.ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return x })
+	if film := saved(Animate(diffusion.NewSampler("ddim", model, diffusion.Linear(100), ops.Randn(1, 3, 8, 8), 4).Trajectory())); len(film.Image) != 5 {
+		t.Errorf("4 steps and their result make %d frames", len(film.Image))
+	}
+	expectParts(t, fade.Save("a.png"), "must end in .gif")
 }

@@ -8,6 +8,7 @@ package chart
 import (
 	"fmt"
 	"image/color"
+	colorpalette "image/color/palette"
 	"math"
 	"strconv"
 	"strings"
@@ -121,4 +122,16 @@ func (m colorMap) at(share float64) color.NRGBA {
 	i := min(int(place), len(m)-2)
 	mix := func(a, b uint8) uint8 { return uint8(float64(a) + (float64(b)-float64(a))*(place-float64(i)) + 0.5) }
 	return color.NRGBA{mix(m[i].R, m[i+1].R), mix(m[i].G, m[i+1].G), mix(m[i].B, m[i+1].B), 255}
+}
+
+// Palette returns 256 colours that suit any chart on white: those of its series and its text, greys, and a spread of all others.
+func Palette() color.Palette {
+	all := append(color.Palette{ink}, colorpalette.WebSafe...)
+	for _, c := range palette {
+		all = append(all, c)
+	}
+	for level := 254; len(all) < 256; level -= 11 {
+		all = append(all, color.Gray{uint8(level)})
+	}
+	return all
 }

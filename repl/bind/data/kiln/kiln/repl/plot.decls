@@ -21,6 +21,10 @@ type Animation struct {
 
 func (a *Animation) Display() any
 
+func (a *Animation) Rate(framesPerSecond float64) *Animation
+
+func (a *Animation) Save(path string) error
+
 func Arrows(points *ops.Tensor, vectors *ops.Tensor) *Figure
 
 func Attention(weights *ops.Tensor) *Picture
@@ -72,6 +76,8 @@ func (f *Figure) XRange(lo float64, hi float64) *Figure
 func (f *Figure) YRange(lo float64, hi float64) *Figure
 
 func Filters(convolution any) *Picture
+
+func Frames(plots ...any) *Animation
 
 func Heatmap(t *ops.Tensor) *Picture
 
