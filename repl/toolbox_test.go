@@ -65,3 +65,32 @@ func run(uses ...any) {
 	mentions(t, c.must("run()"), "Residual uses parameters that the model does not hold")
 	c.expect("run(inner)", "")
 }
+
+func TestEditsHoldThroughGenerationAndSampling(t *testing.T) {
+	c := start(t)
+	c.must(`
+gpt := models.NewGPT2(models.GPT2Config{Layers: 2, Width: 16, Heads: 2, Context: 16, Alphabet: "abcdefgh"})
+nn.Init(gpt, nn.Normal(0.5))
+greedy := func() []int { return slices.Collect(gpt.Generate([]int{0, 1}, 8, models.Sampling{TopK: 1})) }
+plain, cached, whole := greedy(), []int{}, []int{0, 1}
+nn.Intervene(gpt, func() {
+	cached = greedy()
+	for range 8 {
+		whole = append(whole, gpt.Forward(ops.NewInts(whole).Unsqueeze(0)).Select(1, -1).ArgMax(1).Ints()...)
+	}
+}, nn.Ablate("blocks.0:heads").At(1, 0), nn.EditOutput("blocks.1:weights", func(w *ops.Tensor) *ops.Tensor { return w.Sqrt() }))`)
+	c.expect(`fmt.Println(slices.Equal(cached, whole[2:]), slices.Equal(cached, plain))`, "true false\n")
+	c.expect(`
+dictate := nn.EditOutput("GPT2", func(*ops.Tensor) *ops.Tensor { return ops.OneHot(ops.NewInts([]int{nn.Step()}), 8) })
+nn.Intervene(gpt, func() { cached = greedy() }, dictate.BetweenSteps(2, 8))
+fmt.Println(slices.Equal(cached[:2], plain[:2]), cached[2:])`, "true [2 3 4 5 6 7]\n")
+
+	// Where a model sees no noise, DDIM only divides by the signal's scale.
+	c.expect(`
+unet, schedule, noise := models.NewUNet(models.UNetConfig{Width: 32, Levels: 1, Blocks: 1, Channels: 1}), diffusion.Linear(100), ops.Rand(1, 1, 4, 4).Scale(0.1)
+var images *ops.Tensor
+var steps []int
+nn.Intervene(unet, func() { images = diffusion.DDIM(unet, schedule, noise, 4) }, nn.Ablate("conv_out"),
+	nn.EditInput("mid", func(x *ops.Tensor) *ops.Tensor { steps = append(steps, nn.Step()); return x }).AtSteps(1, 3))
+fmt.Println(steps, images.Scale(math.Sqrt(schedule.AlphaBar()[99])).Sub(noise).Norm().Item() < 1e-5)`, "[1 3] true\n")
+}

@@ -52,21 +52,34 @@ func IntegratedGradients(model Layer, x, baseline *ops.Tensor, steps int, target
 
 // GradCAM returns where in the named layer's feature maps (N, C, h, w) the evidence for each
 // example's score lies, as (N, h, w) (Selvaraju et al., 2017). The rest is as for [Saliency].
-func GradCAM(model Layer, name string, x *ops.Tensor, targets ...int) (maps *ops.Tensor) {
+//
+// A vision transformer's tokens (N, T, C) are taken as a square of patches, after any class tokens.
+// Name a layer before its last attention, as the patches have no effect after that.
+func GradCAM(model Layer, name string, x *ops.Tensor, targets ...int) *ops.Tensor {
 	const op = "nn.GradCAM"
 	e := newExplainer(op, model, x, targets)
 	var features, score *ops.Tensor
 	differentiably(func() {
 		intervene(op, fields.Walk(op, model), func() { score = e.score(snapshot(x)) }, newEdit(op, name, editsValue, func(y *ops.Tensor) *ops.Tensor {
-			if y.Rank() != 4 {
-				panic(ops.Errorf(op, "needs a layer whose output is (N, C, h, w); that of %q has shape %v", name, y.Shape()))
+			if y.Rank() != 3 && y.Rank() != 4 {
+				panic(ops.Errorf(op, "needs a layer whose output is (N, C, h, w) or (N, T, C); that of %q has shape %v", name, y.Shape()))
 			}
 			features = y.Detach().RequireGrad()
 			return features
 		}))
 	})
-	importance := ops.Gradients(score, features)[0].Detach().Mean(2, 3).Unsqueeze(2).Unsqueeze(3)
-	return ops.ReLU(features.Detach().Mul(importance).Sum(1))
+	importance := asFeatureMaps(ops.Gradients(score, features)[0]).MeanKeep(2, 3)
+	return ops.ReLU(asFeatureMaps(features).Mul(importance).Sum(1))
+}
+
+// asFeatureMaps returns features as (N, C, h, w), with no history.
+func asFeatureMaps(features *ops.Tensor) *ops.Tensor {
+	if features = features.Detach(); features.Rank() == 4 {
+		return features
+	}
+	tokens := features.Dim(1)
+	side := int(math.Sqrt(float64(tokens)))
+	return features.Slice(1, tokens-side*side, tokens).Transpose(1, 2).Reshape(features.Dim(0), features.Dim(2), side, side)
 }
 
 // differentiably runs f in evaluation mode, with gradients.

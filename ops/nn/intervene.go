@@ -82,13 +82,18 @@ func (in *intervention) evaluates(c *call) (found bool) {
 }
 
 func (in *intervention) needsWeights(at site) bool {
+	in.note(at)
 	return slices.ContainsFunc(in.edits, func(e *activeEdit) bool { return e.kind != editsMode && e.matches(at) && in.due(e) })
 }
 
-func (in *intervention) edit(at site, x *ops.Tensor) *ops.Tensor {
+func (in *intervention) note(at site) {
 	in.mu.Lock()
+	defer in.mu.Unlock()
 	in.seen[address{at.name, 0, at.part}] = true
-	in.mu.Unlock()
+}
+
+func (in *intervention) edit(at site, x *ops.Tensor) *ops.Tensor {
+	in.note(at)
 	// A function may call the model's own layers, as a logit lens does, and those are not edited.
 	apply := func(e *activeEdit, x *ops.Tensor) (y *ops.Tensor) {
 		in.tracer.unseen(func() { y = e.apply(at.address(), x) })
@@ -117,15 +122,23 @@ func (in *intervention) requireUsed(op string) {
 		case !e.matched && len(in.seen) == 0:
 			panic(ops.Errorf(op, "%q was never reached: the function did not run it. In compiled Go, a layer of your own needs nn.Call", e.name))
 		case !e.matched:
-			var names []string
-			for at := range in.seen {
-				if names = append(names, at.String()); partKind(at.part) == "heads" {
-					names = append(names, address{at.layer, 0, "weights"}.String())
-				}
-			}
-			panic(unknownName(op, "the function never reached", e.name, slices.Sorted(slices.Values(names))))
+			panic(unknownName(op, "the function never reached", e.name, in.seenLike(e)))
 		case e.steps != nil && !e.stepped:
 			panic(ops.Errorf(op, "the edit of %q is for some steps, but the function took none; a loop of your own needs nn.WithStep", e.name))
 		}
 	}
+}
+
+// seenLike returns the names of the sites that had the edit's part, or if none had, of all.
+func (in *intervention) seenLike(e *activeEdit) []string {
+	var all, like []string
+	for at := range in.seen {
+		if all = append(all, at.String()); e.matchesPart(at.part) {
+			like = append(like, at.String())
+		}
+	}
+	if like == nil {
+		like = all
+	}
+	return slices.Sorted(slices.Values(like))
 }

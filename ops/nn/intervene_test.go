@@ -216,3 +216,9 @@ func TestMaximizeFindsTheSignsOfAFilter(t *testing.T) {
 	conv.Bias.Fill(math.Inf(-1))
 	expect.Panic(t, "name the layer before", func() { nn.Maximize(net, "1", 2, ops.Zeros(1, 3, 4, 4)) })
 }
+
+func TestGradCAMOfTokens(t *testing.T) {
+	score := nn.NewFunc("Score", func(x *ops.Tensor) *ops.Tensor { return x.Select(2, 0).Sum(1) })
+	tokens := ops.New([]float32{9, 9, 1, 9, 2, 9, -3, 9, 4, 9}, 1, 5, 2)
+	expect.Close(t, "the map", nn.GradCAM(nn.Sequential{nn.NewIdentity(), score}, "0", tokens), ops.New([]float32{1, 2, 0, 4}, 1, 2, 2), 0)
+}

@@ -102,16 +102,20 @@ func unknownName(op, verdict, name string, known []string) *ops.Error {
 	}
 	wanted, distances := strings.ToLower(name[:min(len(name), longest)]), map[string]int{}
 	var near []string
+	add := func(other string, distance int) {
+		if _, seen := distances[other]; !seen {
+			near, distances[other] = append(near, other), distance
+		}
+	}
 	for _, other := range known {
-		if strings.Contains(name, "*") {
+		if strings.Contains(name, ".*") {
 			other = listIndex.ReplaceAllString(other, "*")
 		}
-		if _, seen := distances[other]; !seen {
-			near, distances[other] = append(near, other), levenshtein.ComputeDistance(wanted, other)
-			if strings.HasSuffix(other, "."+strings.TrimPrefix(wanted, "*.")) { // the start of the path was left out
-				distances[other] = 0
-			}
+		if ending := "." + strings.TrimPrefix(wanted, "*."); strings.HasSuffix(other, ending) { // the start of the path was left out
+			add(other, 0)
+			add("**"+ending, 0)
 		}
+		add(other, levenshtein.ComputeDistance(wanted, other))
 	}
 	slices.SortStableFunc(near, func(a, b string) int { return cmp.Compare(distances[a], distances[b]) })
 	return ops.Errorf(op, "%s %q; the nearest names are %q", verdict, name, near[:min(len(near), shown)])
@@ -179,9 +183,11 @@ func (s *selector) matchesCall(c *call) bool {
 	return (s.number == 0 || s.number == c.number) && s.layer(c.node.Path)
 }
 
-func (s *selector) matches(at site) bool {
-	if s.part == nil {
-		return cmp.Or(at.part, "output") == "output" && s.matchesCall(at.call)
+func (s *selector) matchesPart(part string) bool {
+	if part = cmp.Or(part, "output"); s.part == nil {
+		return part == "output"
 	}
-	return s.part.MatchString(cmp.Or(at.part, "output")) && s.matchesCall(at.call)
+	return s.part.MatchString(part)
 }
+
+func (s *selector) matches(at site) bool { return s.matchesPart(at.part) && s.matchesCall(at.call) }

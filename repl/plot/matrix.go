@@ -3,6 +3,7 @@ package plot
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"kiln/ops"
 	"kiln/repl/internal/chart"
@@ -32,12 +33,22 @@ func (p *Picture) Ticks(rows, columns []string) *Picture {
 			panic(ops.Errorf("plot.Ticks", "got %d and %d names for %d rows and %d columns", len(rows), len(columns), t.Full.Y, t.Full.X))
 		}
 		if rows != nil {
-			cells.Rows = slices.Clone(rows)
+			cells.Rows = allVisible(rows)
 		}
 		if columns != nil {
-			cells.Columns = slices.Clone(columns)
+			cells.Columns = allVisible(columns)
 		}
 	})
+}
+
+// visible spells out the white space that a token may consist of.
+var visible = strings.NewReplacer("\n", `\n`, "\t", `\t`).Replace
+
+func allVisible(names []string) (shown []string) {
+	for _, name := range names {
+		shown = append(shown, visible(name))
+	}
+	return shown
 }
 
 // Labels says what the columns (x) and the rows (y) of a heat map are.
@@ -97,7 +108,7 @@ func Predictions(logits *ops.Tensor, decode func(tokens []int) string) *Picture 
 	}
 	p := Heatmap(logits.Max(2).Sub(logits.LogSumExp(2)).Exp()).Range(0, 1).Labels("position", "layer")
 	for _, token := range logits.ArgMax(2).Ints() {
-		p.grid.Cells.Texts = append(p.grid.Cells.Texts, decode([]int{token}))
+		p.grid.Cells.Texts = append(p.grid.Cells.Texts, visible(decode([]int{token})))
 	}
 	return p
 }

@@ -192,7 +192,7 @@ func (f *Func) Forward(x *ops.Tensor) *ops.Tensor
 
 func (f *Func) String() string
 
-func GradCAM(model Layer, name string, x *ops.Tensor, targets ...int) (maps *ops.Tensor)
+func GradCAM(model Layer, name string, x *ops.Tensor, targets ...int) *ops.Tensor
 
 type GradCheck struct {
 	Tensors []TensorCheck
