@@ -95,6 +95,31 @@ func TestEveryStepHasTheSameOpsAndShapes(t *testing.T) {
 	}
 }
 
+func TestEditsHoldInGeneration(t *testing.T) {
+	expect.Precision(t, ops.FP32)
+	llama, gpt := tinyLlama(), referenceGPT2()
+	for _, c := range []struct {
+		model     nn.Layer
+		generator Generator
+		attention string
+	}{{llama, llama.generator(nil), "model.layers.0.self_attn"}, {gpt, gpt.generator(nil), "blocks.0"}} {
+		run := func(g Generator, edits ...nn.Edit) (tokens []int) {
+			nn.Intervene(c.model, func() { tokens = slices.Collect(g.Generate([]int{1, 2, 3}, 9, Sampling{TopK: 1})) }, edits...)
+			return tokens
+		}
+		uncached := Generator{Forward: func(tokens *ops.Tensor, _ *KVCache) *ops.Tensor { return c.model.Forward(tokens) }}
+		edit := nn.EditOutput(c.attention+":values", func(v *ops.Tensor) *ops.Tensor { return v.Scale(-9) }).At(2, 1)
+		edited := run(c.generator, edit)
+		if expect.Equal(t, "the edited tokens with a cache", edited, fmt.Sprint(run(uncached, edit))); slices.Equal(edited, run(c.generator)) {
+			t.Errorf("the edit of %s changed nothing", c.attention)
+		}
+		recording := nn.Record(c.model, func() { run(c.generator) }, c.attention)
+		expect.Equal(t, "the keys that the last step saw", recording.Attention(c.attention+"#9").Dim(3), "11")
+		force := nn.EditOutput(":output", func(logits *ops.Tensor) *ops.Tensor { return logits.Set(1e9, 0, 0, 7) })
+		expect.Equal(t, "the token forced at step 4", run(c.generator, force.AtSteps(4))[4], "7")
+	}
+}
+
 func TestACacheOfYourOwn(t *testing.T) {
 	expect.Precision(t, ops.FP32)
 	embed, positions, attention := nn.NewEmbedding(9, 8), nn.NewEmbedding(40, 8), nn.NewSelfAttention(8, 2, nn.Causal())

@@ -1,6 +1,7 @@
 package models
 
 import (
+	"kiln/internal/layerhook"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
 	"kiln/ops/nn"
@@ -127,7 +128,7 @@ func (c *KVCache) store(k, v *ops.Tensor) (keys, values *ops.Tensor) {
 	c.attended++
 	l.keys.Slice(2, c.length, end).CopyFrom(k)
 	l.values.Slice(2, c.length, end).CopyFrom(v)
-	if layer.Unfused() { // someone is looking, and should see only the real positions
+	if layerhook.Active() { // a recording or an edit should see only the real positions
 		return l.keys.Slice(2, 0, end).Clone(), l.values.Slice(2, 0, end).Clone()
 	}
 	return l.keys, l.values

@@ -29,7 +29,7 @@ func TestLoadShards(t *testing.T) {
 	writeState(t, filepath.Join(folder, "1.safetensors"), state{"weight": saved.Weight})
 	writeState(t, filepath.Join(folder, "2.safetensors"), state{"bias": saved.Bias.To(ops.BFloat16)})
 	writeState(t, filepath.Join(folder, "both.safetensors"), nn.State(saved))
-	expect.Error(t, nn.Load(folder, loaded), folder, "has none of the files model.safetensors,")
+	expect.Error(t, nn.Load(folder, loaded), folder, "has no model.safetensors or", "give the path of the file")
 	index := filepath.Join(folder, "model.safetensors.index.json")
 	load := func(source, shardOfBias string) error {
 		expect.OK(t, os.WriteFile(index, fmt.Appendf(nil, `{"weight_map": {"weight": "1.safetensors", "bias": %q}}`, shardOfBias), 0o666))

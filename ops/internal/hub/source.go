@@ -129,10 +129,17 @@ func (s *Source) First(names ...string) (name, local string, err error) {
 			return name, local, err
 		}
 	}
-	if s.repo != nil && s.repo.offline != nil {
-		return "", "", fmt.Errorf("%s: %s %w", s, names[0], s.repo.notCached())
+	const shown = 3
+	reason := absent("has no " + strings.Join(names[:min(len(names), shown)], " or "))
+	switch {
+	case s.repo != nil && s.repo.offline != nil:
+		reason = absent(names[0] + " " + s.repo.notCached().Error())
+	case s.repo != nil && s.repo.commit == "": // a mirror's answer does not say what is missing
+		reason += ", or the hub has no such model or revision: check the name"
+	case len(names) > shown:
+		reason += ", nor another of the usual files; give the path of the file itself"
 	}
-	return "", "", fmt.Errorf("%s: %w", s, absent("has none of the files "+strings.Join(names, ", ")))
+	return "", "", fmt.Errorf("%s: %w", s, reason)
 }
 
 // String returns the source as a user would write it.
