@@ -88,10 +88,16 @@ func (s *Schedule) Shifted(shift float64) *Schedule {
 	return changed
 }
 
-// shifted moves a timestep of a flow by the schedule's shift.
-func (s *Schedule) shifted(t float64) float64 {
-	stretched := math.Exp(s.logShift) * t
-	return lastContinuous * (stretched / (stretched + (lastContinuous - t)))
+// shifted moves timesteps, in place, by the shift of a flow that has one.
+func (s *Schedule) shifted(timesteps []float64) []float64 {
+	if s.logShift == 0 {
+		return timesteps
+	}
+	for i, t := range timesteps {
+		stretched := math.Exp(s.logShift) * t
+		timesteps[i] = lastContinuous * (stretched / (stretched + (lastContinuous - t)))
+	}
+	return timesteps
 }
 
 // RandomSteps returns n timesteps to train at. They are integers, drawn uniformly

@@ -18,6 +18,12 @@ func TestAFlowIsAStraightLine(t *testing.T) {
 	}
 }
 
+func TestAShiftMovesEveryEvenSpacing(t *testing.T) {
+	for want, options := range map[string][]Option{"[1000.0 750.0]": nil, "[1000.0 0.0]": {Linspace()}, "[750.0 0.0]": {Leading(0)}} {
+		expect.Equal(t, "the timesteps", fmt.Sprintf("%.1f", NewSampler("euler", toy, RectifiedFlow().Shifted(3), start(), 2, options...).Timesteps()), want)
+	}
+}
+
 // Table 1 of Karras et al. (2022), written out.
 func TestEDMsLossIsThePapers(t *testing.T) {
 	expect.Precision(t, ops.FP32)

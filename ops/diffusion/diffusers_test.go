@@ -128,7 +128,7 @@ func TestSchedulersRefuseWhatKilnLacks(t *testing.T) {
 	// diffusers too passes over the fields of other classes, which switching classes leaves behind.
 	s, err := NewScheduler([]byte(`{"_class_name": "EulerDiscreteScheduler", "thresholding": true, "lambda_min_clipped": -Infinity}`), "")
 	expect.OK(t, err)
-	expect.Equal(t, "the method of another class", s.As("heun").Method(), "heun")
+	expect.Equal(t, "the method of another class", s.As("plms").Method(), "plms")
 	expect.Panic(t, "thresholding", func() { s.As("DDIMScheduler") })
 }
 

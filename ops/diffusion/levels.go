@@ -63,7 +63,7 @@ func (s *Schedule) usualTimesteps(n int) []float64 {
 	case edm:
 		return s.karras(n)
 	case flow:
-		return spaced(n, func(i int) float64 { return s.shifted(lastContinuous * float64(n-i) / float64(n)) })
+		return s.shifted(spaced(n, func(i int) float64 { return lastContinuous * float64(n-i) / float64(n) }))
 	}
 	return trailing(s.Steps(), n)
 }

@@ -67,7 +67,7 @@ func spacing(timesteps func(op string, s *Schedule, n int) []float64) Option {
 // Linspace spaces the timesteps evenly from the last to 0. By default they are
 // "trailing": 4 steps of 1,000 are 999, 749, 499 and 249.
 func Linspace() Option {
-	return spacing(func(_ string, s *Schedule, n int) []float64 { return linspace(s.Steps(), n) })
+	return spacing(func(_ string, s *Schedule, n int) []float64 { return s.shifted(linspace(s.Steps(), n)) })
 }
 
 // Leading spaces the timesteps as the DDIM paper does, and adds offset to each: 4
@@ -76,7 +76,7 @@ func Leading(offset int) Option {
 	return spacing(func(op string, s *Schedule, n int) []float64 {
 		timesteps := leading(s.Steps(), n, offset)
 		s.requireTimesteps(op, timesteps, n)
-		return timesteps
+		return s.shifted(timesteps)
 	})
 }
 

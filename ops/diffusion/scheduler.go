@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"kiln/ops"
 )
@@ -32,6 +33,9 @@ func NewScheduler(config []byte, class string) (*Scheduler, error) {
 	s := &Scheduler{text: slices.Clone(config)}
 	if s.class, err = findSchedulerClass(cmp.Or(class, named)); err != nil {
 		return nil, err
+	}
+	if strings.EqualFold(class, "plms") && fields != nil { // that is PNDM without its Runge-Kutta steps
+		fields["skip_prk_steps"] = true
 	}
 	if s.config, err = s.class.read(fields); err != nil {
 		return nil, err

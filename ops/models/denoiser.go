@@ -58,8 +58,5 @@ func modulate(x, shift, scale *ops.Tensor) *ops.Tensor { return x.Mul(scale.AddS
 
 // attendInHeads is multi-head attention from q (B, T, C) to k and v (B, S, C). It returns (B, T, C).
 func attendInHeads(q, k, v *ops.Tensor, heads int, o ops.AttentionOptions) *ops.Tensor {
-	split := func(x *ops.Tensor) *ops.Tensor {
-		return x.Reshape(x.Dim(0), x.Dim(1), heads, x.Dim(2)/heads).Transpose(1, 2)
-	}
-	return ops.Attention(split(q), split(k), split(v), o).Transpose(1, 2).Flatten(2)
+	return joinHeads(ops.Attention(splitHeads(q, heads), splitHeads(k, heads), splitHeads(v, heads), o))
 }

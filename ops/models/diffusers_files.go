@@ -84,12 +84,10 @@ func unet2DFromConfig(published *configfile.Config) UNet2DConfig {
 	if takesText {
 		c = UNet2DConfig{Channels: 4, OutChannels: 4, Widths: []int{320, 640, 1280, 1280}, TextWidth: 1280}
 	}
-	for name, size := range map[string]*int{
+	takeSizes(published, map[string]*int{
 		"in_channels": &c.Channels, "out_channels": &c.OutChannels, "norm_num_groups": &c.Groups,
 		"time_embedding_dim": &c.TimeWidth, "num_class_embeds": &c.Classes,
-	} {
-		published.TakeSize(name, size)
-	}
+	})
 	if published.IsNull("norm_num_groups") {
 		published.Refuse("norm_num_groups", "kiln needs a number of groups")
 	}
@@ -99,8 +97,8 @@ func unet2DFromConfig(published *configfile.Config) UNet2DConfig {
 	}
 	published.Take("block_out_channels", &c.Widths)
 	configfile.TakeList(published, "layers_per_block", 1, &c.Blocks)
-	takePositive(published, "norm_eps", &c.Eps)
-	takePositive(published, "mid_block_scale_factor", &c.MiddleScale)
+	published.TakePositive("norm_eps", &c.Eps)
+	published.TakePositive("mid_block_scale_factor", &c.MiddleScale)
 	published.Ignore("dropout") // it is off, as it is after from_pretrained
 	published.Take("freq_shift", &c.FrequencyShift)
 	published.Take("center_input_sample", &c.CenterInput)
@@ -123,13 +121,6 @@ func choice[T comparable](published *configfile.Config, name string, usual, othe
 	value := usual
 	published.Require(name, usual, other)
 	return published.Take(name, &value) && value == other
-}
-
-// takePositive takes a number whose zero would otherwise be read as the default.
-func takePositive(published *configfile.Config, name string, target *float64) {
-	if published.Take(name, target) && *target <= 0 {
-		published.Refuse(name, "it must be positive")
-	}
 }
 
 // takeBlockTypes takes down_block_types or up_block_types, and returns the levels whose blocks have attention.
@@ -207,15 +198,13 @@ func takeTextFields(published *configfile.Config, c *UNet2DConfig) {
 func vaeFromConfig(published *configfile.Config) VAEConfig {
 	const down, up = "DownEncoderBlock2D", "UpDecoderBlock2D"
 	c := VAEConfig{Widths: []int{64}, Blocks: 1, OutChannels: 3}
-	for name, size := range map[string]*int{
+	takeSizes(published, map[string]*int{
 		"in_channels": &c.Channels, "out_channels": &c.OutChannels, "latent_channels": &c.Latents, "layers_per_block": &c.Blocks, "norm_num_groups": &c.Groups,
-	} {
-		published.TakeSize(name, size)
-	}
+	})
 	published.Take("block_out_channels", &c.Widths)
 	takeBlockTypes(published, "down_block_types", len(c.Widths), down, down, down)
 	takeBlockTypes(published, "up_block_types", len(c.Widths), up, up, up)
-	takePositive(published, "scaling_factor", &c.Scale)
+	published.TakePositive("scaling_factor", &c.Scale)
 	published.Take("shift_factor", &c.Shift)
 	c.NoQuantConv, c.NoPostQuantConv = choice(published, "use_quant_conv", true, false), choice(published, "use_post_quant_conv", true, false)
 	c.NoAttention = choice(published, "mid_block_add_attention", true, false)
@@ -229,13 +218,11 @@ func vaeFromConfig(published *configfile.Config) VAEConfig {
 func clipTextFromConfig(published *configfile.Config) CLIPTextConfig {
 	c := CLIPTextConfig{Width: 512, Hidden: 2048, Heads: 8}
 	takeTransformersFields(published, "CLIPTextModel")
-	for name, size := range map[string]*int{
+	takeSizes(published, map[string]*int{
 		"vocab_size": &c.Vocab, "max_position_embeddings": &c.Context, "num_hidden_layers": &c.Layers,
 		"hidden_size": &c.Width, "intermediate_size": &c.Hidden, "num_attention_heads": &c.Heads,
-	} {
-		published.TakeSize(name, size)
-	}
-	takePositive(published, "layer_norm_eps", &c.Eps)
+	})
+	published.TakePositive("layer_norm_eps", &c.Eps)
 	c.ExactGELU = choice(published, "hidden_act", "quick_gelu", "gelu")
 	published.Ignore("attention_dropout", "dropout", "initializer_factor", "projection_dim") // the projection is another class's
 	return c

@@ -22,7 +22,7 @@ import (
 //
 // Prompts, seeds, labels, noise and images each number one, or one for every picture.
 type Pipeline struct {
-	UNet      *UNet2D
+	UNet      *UNet2D              `nn:"unet"`
 	Scheduler *diffusion.Scheduler `nn:"-"`
 	// These are nil in a pipeline that works on pixels and takes no prompt, such as a DDPM.
 	VAE         *VAE

@@ -59,6 +59,42 @@ func TestAPipelineIsSteppedLikeAnySampler(t *testing.T) {
   Scheduler    DDPMScheduler with leading spacing, on the linear schedule: 1000 steps, ᾱ from 0.9999 to 4.04e-05, predicting noise`)
 }
 
+func TestWordAttentionMatchesDiffusers(t *testing.T) {
+	inSavedModels(t)
+	want := readWanted(t, "sd2").tensors
+	pipeline := loadPipeline(t, "sd2").WithSteps(4).WithNoise(want["noise"].Slice(0, 0, 1))
+	got := pipeline.WordAttention(prompts[0])
+	expect.Equal(t, "the words, and the maps by step", []any{got.Words, got.ByStep.Shape()}, "[[the red cat !] [4 4 4 4]]")
+	expect.Close(t, "the maps", got.Maps, want["attention"].Slice(0, 1, 5), 1e-4)
+	expect.Close(t, "the picture", got.Image, pipeline.Generate(prompts[0]), 1e-4)
+
+	// A word of 3 tokens, and one that is cut off; an odd size; and a method that calls the model twice in a step.
+	got = loadPipeline(t, "sd1").WithSteps(3).WithSize(10, 6).WordAttention("fox unfathomable beast")
+	expect.Equal(t, "the words, and the maps by step", []any{got.Words, got.ByStep.Shape()}, "[[fox unfathomable] [3 2 5 3]]")
+	if total := got.Maps.Sum(0).Stats(); total.Max >= 1 || total.Mean < 0.6 {
+		t.Errorf("10 of 12 tokens get %+v of the attention", total)
+	}
+}
+
+func TestEditsHoldByStep(t *testing.T) {
+	inSavedModels(t)
+	pipeline := loadPipeline(t, "sd2").WithScheduler("heun").WithSteps(4).WithSeeds(1)
+	plain := pipeline.NewSampler("a cat").Trajectory()
+	var edited diffusion.Trajectory
+	var steps []int
+	nn.Intervene(pipeline, func() { edited = pipeline.NewSampler("a cat").Trajectory() },
+		nn.Ablate("unet.mid_block.**.attn2:heads").At(1, 0).AtSteps(2),
+		nn.EditOutput("unet.down_blocks.0", func(x *ops.Tensor) *ops.Tensor {
+			steps = append(steps, nn.Step())
+			return x
+		}))
+	expect.Equal(t, "the steps of the model's calls", steps, "[0 0 1 1 2 2 3]")
+	expect.Close(t, "the images before the edit", edited.Noisy[2], plain.Noisy[2], 1e-4)
+	if change := edited.Predicted[2].Sub(plain.Predicted[2]).Abs().Max().Item(); change < 1e-2 {
+		t.Errorf("the edit changed its step by only %g", change)
+	}
+}
+
 func TestAPipelineInverts(t *testing.T) {
 	inSavedModels(t)
 	for _, scheduler := range []string{"ddim", "euler", "dpmsolver", "plms"} {

@@ -457,6 +457,7 @@ var kilnPackages = []Package{
 		{"ViTConfig", (*models.ViTConfig)(nil)},
 		{"ViTMLP", (*models.ViTMLP)(nil)},
 		{"Word", (*models.Word)(nil)},
+		{"WordAttention", (*models.WordAttention)(nil)},
 	}, nil},
 	{"kiln/ops/dataset", "dataset", true, []symbol{
 		{"Augment", dataset.Augment},
@@ -561,6 +562,7 @@ var kilnPackages = []Package{
 		{"Scatter", plot.Scatter},
 		{"Schedules", plot.Schedules},
 		{"Trajectory", plot.Trajectory},
+		{"WordAttention", plot.WordAttention},
 	}, nil},
 	{"kiln/repl/display", "display", true, []symbol{
 		{"Clear", display.Clear},

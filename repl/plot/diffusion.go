@@ -6,6 +6,7 @@ import (
 
 	"kiln/ops"
 	"kiln/ops/diffusion"
+	"kiln/ops/models"
 	"kiln/repl/internal/chart"
 	"kiln/repl/internal/render"
 	"kiln/repl/internal/views"
@@ -76,6 +77,13 @@ func Paths(t diffusion.Trajectory) *Figure {
 		panic(ops.Errorf("plot.Paths", "needs a trajectory of points (N, 2) with at least one step; plot.Trajectory draws one of images"))
 	}
 	return &Figure{views.Paths(t)}
+}
+
+// WordAttention draws a picture once for each word of its prompt, under that word's cross-attention.
+//
+//	plot.WordAttention(pipeline.WordAttention("a red fox in the snow"))
+func WordAttention(w models.WordAttention) *Picture {
+	return Overlay(w.Image, w.Maps).Captions(w.Words...)
 }
 
 // Animate plays a sampler's trajectory in a loop: the noisy images, over the clean ones predicted.

@@ -15,6 +15,7 @@ import (
 
 	"kiln/ops"
 	"kiln/ops/diffusion"
+	"kiln/ops/models"
 	"kiln/ops/nn"
 	"kiln/repl/internal/render"
 	"kiln/repl/internal/views"
@@ -244,6 +245,13 @@ func TestPathsOfPoints(t *testing.T) {
 	expectFloats(t, series[1].X, 4, 3, 2, 1, 0)
 	expectFloats(t, series[1].Y, 8, 6, 4, 2, 0)
 	expectParts(t, Paths(sampler.Trajectory()), "noise", "paths", "result")
+}
+
+func TestWordAttention(t *testing.T) {
+	tiles := WordAttention(models.WordAttention{Image: ops.Rand(1, 3, 8, 8), Words: []string{"red", "fox"}, Maps: ops.Rand(2, 2, 2)}).grid.Bands[0].Tiles
+	if len(tiles) != 2 || tiles[1].Caption != "fox" || tiles[1].H != 8 {
+		t.Errorf("got the tiles %v", tiles)
+	}
 }
 
 // firstChannel decodes latents to their first channel, at twice the size.

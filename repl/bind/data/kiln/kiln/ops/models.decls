@@ -382,7 +382,7 @@ func NewVAE(config VAEConfig) *VAE
 func NewViT(config ViTConfig) *ViT
 
 type Pipeline struct {
-	UNet        *UNet2D
+	UNet        *UNet2D              "nn:\"unet\""
 	Scheduler   *diffusion.Scheduler "nn:\"-\""
 	VAE         *VAE
 	TextEncoder *CLIPText
@@ -425,6 +425,8 @@ func (p *Pipeline) WithSeeds(seeds ...int) *Pipeline
 func (p *Pipeline) WithSize(height int, width int) *Pipeline
 
 func (p *Pipeline) WithSteps(steps int) *Pipeline
+
+func (p *Pipeline) WordAttention(prompt string) WordAttention
 
 type Prediction struct {
 	Class       int
@@ -844,6 +846,15 @@ type Word struct {
 	Text   string
 	Tokens []int
 }
+
+type WordAttention struct {
+	Image  *ops.Tensor
+	Words  []string
+	Maps   *ops.Tensor
+	ByStep *ops.Tensor
+}
+
+func (w WordAttention) String() string
 
 type cachedLayer struct {
 	keys   *ops.Tensor

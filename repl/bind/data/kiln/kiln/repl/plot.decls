@@ -5,6 +5,7 @@ package plot
 import (
 	"kiln/ops"
 	"kiln/ops/diffusion"
+	"kiln/ops/models"
 	"kiln/ops/nn"
 	"kiln/ops/train"
 	"kiln/repl/internal/chart"
@@ -162,3 +163,5 @@ func Scatter(x any, y any) *Figure
 func Schedules(schedules ...*diffusion.Schedule) *Figure
 
 func Trajectory(t diffusion.Trajectory) *Picture
+
+func WordAttention(w models.WordAttention) *Picture
