@@ -72,9 +72,25 @@ func requirePixels(op string, pixels *ops.Tensor, channels int) {
 
 const imageTaskKey = checkpoint.Prefix + "image_task"
 
+// The saved configuration describes the head as it is, since fine-tuning often replaces that field.
 func init() {
-	checkpoint.Register(func(r *ResNet) map[string]string { return r.metadata() })
-	checkpoint.Register(func(v *ViT) map[string]string { return v.metadata() })
+	checkpoint.Register(func(r *ResNet) map[string]string {
+		c := r.Config
+		c.Classes, c.Headless = classesOf(r.FC), r.FC == nil
+		return withConfig(r.metadata(), c)
+	})
+	checkpoint.Register(func(v *ViT) map[string]string {
+		c := v.Config
+		c.Classes, c.Headless = classesOf(v.Head), v.Head == nil
+		return withConfig(v.metadata(), c)
+	})
+}
+
+func classesOf(head *nn.Linear) int {
+	if head == nil {
+		return 0
+	}
+	return head.Weight.Dim(0)
 }
 
 func (t *ImageTask) metadata() map[string]string {

@@ -24,7 +24,7 @@ type config[C any] interface {
 	withDefaults() (C, error)
 }
 
-// complete returns c with its defaults, and panics in the name of op if it is impossible.
+// complete returns c with its defaults. An impossible configuration panics with an error of op.
 func complete[C config[C]](op string, c C) C {
 	c, err := c.withDefaults()
 	if err != nil {
@@ -45,7 +45,7 @@ func blank[C, M any](f *binfile.File, build func(C) *M, c C) (model *M, err erro
 	return model, nil
 }
 
-// byteSize is the size of so many values, or one that no file has.
+// byteSize is the bytes that so many values take. If that overflows, it is a size that binfile refuses.
 func byteSize(values float64, width int) int64 {
 	return binfile.Product(int(min(values, 1<<62)), width)
 }

@@ -102,7 +102,7 @@ func (g *GPT2) checkFitsLLMC() error {
 	return nil
 }
 
-// llmcOrder has each kind of parameter for all layers together.
+// llmcOrder lists the parameters as llm.c stores them: the first norm's weight of every block, then its bias of every block, and so on.
 func (g *GPT2) llmcOrder() []*ops.Tensor {
 	var blocks [][]*ops.Tensor
 	for _, b := range g.Blocks {

@@ -206,3 +206,11 @@ func (l loader[C, M]) fill(c C, files *weights.Files) (model *M, err error) {
 	})
 	return model, err
 }
+
+// withConfig adds to a checkpoint's metadata a configuration that takes the place of the model's field Config.
+func withConfig(metadata map[string]string, config any) map[string]string {
+	if text, err := json.Marshal(config); err == nil {
+		metadata[checkpoint.ConfigKey] = string(text)
+	}
+	return metadata
+}

@@ -69,6 +69,9 @@ func (p Preprocessing) resized(height, width int) (int, int) {
 	return cmp.Or(p.Resize[0], height), cmp.Or(p.Resize[1], width)
 }
 
+// maxFilter bounds the elements of the matrix that resizes one side.
+const maxFilter = 1 << 28
+
 // filter returns the matrix (kept, from) that resizes a line of from pixels to one of to,
 // and keeps its middle. Where more are kept than there are, the rest are black.
 func (p Preprocessing) filter(from, to, kept int) *ops.Tensor {
@@ -77,6 +80,9 @@ func (p Preprocessing) filter(from, to, kept int) *ops.Tensor {
 		kernel, radius = cubic, 2
 	}
 	kept = cmp.Or(kept, to)
+	if kept > maxFilter/from {
+		panic(ops.Errorf("models.Preprocess", "cannot resize %d pixels to %d; the product of the two may be %d", from, kept, maxFilter))
+	}
 	margin := (to - kept) / 2
 	if p.CropToEven && to > kept {
 		margin = int(math.RoundToEven(float64(to-kept) / 2))

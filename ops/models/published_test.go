@@ -123,6 +123,19 @@ func TestSavingGivesBackThePublishedTensors(t *testing.T) {
 	})
 }
 
+func TestAReplacedHeadIsSaved(t *testing.T) {
+	resnet, vit := NewResNet(ResNetConfig{Stem: 1}), NewViT(ViTConfig{Width: 4, Layers: 1})
+	llama := NewLlama(LlamaConfig{Vocab: 5, Width: 4, Layers: 1, Tied: true})
+	resnet.FC, vit.Head, llama.Head = nn.NewLinear(8, 7), nil, nn.NewLinear(4, 5, nn.NoBias())
+	path := filepath.Join(t.TempDir(), "saved")
+	for kind, model := range map[string]any{"resnet": resnet, "vit": vit, "llama": llama} {
+		expect.OK(t, nn.Save(path, model))
+		loaded, err := loadKind(kind, path)
+		expect.OK(t, err)
+		sameState(t, loaded, model, 0)
+	}
+}
+
 // edited copies a fixture, with a JSON object's fields added to one of its files.
 func edited(t *testing.T, name, file, changes string) string {
 	folder, fields := t.TempDir(), map[string]any{}
@@ -214,6 +227,7 @@ func TestClassifiersRefuseMisuse(t *testing.T) {
 		"needs an image (3, H, W)":             func() { vit.Preprocess(ops.Zeros(8, 8, 3)) },
 		"needs one image":                      func() { vit.Classify(ops.Zeros(2, 3, 8, 8), 1) },
 		"Preprocess resizes":                   func() { vit.Forward(ops.Zeros(1, 3, 64, 12)) },
+		"cannot resize 9999 pixels":            func() { Preprocessing{Shorter: 9, Mean: []float64{0}, Std: []float64{1}}.Apply(ops.Zeros(1, 1, 9999)) },
 		"no preprocessing came":                func() { NewResNet(ResNetConfig{Stem: 1}).Classify(ops.Zeros(3, 8, 8), 1) },
 	} {
 		expect.Panic(t, want, f)

@@ -14,10 +14,7 @@ import (
 var resNetLoader = loader[ResNetConfig, ResNet]{
 	build: NewResNet, fromConfig: resNetFromConfig, fromShapes: resNetFromShapes,
 	extras: func(r *ResNet) extras {
-		task := publishedTask{ImageTask: &r.ImageTask}
-		if !r.Config.Headless {
-			task.classes = r.Config.Classes
-		}
+		task := publishedTask{ImageTask: &r.ImageTask, classes: classesOf(r.FC)}
 		if r.Config.Channels == 3 { // that of torchvision's weights
 			task.usual = imageNetNormalization()
 			task.usual.Shorter, task.usual.Crop = 256, [2]int{224, 224}

@@ -130,14 +130,18 @@ type savedText struct {
 
 func init() {
 	checkpoint.Register(func(g *GPT2) map[string]string { return g.text.metadata() })
-	checkpoint.Register(func(l *Llama) map[string]string { return l.text.metadata() })
+	checkpoint.Register(func(l *Llama) map[string]string {
+		c := l.Config
+		c.Tied = l.Head.Weight == l.Embed.Weight // which a new head changes
+		return withConfig(l.text.metadata(), c)
+	})
 }
 
 func (s textSettings) metadata() map[string]string {
 	saved := savedText{EndTokens: s.endTokens, Failure: s.failure}
 	switch t := s.tokenizer; {
 	case t == nil && s.failure == "" && s.endTokens == nil:
-		return nil
+		return map[string]string{}
 	case t == nil:
 	case t.definition != "":
 		saved.Tokenizer, saved.EndOfText = json.RawMessage(t.definition), t.endOfText

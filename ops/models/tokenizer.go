@@ -26,7 +26,7 @@ const (
 type Tokenizer struct {
 	pieces    []string // the bytes of each token
 	ids       map[string]int
-	longest   int
+	longest   int // the most bytes in a piece
 	endOfText int
 	bpe       bool // the pieces are GPT-2's, and merge as it merges them
 	// definition is the text of the tokenizer.json that the tokenizer came from, if it did. It then has no ids.
@@ -153,9 +153,9 @@ func (t *Tokenizer) longestPrefix(text string) int {
 	return 0
 }
 
-// bpeRun returns the start of text up to what the codec would alter or miss: a
-// byte that is not UTF-8, or the end-of-text token. So that a long text can be
-// interrupted, a run also ends at a space between two letters, which no token spans.
+// bpeRun returns as much of the start of text as the built-in codec can take at once. It stops before
+// a byte that is not UTF-8, which the codec would replace, and before "<|endoftext|>", which it would split.
+// So that a long text can be interrupted, it also stops at a space between two letters, which no token spans.
 func bpeRun(text string) string {
 	const enough = 1 << 16
 	isLetter := func(i int) bool { return i < len(text) && 'a' <= text[i] && text[i] <= 'z' }
@@ -170,7 +170,8 @@ func bpeRun(text string) string {
 
 func appendBPE(ids []int, text string) []int {
 	interrupt.Poll()
-	// The codec drops DEL. It splits a text alike with SOH in its place, and neither merges with anything.
+	// The codec loses the control character DEL. So it is given SOH instead, which splits a text in the
+	// same way and likewise merges with nothing, and DEL's token is put back afterwards.
 	const del, soh, delToken = "\x7f", "\x01", 221
 	tokens, pieces, err := gpt2Codec().Encode(strings.ReplaceAll(text, del, soh))
 	if err != nil {

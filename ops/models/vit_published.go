@@ -13,12 +13,7 @@ import (
 
 var vitLoader = loader[ViTConfig, ViT]{
 	build: NewViT, fromConfig: vitFromConfig, fromShapes: vitFromShapes,
-	extras: func(v *ViT) extras {
-		if v.Config.Headless {
-			return publishedTask{ImageTask: &v.ImageTask}
-		}
-		return publishedTask{ImageTask: &v.ImageTask, classes: v.Config.Classes}
-	},
+	extras: func(v *ViT) extras { return publishedTask{ImageTask: &v.ImageTask, classes: classesOf(v.Head)} },
 }
 
 // LoadViT reads a vision transformer of transformers or timm with its preprocessing and labels, or a checkpoint

@@ -1,7 +1,9 @@
 package array
 
 import (
+	"cmp"
 	"io"
+	"maps"
 	"math"
 	"slices"
 
@@ -108,10 +110,8 @@ func (s Stored) Pieces(use func(first int, piece *ops.Tensor)) error {
 
 // Check finds any fault that reading the array would meet, short of a failing disk.
 func (s Stored) Check() error {
-	if s.Checksum != nil {
-		if err := s.Checksum(); err != nil {
-			return s.File.Errorf("tensor %q: %w", s.Name, err)
-		}
+	if err := s.checkSum(); err != nil {
+		return err
 	}
 	if s.Size == 8 && s.Class != Int { // only these have values that no tensor can hold
 		return s.Pieces(func(int, *ops.Tensor) {})
@@ -119,11 +119,22 @@ func (s Stored) Check() error {
 	return nil
 }
 
-// ReadAll checks and reads each of arrays.
+func (s Stored) checkSum() error {
+	if s.Checksum == nil {
+		return nil
+	}
+	if err := s.Checksum(); err != nil {
+		return s.File.Errorf("tensor %q: %w", s.Name, err)
+	}
+	return nil
+}
+
+// ReadAll checks and reads each of arrays, in the order of the file.
 func ReadAll(arrays map[string]Stored) (map[string]*ops.Tensor, error) {
 	tensors := make(map[string]*ops.Tensor, len(arrays))
-	for name, stored := range arrays {
-		err := stored.Check()
+	for _, name := range slices.SortedFunc(maps.Keys(arrays), func(a, b string) int { return cmp.Compare(arrays[a].Offset, arrays[b].Offset) }) {
+		stored := arrays[name]
+		err := stored.checkSum()
 		if err == nil {
 			tensors[name], err = stored.Read()
 		}
