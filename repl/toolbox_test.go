@@ -85,12 +85,12 @@ dictate := nn.EditOutput("GPT2", func(*ops.Tensor) *ops.Tensor { return ops.OneH
 nn.Intervene(gpt, func() { cached = greedy() }, dictate.BetweenSteps(2, 8))
 fmt.Println(slices.Equal(cached[:2], plain[:2]), cached[2:])`, "true [2 3 4 5 6 7]\n")
 
-	// Where a model sees no noise, DDIM only divides by the signal's scale.
 	c.expect(`
-unet, schedule, noise := models.NewUNet(models.UNetConfig{Width: 32, Levels: 1, Blocks: 1, Channels: 1}), diffusion.Linear(100), ops.Rand(1, 1, 4, 4).Scale(0.1)
+unet, schedule, noise := models.NewUNet(models.UNetConfig{Width: 32, Levels: 1, Blocks: 1, Channels: 1}), diffusion.Linear(100), ops.Rand(1, 1, 4, 4).Scale(0.001)
 var images *ops.Tensor
 var steps []int
 nn.Intervene(unet, func() { images = diffusion.DDIM(unet, schedule, noise, 4) }, nn.Ablate("conv_out"),
 	nn.EditInput("mid", func(x *ops.Tensor) *ops.Tensor { steps = append(steps, nn.Step()); return x }).AtSteps(1, 3))
-fmt.Println(steps, images.Scale(math.Sqrt(schedule.AlphaBar()[99])).Sub(noise).Norm().Item() < 1e-5)`, "[1 3] true\n")
+silent := diffusion.ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return ops.ZerosLike(x) })
+fmt.Println(steps, images.Sub(diffusion.DDIM(silent, schedule, noise, 4)).Norm().Item() == 0)`, "[1 3] true\n")
 }

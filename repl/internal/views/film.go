@@ -68,7 +68,9 @@ func quantize(pixels *image.RGBA, dither bool) *image.Paletted {
 		for x := range pixels.Rect.Dx() {
 			c := pixels.RGBAAt(x, y)
 			if dither && (c.R != c.G || c.G != c.B) {
-				shifted := func(level uint8) uint8 { return uint8(min(max(int(level)+(2*pattern[y%4][x%4]-15)*spacing/32, 0), 255)) }
+				shifted := func(level uint8) uint8 {
+					return uint8(min(max(int(level)+(2*pattern[y%4][x%4]-15)*spacing/32, 0), 255))
+				}
 				c.R, c.G, c.B = shifted(c.R), shifted(c.G), shifted(c.B)
 			}
 			index, known := nearest[c]
