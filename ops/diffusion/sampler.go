@@ -165,12 +165,13 @@ func (s *Sampler) advance() (st step, next *ops.Tensor) {
 
 // levelToAsk returns the level at which the model is asked about a step's images:
 // the one that they are at, with one exception. The image that follows from predicted
-// noise holds that prediction's error over α. The cosine schedule's first step multiplies
-// a tiny α by hundreds, and if nothing clips the image, the error would swamp the sample.
+// noise holds that prediction's error over α. Where α all but vanishes, as at the cosine
+// schedule's last timestep, and nothing clips the image, that error would swamp the sample.
 // The model is then asked as if at the step's end, where x is still mostly noise.
 func (s *Sampler) levelToAsk(from, to level) level {
-	const faint, steep = 200, 10
-	magnifies := from.ratio() > faint && to.alpha > steep*from.alpha && to.sigma > 0
+	const faint, steep = 1000, 10
+	vanishes := from.ratio() > faint || s.schedule.levelAt(max(from.t-1, 0)).alpha > steep*from.alpha
+	magnifies := vanishes && to.alpha > steep*from.alpha && to.sigma > 0
 	if magnifies && s.schedule.prediction == Noise && math.IsInf(s.clip, 1) && !s.asDiffusers {
 		return to
 	}

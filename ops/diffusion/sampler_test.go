@@ -231,6 +231,17 @@ func TestASmallErrorInTheNoiseStaysSmall(t *testing.T) {
 	}
 }
 
+// With no noise predicted, DDIM only rescales, however few its steps.
+func TestLinearSchedulesFollowTheTextbook(t *testing.T) {
+	silent := ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return ops.ZerosLike(x) })
+	for _, total := range []int{50, 100, 1000} {
+		for steps := 1; steps <= 5; steps++ {
+			s := Linear(total)
+			expect.Near(t, fmt.Sprint(steps, " steps on the ", s), DDIM(silent, s, ops.Ones(1, 1), steps).Item(), 1/math.Sqrt(s.AlphaBar()[total-1]), 1e-5)
+		}
+	}
+}
+
 func TestDPMSolverSurvivesALongStep(t *testing.T) {
 	expect.Precision(t, ops.FP32)
 	noise := ops.Linspace(-2, 2, 9).Reshape(-1, 1)
