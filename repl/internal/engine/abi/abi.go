@@ -8,6 +8,7 @@ package abi
 
 import (
 	"reflect"
+	"slices"
 	"unsafe"
 )
 
@@ -25,7 +26,7 @@ type Registers struct {
 	Floats [floats]float64
 }
 
-// An Operand is an argument or result, at an offset in a frame. It has whole words to itself, and a word follows it.
+// An Operand is an argument or result, at an offset other than 0 in a frame. A word follows it, and one that is written has whole words to itself.
 type Operand struct {
 	Shape  reflect.Type
 	Offset uintptr
@@ -89,6 +90,10 @@ func (a *Assignment) add(shape reflect.Type, offset uintptr, alone bool) bool {
 		a.ints = append(a.ints, piece{offset: offset, size: size})
 	}
 	return true
+}
+
+func (a *Assignment) wholeWords() bool {
+	return !slices.ContainsFunc(slices.Concat(a.ints, a.floats), func(p piece) bool { return p.size < word })
 }
 
 // Load copies operands from a frame to registers, whose bits beyond an operand's own do not matter.

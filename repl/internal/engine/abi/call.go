@@ -17,8 +17,8 @@ func NewCaller(args, results []Operand) Caller {
 	switch {
 	case in == nil || out == nil:
 		return reflectingCaller(args, results)
-	case len(in.floats)+len(out.floats) == 0 && len(out.ints) <= 3 && len(in.ints) <= 5 && in.spill <= 5*word:
-		return smallCaller(in, out)
+	case len(in.ints) <= 5 && len(in.floats) <= 1 && in.spill <= 6*word && len(out.ints) <= 3 && len(out.floats) <= 1 && out.wholeWords():
+		return smallCallers[out.Pointers](in, out)
 	}
 	return func(fn, frame unsafe.Pointer) {
 		var r Registers
@@ -30,38 +30,64 @@ func NewCaller(args, results []Operand) Caller {
 	}
 }
 
+type everyRegister func(_, _, _, _, _, _, _, _, _ uintptr, _, _, _, _, _, _, _, _ float64) (_, _, _, _, _, _, _, _, _ uintptr, _, _, _, _, _, _, _, _ float64)
+
 type (
-	everyRegister func(_, _, _, _, _, _, _, _, _ uintptr, _, _, _, _, _, _, _, _ float64) (_, _, _, _, _, _, _, _, _ uintptr, _, _, _, _, _, _, _, _ float64)
-	fewRegisters  func(_, _, _, _, _ uintptr) (_, _, _ uintptr)
+	scalar  = uintptr
+	pointer = unsafe.Pointer
 )
 
-// smallCaller serves most calls, with half the loads and stores.
-//
-//go:noinline
-func smallCaller(in, out *Assignment) Caller {
-	var at [5]uintptr // a register that is not used gets the frame's first word
+// smallCallers is indexed by which results are pointers.
+var smallCallers = [...]func(in, out *Assignment) Caller{
+	smallCaller[scalar, scalar, scalar], smallCaller[pointer, scalar, scalar], smallCaller[scalar, pointer, scalar], smallCaller[pointer, pointer, scalar],
+	smallCaller[scalar, scalar, pointer], smallCaller[pointer, scalar, pointer], smallCaller[scalar, pointer, pointer], smallCaller[pointer, pointer, pointer],
+}
+
+// smallCaller serves most calls, with a third of the loads and stores.
+func smallCaller[X, Y, Z scalar | pointer](in, out *Assignment) Caller {
+	var from [6]uintptr // a register that is not used gets the frame's first word
+	var to [4]uintptr   // and no result lies there
 	for i, p := range in.ints {
-		at[i] = p.offset
+		from[i] = p.offset
 	}
-	a, b, c, d, e := at[0], at[1], at[2], at[3], at[4]
+	for i, p := range out.ints {
+		to[i] = p.offset
+	}
+	for _, p := range in.floats {
+		from[5] = p.offset
+	}
+	for _, p := range out.floats {
+		to[3] = p.offset
+	}
+	a, b, c, d, e, f, toX, toY, toZ, toFloat := from[0], from[1], from[2], from[3], from[4], from[5], to[0], to[1], to[2], to[3]
 	return func(fn, frame unsafe.Pointer) {
-		x, y, z := (*(*fewRegisters)(unsafe.Pointer(&fn)))(
+		x, y, z, float := (*(*func(_, _, _, _, _ uintptr, _ float64) (X, Y, Z, float64))(unsafe.Pointer(&fn)))(
 			*(*uintptr)(unsafe.Add(frame, a)), *(*uintptr)(unsafe.Add(frame, b)), *(*uintptr)(unsafe.Add(frame, c)),
-			*(*uintptr)(unsafe.Add(frame, d)), *(*uintptr)(unsafe.Add(frame, e)))
-		var r Registers
-		r.Ints[0], r.Ints[1], r.Ints[2] = x, y, z
-		out.Store(frame, &r)
+			*(*uintptr)(unsafe.Add(frame, d)), *(*uintptr)(unsafe.Add(frame, e)), *(*float64)(unsafe.Add(frame, f)))
+		if toX != 0 {
+			*(*X)(unsafe.Add(frame, toX)) = x
+		}
+		if toY != 0 {
+			*(*Y)(unsafe.Add(frame, toY)) = y
+		}
+		if toZ != 0 {
+			*(*Z)(unsafe.Add(frame, toZ)) = z
+		}
+		if toFloat != 0 {
+			*(*float64)(unsafe.Add(frame, toFloat)) = float
+		}
 	}
 }
 
 func reflectingCaller(args, results []Operand) Caller {
-	shape := reflect.FuncOf(shapes(args), shapes(results), false)
+	shape := reflect.FuncOf(Shapes(args), Shapes(results), false)
 	return func(fn, frame unsafe.Pointer) {
 		SetValues(frame, results, rtype.FuncValue(fn, shape).Call(Values(frame, args)))
 	}
 }
 
-func shapes(operands []Operand) (list []reflect.Type) {
+// Shapes returns those of operands.
+func Shapes(operands []Operand) (list []reflect.Type) {
 	for _, o := range operands {
 		list = append(list, o.Shape)
 	}

@@ -14,8 +14,9 @@ type operands struct{ dst, x, y uintptr }
 
 // An arithmetic makes the steps for the operators of one kind of value.
 type arithmetic struct {
-	unary  func(op token.Token, dst, x uintptr, next Step) Step
-	binary func(in *ir.Binary, o operands, next Step) Step
+	unary    func(op token.Token, dst, x uintptr, next Step) Step
+	binary   func(in *ir.Binary, o operands, next Step) Step
+	increase func(to *place, x uintptr, next Step) Step
 	// branch takes ==, < or <=.
 	branch func(op token.Token, x, y uintptr, yes, no Step) Step
 }
@@ -31,7 +32,7 @@ type (
 )
 
 func integers[T integer]() arithmetic {
-	return arithmetic{integerUnary[T], integerBinary[T], ordered[T]}
+	return arithmetic{integerUnary[T], integerBinary[T], increase[T], ordered[T]}
 }
 
 var arithmetics = [...]arithmetic{
@@ -39,10 +40,10 @@ var arithmetics = [...]arithmetic{
 	reflect.Int8: integers[int8](), reflect.Int16: integers[int16](), reflect.Int32: integers[int32](), reflect.Int64: integers[int64](),
 	reflect.Uint8: integers[uint8](), reflect.Uint16: integers[uint16](), reflect.Uint32: integers[uint32](), reflect.Uint64: integers[uint64](),
 
-	reflect.Float32:       {negate[float32], numberBinary[float32], ordered[float32]},
-	reflect.Float64:       {negate[float64], numberBinary[float64], ordered[float64]},
-	reflect.Complex64:     {negate[complex64], numberBinary[complex64], equal[complex64]},
-	reflect.Complex128:    {negate[complex128], numberBinary[complex128], equal[complex128]},
+	reflect.Float32:       {negate[float32], numberBinary[float32], increase[float32], ordered[float32]},
+	reflect.Float64:       {negate[float64], numberBinary[float64], increase[float64], ordered[float64]},
+	reflect.Complex64:     {negate[complex64], numberBinary[complex64], increase[complex64], equal[complex64]},
+	reflect.Complex128:    {negate[complex128], numberBinary[complex128], increase[complex128], equal[complex128]},
 	reflect.Bool:          {unary: not, branch: equal[bool]},
 	reflect.String:        {binary: concatenate, branch: ordered[string]},
 	reflect.UnsafePointer: {branch: equal[unsafe.Pointer]},
@@ -52,10 +53,12 @@ func not(_ token.Token, dst, x uintptr, next Step) Step {
 	return func(fr *Frame) Step { *at[bool](fr, dst) = !*at[bool](fr, x); return next }
 }
 
+//go:noinline
 func negate[T number](_ token.Token, dst, x uintptr, next Step) Step {
 	return func(fr *Frame) Step { *at[T](fr, dst) = -*at[T](fr, x); return next }
 }
 
+//go:noinline
 func integerUnary[T integer](op token.Token, dst, x uintptr, next Step) Step {
 	if op == token.XOR {
 		return func(fr *Frame) Step { *at[T](fr, dst) = ^*at[T](fr, x); return next }
@@ -85,6 +88,22 @@ func numberBinary[T number](in *ir.Binary, o operands, next Step) Step {
 	return unknown(in.Op)
 }
 
+func increase[T number](p *place, x uintptr, next Step) Step {
+	switch root, offset, global := p.root, p.offset, p.global; {
+	case p.direct() && p.route == ir.Global:
+		return func(fr *Frame) Step { *(*T)(unsafe.Add(*global, offset)) += *at[T](fr, x); return next }
+	case p.direct() && p.route == ir.Pointer:
+		return func(fr *Frame) Step {
+			if base := *at[unsafe.Pointer](fr, root); base != nil {
+				*(*T)(unsafe.Add(base, offset)) += *at[T](fr, x)
+				return next
+			}
+			return p.failed(fr)
+		}
+	}
+	return func(fr *Frame) Step { *(*T)(p.locate(fr)) += *at[T](fr, x); return next }
+}
+
 func integerBinary[T integer](in *ir.Binary, o operands, next Step) Step {
 	dst, x, y, site := o.dst, o.x, o.y, in.Site
 	switch in.Op {
@@ -107,6 +126,7 @@ func integerBinary[T integer](in *ir.Binary, o operands, next Step) Step {
 	return numberBinary[T](in, o, next)
 }
 
+//go:noinline
 func shift[T, Count integer](in *ir.Binary, o operands, next Step) Step {
 	dst, x, y, site := o.dst, o.x, o.y, in.Site
 	if in.Op == token.SHL {
@@ -123,6 +143,7 @@ func shift[T, Count integer](in *ir.Binary, o operands, next Step) Step {
 	}
 }
 
+//go:noinline
 func equal[T comparable](_ token.Token, x, y uintptr, yes, no Step) Step {
 	return func(fr *Frame) Step {
 		if *at[T](fr, x) == *at[T](fr, y) {
@@ -132,6 +153,7 @@ func equal[T comparable](_ token.Token, x, y uintptr, yes, no Step) Step {
 	}
 }
 
+//go:noinline
 func ordered[T cmp.Ordered](op token.Token, x, y uintptr, yes, no Step) Step {
 	switch op {
 	case token.LSS:
@@ -206,6 +228,7 @@ func convertFrom[From realNumber](to reflect.Kind, dst, x uintptr, next Step) St
 	return unknown(to)
 }
 
+//go:noinline
 func convert[To, From realNumber](dst, x uintptr, next Step) Step {
 	return func(fr *Frame) Step { *at[To](fr, dst) = To(*at[From](fr, x)); return next }
 }

@@ -4,6 +4,9 @@
 // frame, where constants lie too, and returns the step to run next. Jumps, labels
 // and statement marks cost nothing. The steps that need a goroutine's state, such as
 // calls, are made by the [Host].
+//
+// Small functions that make steps are marked go:noinline, because Go does not inline
+// the calls inside a closure whose maker it has inlined.
 package closures
 
 import (
@@ -117,6 +120,8 @@ func (c *compiler) step(i int, next Step) Step {
 		return arithmetics[in.X.Shape.Kind()].unary(in.Op, c.Offset(in.Dst), c.Offset(in.X), next)
 	case *ir.Binary:
 		return arithmetics[in.X.Shape.Kind()].binary(in, operands{c.Offset(in.Dst), c.Offset(in.X), c.Offset(in.Y)}, next)
+	case *ir.Increase:
+		return arithmetics[in.X.Shape.Kind()].increase(c.place(in.To), c.Offset(in.X), next)
 	case *ir.Compare:
 		return c.branch(in.Condition, setBool(c.Offset(in.Dst), true, next), setBool(c.Offset(in.Dst), false, next))
 	case *ir.Convert:
@@ -135,6 +140,7 @@ func (c *compiler) target(i int, to *ir.Label) Step {
 	return func(*Frame) Step { return *step }
 }
 
+//go:noinline
 func (c *compiler) safepoint(i int, site ir.SiteIndex, next Step) Step {
 	step, attend := &next, c.host.Attend
 	var label *ir.Label
@@ -210,6 +216,7 @@ func (c *compiler) branch(cond ir.Condition, yes, no Step) Step {
 	return arithmetics[cond.X.Shape.Kind()].branch(op, x, y, yes, no)
 }
 
+//go:noinline
 func setBool(dst uintptr, value bool, next Step) Step {
 	return func(fr *Frame) Step { *at[bool](fr, dst) = value; return next }
 }

@@ -86,6 +86,12 @@ func (l *Layout) endScalars() {
 
 // Offset returns where a value lies. A constant is added when it is first asked for.
 func (l *Layout) Offset(v *ir.Value) uintptr {
+	if v.Whole != nil && v.Path == nil {
+		return l.Offset(v.Whole) + unsafe.Offsetof(rtype.Slice{}.Len)
+	} else if v.Whole != nil {
+		_, offset, _ := ir.Place{Start: v.Whole.Shape, Path: v.Path}.Resolve()
+		return l.Offset(v.Whole) + offset
+	}
 	offset, ok := l.offsets[v]
 	if !ok {
 		offset, l.offsets[v] = l.size, l.size
@@ -127,5 +133,5 @@ func (l *Layout) New() unsafe.Pointer {
 	return frame
 }
 
-// Clear leaves no pointer in a frame's registers.
-func (l *Layout) Clear(frame unsafe.Pointer) { l.registers.Erase(frame) }
+// Eraser returns what leaves no pointer in a frame's registers.
+func (l *Layout) Eraser() Eraser { return l.registers }

@@ -84,11 +84,7 @@ func (c *compiler) length(in *ir.Length, next Step) Step {
 	if in.X.Shape.Kind() == reflect.Map {
 		return func(fr *Frame) Step { *at[int](fr, dst) = len(*at[map[int]int](fr, x)); return next }
 	}
-	field := unsafe.Offsetof(rtype.Slice{}.Len)
-	if in.Cap {
-		field = unsafe.Offsetof(rtype.Slice{}.Cap)
-	}
-	return typed[uint64]{}.load(dst, &place{root: x, offset: field}, next)
+	return typed[uint64]{}.load(dst, &place{root: x, offset: unsafe.Offsetof(rtype.Slice{}.Cap)}, next)
 }
 
 // allocate returns a step that points dst to a new copy of x.

@@ -182,14 +182,17 @@ type untyped struct{ rtype.Layout }
 
 func (m untyped) copy() func(dst, src unsafe.Pointer) { return m.Copy }
 
+//go:noinline
 func (m untyped) load(dst uintptr, p *place, next Step) Step {
 	return func(fr *Frame) Step { m.Copy(addressIn(fr, dst), p.locate(fr)); return next }
 }
 
+//go:noinline
 func (m untyped) store(p *place, x uintptr, next Step) Step {
 	return func(fr *Frame) Step { m.Copy(p.locate(fr), addressIn(fr, x)); return next }
 }
 
+//go:noinline
 func (untyped) append(dst, slice, x uintptr, ops *builtin.Slice, next Step) Step {
 	return func(fr *Frame) Step {
 		*at[rtype.Slice](fr, dst) = ops.AppendOne(*at[rtype.Slice](fr, slice), addressIn(fr, x))

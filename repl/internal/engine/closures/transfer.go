@@ -7,61 +7,84 @@ import (
 	"kiln/repl/internal/engine/rtype"
 )
 
+// Calls use what is here several times each. The part that handles a few words is
+// small enough to be inlined, so callers invoke it and the part for the rest separately.
+
 // fewWords is the size up to which a loop over words beats a call of the runtime.
 const fewWords = 8
 
 // A Transfer copies values between two frames.
 type Transfer struct {
-	scalars, pointers []wordPair
-	large             []largePair
+	Words WordCopies
+	Large LargeCopies // nil if there are none
 }
 
-type wordPair struct{ to, from uintptr }
+type (
+	// WordCopies copy a word each.
+	WordCopies []wordCopy
+	// LargeCopies copy a whole value each.
+	LargeCopies []largeCopy
 
-type largePair struct {
-	wordPair
-	layout rtype.Layout
-}
+	wordCopy struct {
+		to, from uintptr
+		pointer  bool
+	}
+	largeCopy struct {
+		to, from uintptr
+		layout   rtype.Layout
+	}
+)
 
 // NewTransfer returns the transfer of each of from to its counterpart in to.
 func NewTransfer(to, from []abi.Operand) (t Transfer) {
 	for i, o := range from {
 		if words(o.Shape) > fewWords {
-			t.large = append(t.large, largePair{wordPair{to[i].Offset, o.Offset}, rtype.LayoutOf(o.Shape)})
+			t.Large = append(t.Large, largeCopy{to[i].Offset, o.Offset, rtype.LayoutOf(o.Shape)})
 			continue
 		}
-		pointers := rtype.PointerOffsets(o.Shape)
+		first := len(t.Words)
 		for at := uintptr(0); at < o.Shape.Size(); at += word {
-			if pair := (wordPair{to[i].Offset + at, o.Offset + at}); len(pointers) > 0 && pointers[0] == at {
-				t.pointers, pointers = append(t.pointers, pair), pointers[1:]
-			} else {
-				t.scalars = append(t.scalars, pair)
-			}
+			t.Words = append(t.Words, wordCopy{to: to[i].Offset + at, from: o.Offset + at})
+		}
+		for _, offset := range rtype.PointerOffsets(o.Shape) {
+			t.Words[first+int(offset/word)].pointer = true
 		}
 	}
 	return t
 }
 
-// Copy makes the transfer.
-func (t *Transfer) Copy(to, from unsafe.Pointer) {
-	for _, p := range t.scalars {
-		*(*uintptr)(unsafe.Add(to, p.to)) = *(*uintptr)(unsafe.Add(from, p.from))
+// Copy makes the copies.
+func (copies WordCopies) Copy(to, from unsafe.Pointer) {
+	for _, c := range copies {
+		if to, from := unsafe.Add(to, c.to), unsafe.Add(from, c.from); c.pointer {
+			*(*unsafe.Pointer)(to) = *(*unsafe.Pointer)(from)
+		} else {
+			*(*uintptr)(to) = *(*uintptr)(from)
+		}
 	}
-	for _, p := range t.pointers {
-		*(*unsafe.Pointer)(unsafe.Add(to, p.to)) = *(*unsafe.Pointer)(unsafe.Add(from, p.from))
-	}
-	for _, p := range t.large {
-		p.layout.Copy(unsafe.Add(to, p.to), unsafe.Add(from, p.from))
+}
+
+// Copy makes the copies.
+func (copies LargeCopies) Copy(to, from unsafe.Pointer) {
+	for _, c := range copies {
+		c.layout.Copy(unsafe.Add(to, c.to), unsafe.Add(from, c.from))
 	}
 }
 
 // An Eraser clears the pointers in some of a frame's values.
 type Eraser struct {
-	pointers []uintptr
-	spans    []span
+	Words WordErasures
+	Spans SpanErasures // nil if there are none
 }
 
-type span struct{ offset, size uintptr }
+type (
+	// WordErasures clear the pointer at each offset.
+	WordErasures []uintptr
+	// SpanErasures clear runs of words.
+	SpanErasures []span
+
+	span struct{ offset, size uintptr }
+)
 
 // NewEraser returns the eraser of operands.
 func NewEraser(operands []abi.Operand) (e Eraser) {
@@ -72,25 +95,29 @@ func NewEraser(operands []abi.Operand) (e Eraser) {
 }
 
 func (e *Eraser) add(o abi.Operand) {
-	switch last := len(e.spans) - 1; {
+	switch last := len(e.Spans) - 1; {
 	case !rtype.HasPointers(o.Shape):
-	case last >= 0 && e.spans[last].offset+e.spans[last].size == o.Offset:
-		e.spans[last].size += o.Shape.Size()
-	case words(o.Shape) > fewWords || len(e.pointers) >= fewWords:
-		e.spans = append(e.spans, span{o.Offset, o.Shape.Size()})
+	case last >= 0 && e.Spans[last].offset+e.Spans[last].size == o.Offset:
+		e.Spans[last].size += o.Shape.Size()
+	case words(o.Shape) > fewWords || len(e.Words) >= fewWords:
+		e.Spans = append(e.Spans, span{o.Offset, o.Shape.Size()})
 	default:
 		for _, offset := range rtype.PointerOffsets(o.Shape) {
-			e.pointers = append(e.pointers, o.Offset+offset)
+			e.Words = append(e.Words, o.Offset+offset)
 		}
 	}
 }
 
-// Erase clears the pointers in a frame.
-func (e *Eraser) Erase(frame unsafe.Pointer) {
-	for _, offset := range e.pointers {
+// Erase clears them in a frame.
+func (offsets WordErasures) Erase(frame unsafe.Pointer) {
+	for _, offset := range offsets {
 		*(*unsafe.Pointer)(unsafe.Add(frame, offset)) = nil
 	}
-	for _, s := range e.spans {
+}
+
+// Erase clears them in a frame.
+func (spans SpanErasures) Erase(frame unsafe.Pointer) {
+	for _, s := range spans {
 		rtype.ClearWords(unsafe.Add(frame, s.offset), s.size)
 	}
 }

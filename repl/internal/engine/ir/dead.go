@@ -90,6 +90,9 @@ func newFlow(f *Function) *flow {
 func (g *flow) set(values []*Value) *big.Int {
 	set := new(big.Int)
 	for _, v := range values {
+		for v != nil && v.Whole != nil {
+			v = v.Whole
+		}
 		if v != nil && !v.IsConstant() && rtype.HasPointers(v.Shape) && v.Shape != rtype.StringShape {
 			set.SetBit(set, v.Index, 1)
 		}

@@ -48,15 +48,18 @@ func (f *Function) Loops() bool {
 	})
 }
 
-// A Value is an operand: a register or a constant.
+// A Value is an operand: a register, a constant, or a view of a part of either that has no pointers.
 type Value struct {
 	Shape    reflect.Type
 	Index    int           // of a register, in Function.Registers
 	Constant reflect.Value // valid for a constant
 	Zero     bool          // it is a constant all of whose bytes are zero
+	// A view reads, when it is used, the field of Whole that Path leads to. With no path it reads the length of a slice or string.
+	Whole *Value
+	Path  []Part
 }
 
-// IsConstant reports whether v is no register.
+// IsConstant reports whether v is a constant.
 func (v *Value) IsConstant() bool { return v.Constant.IsValid() }
 
 // Shapes returns those of values.

@@ -49,6 +49,9 @@ type (
 		Func          *Value
 		Args, Results []*Value
 		Site          SiteIndex
+		// Method, if not 0, says that Func is an interface: it is the offset in the itab
+		// of the method to call, which gets the interface's second word before Args.
+		Method uintptr
 		// Borrowed has registers whose addresses the callee is given, and does not keep.
 		Borrowed []*Value
 		// Quick says that the callee neither blocks nor runs the user's code.
@@ -91,11 +94,10 @@ type (
 		Result
 		X *Value
 	}
-	// A Length is len of a string, slice or map, or cap of a slice.
+	// A Length is len of a map, or cap of a slice.
 	Length struct {
 		Result
-		X   *Value
-		Cap bool
+		X *Value
 	}
 )
 
@@ -108,6 +110,11 @@ type (
 	}
 	// A Store writes a place.
 	Store struct {
+		To Place
+		X  *Value
+	}
+	// An Increase is To += X, of numbers.
+	Increase struct {
 		To Place
 		X  *Value
 	}
@@ -154,12 +161,13 @@ type Entry struct {
 // Retarget makes a call that has one result set another register.
 func (c *Call) Retarget(dst *Value) { c.Results = []*Value{dst} }
 
-func (*Statement) operands() (_, _ []*Value) { return nil, nil }
-func (*Safepoint) operands() (_, _ []*Value) { return nil, nil }
-func (*Label) operands() (_, _ []*Value)     { return nil, nil }
-func (*Jump) operands() (_, _ []*Value)      { return nil, nil }
-func (b *Branch) operands() (_, _ []*Value)  { return nil, []*Value{b.X, b.Y} }
-func (s *Store) operands() (_, _ []*Value)   { return nil, s.To.operands(s.X) }
+func (*Statement) operands() (_, _ []*Value)  { return nil, nil }
+func (*Safepoint) operands() (_, _ []*Value)  { return nil, nil }
+func (*Label) operands() (_, _ []*Value)      { return nil, nil }
+func (*Jump) operands() (_, _ []*Value)       { return nil, nil }
+func (b *Branch) operands() (_, _ []*Value)   { return nil, []*Value{b.X, b.Y} }
+func (s *Store) operands() (_, _ []*Value)    { return nil, s.To.operands(s.X) }
+func (i *Increase) operands() (_, _ []*Value) { return nil, i.To.operands(i.X) }
 
 func (c *Call) operands() (_, _ []*Value) {
 	return c.Results, slices.Concat([]*Value{c.Func}, c.Args, c.Borrowed)

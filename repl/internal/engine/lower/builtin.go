@@ -104,7 +104,7 @@ func (f *function) size(name string, x value) value {
 	case is[*types.Chan](x.typ):
 		return f.host(vm.ChanCap, intType, x)
 	case is[*types.Slice](x.typ) && name == "cap":
-		return f.compute(intType, &ir.Length{X: x.Value, Cap: true})
+		return f.compute(intType, &ir.Length{X: x.Value})
 	}
 	return f.length(x)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"kiln/repl/internal/engine/builtin"
 	"kiln/repl/internal/engine/ir"
 	"kiln/repl/internal/engine/rtype"
 	"kiln/repl/internal/engine/vm"
@@ -19,6 +20,7 @@ type callee struct {
 	receiver []value // none or one
 	sig      *types.Signature
 	obj      *types.Func // if it is known
+	method   uintptr     // if fn is an interface; see [ir.Call]
 }
 
 func (c callee) operands() []value { return append([]value{c.fn}, c.receiver...) }
@@ -101,7 +103,7 @@ func (f *function) arguments(exprs []ast.Expr) (args []value) {
 func (f *function) call(c callee, args []value) []value {
 	// Not every call is followed by a poll: a lock's next statement is often the defer that undoes it.
 	compiled := c.obj != nil && f.Compiled(c.obj)
-	results := f.invoke(&ir.Call{Func: c.fn.Value, Resumes: c.obj == nil || compiled}, slices.Concat(c.receiver, args), each(c.sig.Results(), f.temp))
+	results := f.invoke(&ir.Call{Func: c.fn.Value, Method: c.method, Resumes: c.obj == nil || compiled}, slices.Concat(c.receiver, args), each(c.sig.Results(), f.temp))
 	if compiled && readsInput(c.obj) {
 		f.host(vm.AfterInput, nil)
 	}
@@ -147,11 +149,21 @@ func (f *function) host(fn any, result types.Type, args ...value) value {
 	return f.invoke(f.hostCall(fn), args, []value{f.temp(result)})[0]
 }
 
+// requireMethods panics if the first operand of a method's call is a nil interface, as selecting the method does.
+func (f *function) requireMethods(fn value) {
+	if types.IsInterface(fn.typ) {
+		f.when(f.test(fn, token.EQL, f.zero(types.Typ[types.UntypedNil])), func() { f.host(builtin.FailNil, nil) })
+	}
+}
+
 var procedureType = types.NewSignatureType(nil, nil, nil, nil, nil, false)
 
 // later evaluates the operands of a go or defer statement's call, and returns a func() that makes it.
 func (f *function) later(e *ast.CallExpr) value {
 	operands, finish := f.prepare(e)
+	if selector, ok := ast.Unparen(e.Fun).(*ast.SelectorExpr); ok && f.info.Selections[selector] != nil {
+		f.requireMethods(operands[0])
+	}
 	if callee := f.mustCheck(e); callee != "" {
 		return f.bind(procedureType, operands, func(f *function, args []value) []value {
 			f.failIfError(callee, finish(f, args))

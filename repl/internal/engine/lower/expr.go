@@ -205,6 +205,7 @@ func (f *function) selector(e *ast.SelectorExpr) value {
 		return f.funcConstant(f.methodFunc(f.typeOf(e.X), selection.Obj().(*types.Func))).as(f.typeOf(e))
 	case types.MethodVal:
 		target := f.callee(e)
+		f.requireMethods(target.fn)
 		sig := types.NewSignatureType(nil, nil, nil, target.sig.Params(), target.sig.Results(), target.sig.Variadic())
 		return f.bind(sig, target.operands(), target.call)
 	}

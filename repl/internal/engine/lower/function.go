@@ -64,36 +64,45 @@ func (f *function) child(name string) *function {
 	return child
 }
 
-func (p *Program) lowerDecl(fn *types.Func, body check.Body, args []types.Type) *vm.Code {
+func (p *Program) lowerDecl(fn *types.Func, body check.Body, v variant) *vm.Code {
 	sig := body.Signature()
-	u := &unit{info: body.Info, subst: newSubstitution(p, sig, args, body.Syntax.Body), boxed: map[*types.Var]bool{}}
+	u := &unit{info: body.Info, subst: newSubstitution(p, sig, v.args, body.Syntax.Body), boxed: map[*types.Var]bool{}}
 	name := fn.Name()
 	if named := check.Receiver(fn); named != nil {
 		name = named.Obj().Name() + "." + name
 	}
 	f := p.newFunction(u, name)
 	f.findBoxed(body.Syntax.Body, body.Syntax)
-	f.body(flatten(sig), sig.Recv(), body.Syntax.Body)
+	f.body(v.signature(sig), sig.Recv(), body.Syntax.Body)
 	code := f.code()
-	if o := p.Observer; o != nil && fn.Name() == o.Method && sig.Recv() != nil {
-		if _, origin := p.Files.Locate(body.Syntax.Pos()); origin != syntax.Standard {
-			code.Observer, code.TrueType = o, p.reflect(u.subst.apply(flatten(sig)))
-		}
+	if p.observes(fn) {
+		code.Observer, code.TrueType = p.Observer, p.reflect(u.subst.apply(flatten(sig)))
 	}
 	return code
 }
 
-// body lowers a function's body. recv, if not nil, stands for sig's first parameter.
+func (p *Program) observes(fn *types.Func) bool {
+	if p.Observer == nil || fn.Name() != p.Observer.Method || fn.Signature().Recv() == nil {
+		return false
+	}
+	_, origin := p.Files.Locate(fn.Pos())
+	return origin != syntax.Standard
+}
+
+// body lowers a function's body. recv, if not nil, stands for sig's first parameter or for what that points to.
 func (f *function) body(sig *types.Signature, recv *types.Var, body *ast.BlockStmt) {
 	f.flow = &flow{exit: f.newLabel(), labelled: map[string]*label{}}
 	f.pos = body.Pos()
 	defers, rangesOverFunc := f.survey(body)
 	f.out.Defers = defers
 	for i, incoming := range f.parameters(f.subst.apply(sig).(*types.Signature)) {
-		if param := sig.Params().At(i); i > 0 || recv == nil {
+		switch param := sig.Params().At(i); {
+		case i > 0 || recv == nil:
 			f.receive(param, incoming)
-		} else {
+		case isPointer(param.Type()) == isPointer(recv.Type()):
 			f.receive(recv, incoming)
+		default:
+			f.statement(func() { f.declare(recv, f.load(f.deref(incoming))) })
 		}
 	}
 	var returned []value

@@ -159,8 +159,41 @@ func (f *function) rangeCounting(s *ast.RangeStmt, t target, x value) {
 	}
 	f.loop(s, t, s.Body, func() {
 		f.jumpIf(f.test(i, token.LSS, limit), false, t.end)
-		f.bindRange(s, turn()...)
+		if key := f.unchangedKey(s); key != nil {
+			f.introduce(key, i)
+			rest := *s
+			rest.Key = nil
+			f.bindRange(&rest, turn()...)
+		} else {
+			f.bindRange(s, turn()...)
+		}
 	}, advance)
+}
+
+// unchangedKey returns the first variable that a loop declares, if nothing else sets it, so that it can be the loop's own counter.
+func (f *function) unchangedKey(s *ast.RangeStmt) *types.Var {
+	name, _ := s.Key.(*ast.Ident)
+	key, _ := f.info.Defs[name].(*types.Var)
+	if key == nil || f.boxed[key] {
+		return nil
+	}
+	for n := range ast.Preorder(s.Body) {
+		var set []ast.Expr
+		switch n := n.(type) {
+		case *ast.AssignStmt:
+			set = n.Lhs
+		case *ast.IncDecStmt:
+			set = []ast.Expr{n.X}
+		case *ast.RangeStmt:
+			set = []ast.Expr{n.Key, n.Value}
+		}
+		for _, e := range set {
+			if name, ok := ast.Unparen(e).(*ast.Ident); ok && f.info.Uses[name] == key {
+				return nil
+			}
+		}
+	}
+	return key
 }
 
 // A rangeBody is the body of a loop over a function, lowered as the yield function.
@@ -182,7 +215,6 @@ func (f *function) rangeFunc(s *ast.RangeStmt, t target) {
 	body.rangeBody = &rangeBody{state: state, stop: body.newLabel()}
 	t.again = body.newLabel()
 	params, more := body.parameters(yield), body.result(boolType)
-	body.copyTo(more, body.bool(false))
 	body.statement(func() {
 		now := body.load(body.variable(state))
 		body.when(body.test(now, token.NEQ, body.int(builtin.LoopReady)), func() { body.host(builtin.FailRange, nil, now) })
@@ -194,7 +226,11 @@ func (f *function) rangeFunc(s *ast.RangeStmt, t target) {
 	body.here(t.again)
 	body.store(body.variable(state), body.int(builtin.LoopReady))
 	body.copyTo(more, body.bool(true))
+	done := body.newLabel()
+	body.goTo(done)
 	body.here(body.rangeBody.stop)
+	body.copyTo(more, body.bool(false))
+	body.here(done)
 
 	yielder := f.closure(body, body.code(), yield)
 	f.pos = s.X.Pos()

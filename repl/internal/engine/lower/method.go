@@ -70,8 +70,12 @@ func (p *Program) UpdateMethods(owners []*types.TypeName) {
 // methodFunc returns the func value of the method expression recv.m.
 func (p *Program) methodFunc(recv types.Type, m *types.Func) unsafe.Pointer {
 	m, _ = lookupMethod(recv, m)
-	if !types.IsInterface(recv) && types.Identical(m.Signature().Recv().Type(), recv) && !p.Compiled(m) {
+	switch declared := m.Signature().Recv().Type(); {
+	case types.IsInterface(recv) || types.IsInterface(declared) || p.Compiled(m):
+	case types.Identical(declared, recv):
 		return p.funcValue(m, nil, token.NoPos)
+	case types.Identical(declared, pointee(recv)) && !p.observes(m):
+		return p.instance(p.currentDecl(m, token.NoPos), variant{args: receiverArgs(m), byPointer: true})
 	}
 	sig := withReceiver(recv, m.Signature())
 	fn := vm.NewFunc(p.funcShape(sig))
@@ -116,17 +120,14 @@ func withReceiver(recv types.Type, sig *types.Signature) *types.Signature {
 
 // funcValue returns a declared function or method. A method's type arguments are its receiver's.
 func (p *Program) funcValue(fn *types.Func, args []types.Type, pos token.Pos) unsafe.Pointer {
-	if named := check.Receiver(fn); named != nil {
-		args = slices.Collect(named.TypeArgs().Types())
+	if check.Receiver(fn) != nil {
+		args = receiverArgs(fn)
 	}
 	if compiled := p.precompiledInstance(fn, args); compiled != nil {
 		return rtype.FuncPointer(reflect.ValueOf(compiled))
 	}
-	if d := p.declOf(fn.Origin()); d != nil {
-		if !p.Compiled(fn) && !check.SameSignature(d.obj, fn.Origin()) {
-			p.refuse(pos, replaced, fn.Name())
-		}
-		return p.instance(d, args)
+	if d := p.currentDecl(fn, pos); d != nil {
+		return p.instance(d, variant{args: args})
 	}
 	symbol := p.linkedSymbol(fn)
 	if !symbol.IsValid() {
@@ -135,6 +136,19 @@ func (p *Program) funcValue(fn *types.Func, args []types.Type, pos token.Pos) un
 	p.called[fn.Pkg().Path()] = true
 	p.learn(flatten(fn.Signature()), symbol.Type())
 	return rtype.FuncPointer(symbol)
+}
+
+func receiverArgs(method *types.Func) []types.Type {
+	return slices.Collect(check.Receiver(method).TypeArgs().Types())
+}
+
+// currentDecl is declOf for a function that is about to be used, and must not have been replaced.
+func (p *Program) currentDecl(fn *types.Func, pos token.Pos) *decl {
+	d := p.declOf(fn.Origin())
+	if d != nil && !p.Compiled(fn) && !check.SameSignature(d.obj, fn.Origin()) {
+		p.refuse(pos, replaced, fn.Name())
+	}
+	return d
 }
 
 const replaced = "%s has since been declared with another type: run this cell again"
@@ -219,7 +233,7 @@ func (f *function) method(x place, m *types.Func) callee {
 		if named, ok := types.Unalias(pointee(x.typ)).(*types.Named); ok && f.Compiled(named.Obj()) && !types.IsInterface(named) {
 			for _, recv := range []types.Type{named, types.NewPointer(named)} {
 				if fn := f.linkedMethod(recv, m.Name()); fn.IsValid() {
-					return callee{f.funcConstant(rtype.FuncPointer(fn)), []value{f.receiver(x, recv)}, m.Signature(), m}
+					return callee{f.funcConstant(rtype.FuncPointer(fn)), []value{f.receiver(x, recv)}, m.Signature(), m, 0}
 				}
 			}
 		}
@@ -232,7 +246,7 @@ func (f *function) method(x place, m *types.Func) callee {
 		x = placeOf(f.convert(f.load(x), m.Signature().Recv().Type()))
 	}
 	fn := f.funcConstant(f.funcValue(m, nil, f.pos))
-	return callee{fn, []value{f.receiver(x, m.Signature().Recv().Type())}, m.Signature(), m}
+	return callee{fn, []value{f.receiver(x, m.Signature().Recv().Type())}, m.Signature(), m, 0}
 }
 
 // receiver follows x or takes its address, as a method with that receiver type needs.
@@ -246,8 +260,6 @@ func (f *function) receiver(x place, recv types.Type) value {
 	return f.load(f.deref(f.load(x)))
 }
 
-// interfaceMethod calls as compiled code does: the address of an itab's entry
-// is a func value, whose first parameter is the interface's second word.
 func (f *function) interfaceMethod(x value, m *types.Func) callee {
 	entry := rtype.FirstMethod
 	for candidate := range f.reflect(x.typ).Methods() {
@@ -255,7 +267,5 @@ func (f *function) interfaceMethod(x value, m *types.Func) callee {
 			entry += candidate.Index
 		}
 	}
-	tag, data := f.word(x, tagWord), f.word(x, dataWord)
-	itab := f.deref(tag.as(types.NewPointer(types.NewArray(types.Typ[types.Uintptr], int64(entry+1)))))
-	return callee{f.addressOf(f.element(itab, f.int(entry))), []value{data}, m.Signature(), nil}
+	return callee{fn: x, sig: m.Signature(), method: uintptr(entry) * unsafe.Sizeof(uintptr(0))}
 }

@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/types"
 	"reflect"
+	"slices"
 	"unsafe"
 
 	"kiln/repl/internal/engine/builtin"
@@ -172,9 +173,13 @@ func (f *function) load(x place) value {
 		return f.compute(x.typ, &ir.MapLoad{Entry: *x.entry})
 	case x.isRegister():
 		return value{Value: x.Root, typ: x.typ}
+	case x.Route == ir.InRegister && isBasic(x.typ, types.IsNumeric|types.IsBoolean) && !slices.ContainsFunc(x.Path, isIndex):
+		return value{Value: &ir.Value{Shape: f.shape(x.typ), Whole: x.Root, Path: x.Path}, typ: x.typ}
 	}
 	return f.compute(x.typ, &ir.Load{From: x.Place})
 }
+
+func isIndex(part ir.Part) bool { return part.Index != nil }
 
 func (f *function) store(x place, v value) {
 	v = f.convert(v, x.typ)
@@ -281,5 +286,8 @@ func (f *function) length(x value) value {
 	if array, ok := pointee(x.typ).Underlying().(*types.Array); ok {
 		return f.int(int(array.Len()))
 	}
-	return f.compute(intType, &ir.Length{X: x.Value})
+	if is[*types.Map](x.typ) {
+		return f.compute(intType, &ir.Length{X: x.Value})
+	}
+	return value{Value: &ir.Value{Shape: f.shape(intType), Whole: x.Value}, typ: intType}
 }

@@ -23,7 +23,7 @@ func instancesFor[E cmp.Ordered]() map[string]any {
 		"cmp.Compare": cmp.Compare[E], "cmp.Less": cmp.Less[E],
 		"slices.Sort": slices.Sort[[]E], "slices.BinarySearch": slices.BinarySearch[[]E], "slices.Reverse": slices.Reverse[[]E],
 		"slices.Min": slices.Min[[]E], "slices.Max": slices.Max[[]E], "slices.Equal": slices.Equal[[]E],
-		"slices.Index": slices.Index[[]E], "slices.Contains": slices.Contains[[]E],
+		"slices.Index": slices.Index[[]E], "slices.Contains": slices.Contains[[]E], "slices.SortFunc": slices.SortFunc[[]E],
 	}
 }
 

@@ -153,8 +153,24 @@ type decl struct {
 	instances []instance
 }
 
+// A variant says how a declaration is to be lowered.
+type variant struct {
+	args []types.Type // for its type parameters
+	// byPointer gives a method with a value receiver a pointer in its place, as
+	// interfaces do. That saves each of their calls a second one through a wrapper.
+	byPointer bool
+}
+
+// signature returns the type of the variant of a function, with any receiver as its first parameter.
+func (v variant) signature(sig *types.Signature) *types.Signature {
+	if v.byPointer {
+		return withReceiver(types.NewPointer(sig.Recv().Type()), sig)
+	}
+	return flatten(sig)
+}
+
 type instance struct {
-	args  []types.Type
+	variant
 	fn    *vm.Func
 	value unsafe.Pointer
 }
@@ -176,19 +192,19 @@ func (p *Program) Declare(fn *types.Func, body func() (check.Body, *fault.Error)
 	}
 }
 
-// instance returns the func value of d with those type arguments.
-func (p *Program) instance(d *decl, args []types.Type) unsafe.Pointer {
+// instance returns the func value of a variant of d.
+func (p *Program) instance(d *decl, v variant) unsafe.Pointer {
 	for _, in := range d.instances {
-		if slices.EqualFunc(in.args, args, types.Identical) {
+		if in.byPointer == v.byPointer && slices.EqualFunc(in.args, v.args, types.Identical) {
 			return in.value
 		}
 	}
-	if slices.ContainsFunc(args, overgrown) {
+	if slices.ContainsFunc(v.args, overgrown) {
 		p.refuse(d.obj.Pos(), "instantiation cycle: the type arguments of %s grow without end", d.obj.Name())
 	}
 	sig := d.obj.Signature()
-	fn := vm.NewFunc(p.funcShape(newSubstitution(p, sig, args, nil).apply(flatten(sig)).(*types.Signature)))
-	in := instance{args, fn, fn.Value()}
+	fn := vm.NewFunc(p.funcShape(newSubstitution(p, sig, v.args, nil).apply(v.signature(sig)).(*types.Signature)))
+	in := instance{v, fn, fn.Value()}
 	d.instances = append(d.instances, in)
 	p.defineInstance(d, in)
 	return in.value
@@ -205,11 +221,14 @@ func overgrown(t types.Type) bool {
 
 func (p *Program) defineInstance(d *decl, in instance) {
 	load := p.lazily(func() *vm.Code {
+		if in.byPointer && p.decls[memberOf(d.obj)] != d { // an interface still has it
+			p.refuse(token.NoPos, replaced, d.obj.Name())
+		}
 		body, err := d.body()
 		if err != nil {
 			panic(err)
 		}
-		return p.lowerDecl(d.obj, body, in.args)
+		return p.lowerDecl(d.obj, body, in.variant)
 	})
 	in.fn.Define(func() (*vm.Code, *fault.Error) {
 		runtime.KeepAlive(d) // once retired, by its callers alone
@@ -260,5 +279,5 @@ func (p *Program) procedure(lower func() *vm.Code) func() {
 
 // Procedure returns a function with no parameters, such as main or init, to be called without the lock.
 func (p *Program) Procedure(fn *types.Func, body check.Body) func() {
-	return p.procedure(func() *vm.Code { return p.lowerDecl(fn, body, nil) })
+	return p.procedure(func() *vm.Code { return p.lowerDecl(fn, body, variant{}) })
 }

@@ -7,6 +7,7 @@ import (
 	"go/types"
 	"slices"
 
+	"kiln/repl/internal/engine/ir"
 	"kiln/repl/internal/engine/vm"
 )
 
@@ -139,6 +140,10 @@ func (f *function) update(x ast.Expr, op token.Token, pos token.Pos, y value) {
 	at := f.place(x, false)
 	if op != token.QUO && op != token.REM && op != token.SHL && op != token.SHR { // which may panic, and then add no entry
 		at = f.inserted(at)
+	}
+	if op == token.ADD && !at.isRegister() && isBasic(at.typ, types.IsNumeric) {
+		f.emit(&ir.Increase{To: at.Place, X: y.Value})
+		return
 	}
 	old := f.load(at)
 	f.pos = pos

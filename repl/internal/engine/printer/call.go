@@ -34,11 +34,19 @@ func (p *printer) call(c *ir.Call) {
 		p.emit("%v = %v", v, p.zero(v.Shape))
 	}
 	args, results := p.operands(c.Args...), p.operands(c.Results...)
-	if p.mark(c.Site); c.Func.IsConstant() && !c.Func.Constant.IsNil() {
+	switch p.mark(c.Site); {
+	case c.Method != 0:
+		fn, receiver := p.newScratch(rtype.PointerShape), p.newScratch(rtype.PointerShape)
+		iface := p.inRegister(c.Func)
+		p.emit("%v = %v.F0", fn, iface)
+		p.emit("%v = %v.F1", receiver, iface)
+		p.host(locator{offset: c.Method}.address, fn, p.operand(fn), operand{p.int(0), intShape})
+		p.callValue(fn, results, append(p.operands(receiver), args...))
+		p.emit("%v = %v", receiver, p.zero(rtype.PointerShape))
+	case c.Func.IsConstant() && !c.Func.Zero:
 		p.callConstant(c.Func.Constant.UnsafePointer(), results, args)
-	} else {
-		pointer := p.typeName(reflect.PointerTo(funcShape(args, results)))
-		p.invoke("(*"+pointer+"("+p.text(p.inRegister(c.Func))+"))", results, args)
+	default:
+		p.callValue(p.inRegister(c.Func), results, args)
 	}
 	if c.Resumes {
 		p.notify(reflect.TypeFor[Resumption]())
@@ -52,6 +60,10 @@ func (p *printer) host(fn any, result *ir.Value, args ...operand) {
 		results = p.operands(result)
 	}
 	p.callConstant(rtype.FuncPointer(reflect.ValueOf(fn)), results, args)
+}
+
+func (p *printer) callValue(fn *ir.Value, results, args []operand) {
+	p.invoke("(*"+p.typeName(reflect.PointerTo(funcShape(args, results)))+"("+p.text(fn)+"))", results, args)
 }
 
 func (p *printer) callConstant(fn unsafe.Pointer, results, args []operand) {

@@ -24,6 +24,11 @@ func (p *printer) memory(in ir.Instruction) {
 		p.load(in.Dst, in.From)
 	case *ir.Store:
 		p.store(in.To, in.X)
+	case *ir.Increase:
+		sum := p.newScratch(in.X.Shape)
+		p.load(sum, in.To)
+		p.emit("%v = %v + %v", sum, sum, in.X)
+		p.store(in.To, sum)
 	case *ir.Address:
 		if text, ok := p.reach(in.Of); ok && in.Of.Route == ir.InRegister {
 			p.emit("%v = %v(&%v)", in.Dst, p.typeName(rtype.PointerShape), text)

@@ -116,9 +116,13 @@ func (p *printer) typeName(shape reflect.Type) string {
 	return p.symbol("T", shape, reflect.Zero(reflect.PointerTo(shape)))
 }
 
+// text returns the name of a value. A view is first copied to a register.
 func (p *printer) text(v *ir.Value) string {
-	if v.IsConstant() {
+	switch {
+	case v.IsConstant():
 		return p.symbol("K", v, v.Constant)
+	case v.Whole != nil:
+		v = p.inRegister(v)
 	}
 	return "r" + strconv.Itoa(v.Index)
 }
@@ -136,11 +140,18 @@ func (p *printer) newScratch(shape reflect.Type) *ir.Value {
 
 // inRegister keeps yaegi from folding an operation on a constant by its own rules.
 func (p *printer) inRegister(v *ir.Value) *ir.Value {
-	if !v.IsConstant() {
+	if !v.IsConstant() && v.Whole == nil {
 		return v
 	}
 	register := p.newScratch(v.Shape)
-	p.emit("%v = %v", register, v)
+	switch {
+	case v.IsConstant():
+		p.emit("%v = %v", register, v)
+	case v.Path == nil:
+		p.emit("%v = len(%v)", register, p.inRegister(v.Whole))
+	default:
+		p.load(register, ir.Place{Root: v.Whole, Start: v.Whole.Shape, Path: v.Path})
+	}
 	return register
 }
 
@@ -197,7 +208,7 @@ func (p *printer) instruction(in ir.Instruction) {
 	case *ir.Convert:
 		p.emit("%v = %v(%v)", in.Dst, p.typeName(in.Dst.Shape), p.inRegister(in.X))
 	case *ir.Length:
-		p.emit("%v = %v(%v)", in.Dst, map[bool]string{false: "len", true: "cap"}[in.Cap], p.inRegister(in.X))
+		p.emit("%v = %v(%v)", in.Dst, map[reflect.Kind]string{reflect.Map: "len", reflect.Slice: "cap"}[in.X.Shape.Kind()], p.inRegister(in.X))
 	default:
 		p.memory(in)
 	}

@@ -21,15 +21,16 @@ type body struct {
 
 	env, cells []abi.Operand
 	captures   closures.Transfer // from a func value to env
-	cost       int               // the bytes of stack and heap that a call is charged
-	slot       int               // in a thread's spare frames
+	registers  closures.Eraser
+	cost       int  // the bytes of stack and heap that a call is charged
+	slot       uint // in a thread's spare frames
 }
 
 var bodies atomic.Int64
 
 // newBody lays out the part of a frame that calls fill in.
 func newBody(fn *Func, code *Code) *body {
-	b := &body{layout: closures.NewLayout(reflect.TypeFor[frame]()), code: code, fn: fn, slot: int(bodies.Add(1) % spareSlots)}
+	b := &body{layout: closures.NewLayout(reflect.TypeFor[frame]()), code: code, fn: fn, slot: uint(bodies.Add(1) % spareSlots)}
 	b.layout.Add(slices.Collect(fn.shape.Ins()), code.Params)
 	b.layout.Add(slices.Collect(fn.shape.Outs()), code.Results)
 	b.env = b.layout.Add(ir.Shapes(code.Env), code.Env)
@@ -44,6 +45,7 @@ func newBody(fn *Func, code *Code) *body {
 func (b *body) seal(first closures.Step) *body {
 	const callStack, wrapperStack, mostHeap = 256, 512, 64 << 10 // generous bounds; Go too keeps large variables off the stack
 	b.first, b.cost = b.wrap(first), callStack+min(int(b.layout.Seal()), mostHeap)
+	b.registers = b.layout.Eraser()
 	if b.code.Defers || b.code.Observer != nil {
 		b.cost += wrapperStack
 	}

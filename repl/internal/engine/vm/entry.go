@@ -8,7 +8,6 @@ import (
 	"unsafe"
 
 	"kiln/repl/internal/engine/abi"
-	"kiln/repl/internal/engine/closures"
 	"kiln/repl/internal/engine/rtype"
 )
 
@@ -93,15 +92,21 @@ func (f *Func) capturedOperands(captured []reflect.Type) (operands []abi.Operand
 // Bind finishes a func value of a function that [Func.Reflects].
 func Bind(closure unsafe.Pointer) {
 	c := (*reflectingValue)(closure)
-	c.made = rtype.FuncPointer(reflect.MakeFunc(c.fn.shape, func(args []reflect.Value) (results []reflect.Value) {
-		c.call(func(fr unsafe.Pointer) { abi.SetValues(fr, c.fn.params, args) }, func(fr unsafe.Pointer) {
-			for _, v := range abi.Values(fr, c.fn.results) {
-				results = append(results, reflect.New(v.Type()).Elem())
-				results[len(results)-1].Set(v)
-			}
-		})
-		return results
+	c.made = rtype.FuncPointer(reflect.MakeFunc(c.fn.shape, func(args []reflect.Value) []reflect.Value {
+		x := exchange{goroutine: goroutine(), stack: stackInUse(), values: args}
+		c.call(&x)
+		return x.values
 	}))
+}
+
+// An exchange has the arguments of a call from compiled code, and then its results.
+type exchange struct {
+	goroutine uintptr
+	stack     int // the bytes in use
+
+	registers *abi.Registers
+	held      [abi.Ints]unsafe.Pointer // the pointers among them, where the collector sees them
+	values    []reflect.Value          // in place of registers, for a function that reflects
 }
 
 // enter is called by registerEntry, with the arguments in r, and leaves the results there.
@@ -109,73 +114,101 @@ func Bind(closure unsafe.Pointer) {
 //
 //go:nosplit
 //go:norace
-func enter(c *funcValue, r *abi.Registers) { //nolint:unused // called from assembly
-	var held [abi.Ints]unsafe.Pointer
-	hold(&held, r, c.fn.in.Pointers)
-	c.callWithRegisters(r, &held)
-	runtime.KeepAlive(&held)
+func enter(c *funcValue, r *abi.Registers, goroutine uintptr, stack int) { //nolint:unused // called from assembly
+	x := exchange{goroutine: goroutine, stack: stack, registers: r}
+	x.hold(c.fn.in.Pointers)
+	c.call(&x)
+	runtime.KeepAlive(&x)
 }
 
 //go:nosplit
 //go:norace
-func hold(held *[abi.Ints]unsafe.Pointer, r *abi.Registers, pointers uint) { //nolint:unused // called from assembly
+func (x *exchange) hold(pointers uint) {
 	for i := 0; pointers != 0; i, pointers = i+1, pointers>>1 {
 		if pointers&1 != 0 {
-			held[i] = *(*unsafe.Pointer)(unsafe.Pointer(&r.Ints[i]))
+			x.held[i] = *(*unsafe.Pointer)(unsafe.Pointer(&x.registers.Ints[i]))
 		}
 	}
 }
 
-func (c *funcValue) callWithRegisters(r *abi.Registers, held *[abi.Ints]unsafe.Pointer) { //nolint:unused // called from assembly
-	c.call(func(fr unsafe.Pointer) {
-		c.fn.in.Store(fr, r)
-		*held = [abi.Ints]unsafe.Pointer{}
-	}, func(fr unsafe.Pointer) {
-		c.fn.out.Load(r, fr)
-		hold(held, r, c.fn.out.Pointers)
-	})
-}
-
-// call makes a call for compiled code, or for yaegi. give puts the arguments in the frame, and take reads the results.
-func (c *funcValue) call(give, take func(frame unsafe.Pointer)) {
-	t := current()
-	outermost := t == nil
-	if outermost {
-		t = enterCallback()
-		defer t.leaveCallback()
+// call makes a call for compiled code, or for yaegi.
+func (c *funcValue) call(x *exchange) {
+	t := recentThread(x.goroutine)
+	if t == nil {
+		if t = current(); t == nil {
+			c.callOnNewThread(x)
+			return
+		}
 	}
 	caller, pending := t.top, t.panic // compiled code may be running its deferred calls
-	b, first := t.begin(c.fn.definition.Load())
-	depth := stackInUse()
+	d, depth := c.fn.definition.Load(), x.stack
 	if caller != nil {
 		depth = max(depth, caller.depth)
 	}
-	fr := t.newFrame(b, depth)
-	give(unsafe.Pointer(fr))
-	if len(b.env) > 0 {
-		b.captures.Copy(unsafe.Pointer(fr), unsafe.Pointer(c))
+	b := d.promoted.Load()
+	if b == nil || t.Due() {
+		b = t.begin(d)
 	}
-	fr.caller = caller
-	if pending != nil && askedByYaegi(b.code) {
-		fr.zeroResults()
-	} else if p := fr.try(first); p != nil {
-		// The stack was unwound to here, which keeps a deep panic's cost linear.
-		if !outermost || callerRecovers() {
-			t.panic = p
-			panic(p.value)
-		}
-		t.failure = p.failure()
-		fr.zeroResults()
+	fr := t.spareFrame(b, depth)
+	if fr == nil {
+		fr = t.newFrame(b, depth)
 	}
-	take(unsafe.Pointer(fr))
-	t.recycle(fr)
-	if pending != nil {
+	there := unsafe.Pointer(fr)
+	if x.registers != nil {
+		c.fn.in.Store(there, x.registers)
+		clear(x.held[:])
+	} else {
+		abi.SetValues(there, c.fn.params, x.values)
+	}
+	if b.captures.Words.Copy(there, unsafe.Pointer(c)); b.captures.Large != nil {
+		b.captures.Large.Copy(there, unsafe.Pointer(c))
+	}
+	if fr.caller = caller; pending != nil && askedByYaegi(b.code) {
+		fr.zeroResults()
+	} else if p := fr.try(); p != nil {
+		fr.raise(p)
+	}
+	if x.registers != nil {
+		c.fn.out.Load(x.registers, there)
+		x.hold(c.fn.out.Pointers)
+	} else {
+		x.values = copies(abi.Values(there, c.fn.results))
+	}
+	if b.registers.Words.Erase(there); b.registers.Spans != nil {
+		b.registers.Spans.Erase(there)
+	}
+	if t.keep(fr); pending != nil {
 		t.panic = pending
 	}
 }
 
+func (c *funcValue) callOnNewThread(x *exchange) {
+	defer enterCallback().leaveCallback()
+	c.call(x)
+}
+
+func copies(variables []reflect.Value) []reflect.Value {
+	for i, v := range variables {
+		variables[i] = reflect.New(v.Type()).Elem()
+		variables[i].Set(v)
+	}
+	return variables
+}
+
+// raise goes on with a panic into the compiled code that called fr, unless that would end the process.
+// The stack was unwound to here, which keeps a deep panic's cost linear.
+func (fr *frame) raise(p *panicking) {
+	t := fr.thread()
+	if t.role != callbackThread || fr.caller != nil || callerRecovers() {
+		t.panic = p
+		panic(p.value)
+	}
+	t.failure = p.failure()
+	fr.zeroResults()
+}
+
 // try runs a frame's steps, and returns the panic that ended them, if one did.
-func (fr *frame) try(first closures.Step) (p *panicking) {
+func (fr *frame) try() (p *panicking) {
 	t, returned := fr.thread(), false
 	t.top = fr
 	defer func() {
@@ -184,7 +217,7 @@ func (fr *frame) try(first closures.Step) (p *panicking) {
 		}
 		t.top = fr.caller
 	}()
-	first.Run(&fr.Frame)
+	fr.body.first.Run(&fr.Frame)
 	returned = true
 	return nil
 }

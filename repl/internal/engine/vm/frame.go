@@ -33,29 +33,30 @@ func (fr *frame) at(offset uintptr) unsafe.Pointer { return unsafe.Add(unsafe.Po
 // spareSlots is how many bodies a thread keeps frames for.
 const spareSlots = 128
 
-// newFrame returns a frame for a call of b on top of calls that were charged depth bytes.
-func (t *thread) newFrame(b *body, depth int) *frame {
-	fr := t.spare[b.slot%spareSlots]
+// spareFrame returns a frame for a call of b on top of calls that were charged depth bytes, or nil if it takes [thread.newFrame].
+func (t *thread) spareFrame(b *body, depth int) *frame {
+	spare := &t.spare[b.slot%spareSlots]
+	fr := *spare
 	if depth += b.cost; fr == nil || fr.body != b || depth > t.maxStack {
-		fr = t.allocateFrame(b, depth)
+		return nil
 	}
-	t.spare[b.slot%spareSlots], fr.depth = fr.caller, depth
+	*spare, fr.depth = fr.caller, depth
 	return fr
 }
 
-func (t *thread) allocateFrame(b *body, depth int) *frame {
-	if depth > t.maxStack {
+func (t *thread) newFrame(b *body, depth int) *frame {
+	if depth += b.cost; depth > t.maxStack {
 		t.overflow()
 	}
+	t.spare[b.slot] = nil // another body's
 	fr := (*frame)(b.layout.New())
-	fr.body, fr.Poller = b, &t.Poller
+	fr.body, fr.Poller, fr.depth = b, &t.Poller, depth
 	return fr
 }
 
-// recycle keeps the frame of a call that has returned, with no value in it, for another.
+// keep saves the frame of a call that has returned, whose registers have been erased, for another.
 // A call that panics leaves its frame as it is, for the trace.
-func (t *thread) recycle(fr *frame) {
-	fr.body.layout.Clear(unsafe.Pointer(fr))
+func (t *thread) keep(fr *frame) {
 	spare := &t.spare[fr.body.slot%spareSlots]
 	fr.caller, *spare = *spare, fr
 }

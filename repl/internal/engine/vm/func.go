@@ -97,15 +97,8 @@ func (f *Func) Define(load func() (*Code, *fault.Error)) {
 	f.definition.Store(&definition{load: load, interpreted: lazily(interpret), compiled: lazily(compile)})
 }
 
-// begin returns the body for a call of d, and its first step.
-func (t *thread) begin(d *definition) (*body, closures.Step) {
-	if b := d.promoted.Load(); b != nil && !t.Due() {
-		return b, b.first
-	}
-	return t.beginSlowly(d)
-}
-
-func (t *thread) beginSlowly(d *definition) (*body, closures.Step) {
+// begin returns the body for a call of d that has not been promoted, or when the thread is due.
+func (t *thread) begin(d *definition) *body {
 	b := d.promoted.Load()
 	if b == nil {
 		b = t.choose(d)
@@ -113,7 +106,7 @@ func (t *thread) beginSlowly(d *definition) (*body, closures.Step) {
 	if !b.code.Wrapper {
 		t.poll()
 	}
-	return b, b.first
+	return b
 }
 
 // choose returns a body for a definition that has not been promoted, and promotes it if it is time.

@@ -63,10 +63,17 @@ func recentSlot(g uintptr) *atomic.Pointer[thread] {
 	return &recentThreads[g>>8%uintptr(len(recentThreads))]
 }
 
+func recentThread(g uintptr) *thread {
+	if t := recentSlot(g).Load(); t != nil && t.goroutine == g {
+		return t
+	}
+	return nil
+}
+
 // current returns the calling goroutine's thread, or nil.
 func current() *thread {
 	g := goroutine()
-	if t := recentSlot(g).Load(); t != nil && t.goroutine == g {
+	if t := recentThread(g); t != nil {
 		return t
 	}
 	found, _ := threads.Load(g)
