@@ -111,6 +111,24 @@ func TestRealGPT2HasItsKnownCircuits(t *testing.T) {
 		}
 		expect.Near(t, "the previous-token score of 4.11", previous["4.11"], 0.99, 0.01)
 	})
+
+	johnOverMary := func(giver string) *ops.Tensor {
+		prompt := encode("After John and Mary went to the store, " + giver + " gave a bottle of milk to")
+		logits := gpt.Forward(ops.NewInts(prompt, 1, len(prompt))).Select(1, -1)
+		return logits.Select(1, encode(" John")[1]).Sub(logits.Select(1, encode(" Mary")[1]))
+	}
+	clean := nn.Record(gpt, func() { johnOverMary("Mary") }, "blocks.*:heads")
+	effects := nn.Sweep(gpt, func() *ops.Tensor { return johnOverMary("John") }, nn.Patch("blocks.*:heads", clean), 1)
+	var ranked []string
+	for _, i := range effects.Values.Flatten(0).ArgSort(0).Ints() {
+		ranked = append(ranked, fmt.Sprintf("%d.%d", i/12, i%12))
+	}
+	expect.Equal(t, "the head most against the right name", ranked[0], "10.7")
+	for _, head := range []string{"5.5", "8.6", "8.10", "9.9"} {
+		if most := ranked[len(ranked)-5:]; !slices.Contains(most, head) {
+			t.Errorf("the heads most for the right name are %v, without %s", most, head)
+		}
+	}
 }
 
 func TestRealClassifiers(t *testing.T) {

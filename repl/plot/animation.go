@@ -6,11 +6,13 @@ import (
 	"image/gif"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
 	"kiln/internal/atomicfile"
 	"kiln/ops"
+	"kiln/repl/internal/chart"
 	"kiln/repl/internal/render"
 	"kiln/repl/internal/views"
 )
@@ -63,12 +65,19 @@ func (a *Animation) Rate(framesPerSecond float64) *Animation {
 	return &Animation{film}
 }
 
-// Save writes every frame to a .gif file, on white.
+// Save writes every frame to a .gif file, on white, with every pixel of its images.
 func (a *Animation) Save(path string) error {
 	if !strings.EqualFold(filepath.Ext(path), ".gif") {
 		return fmt.Errorf("saving %s: an animation's name must end in .gif", path)
 	}
-	frames, delays := views.FilmOf(a.form).Paint(1, 2)
+	film := views.FilmOf(a.form)
+	film.Frames = slices.Clone(film.Frames)
+	for i, frame := range film.Frames {
+		if grid, ok := frame.(render.Grid); ok {
+			film.Frames[i] = render.Grid(withEveryPixel(chart.Grid(grid)))
+		}
+	}
+	frames, delays := film.Paint(1, 2)
 	file := gif.GIF{Image: frames}
 	for _, delay := range delays {
 		file.Delay = append(file.Delay, int(delay.Round(10*time.Millisecond).Milliseconds()/10))

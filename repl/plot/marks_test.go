@@ -186,8 +186,8 @@ func TestAnimationsSaveAsGIF(t *testing.T) {
 		t.Error("the display does not move")
 	}
 	model := diffusion.ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return x })
-	if film := saved(Animate(diffusion.NewSampler("ddim", model, diffusion.Linear(100), ops.Randn(1, 3, 8, 8), 4).Trajectory())); len(film.Image) != 5 {
-		t.Errorf("4 steps and their result make %d frames", len(film.Image))
+	if film := saved(Animate(diffusion.NewSampler("ddim", model, diffusion.Linear(100), ops.Randn(1, 3, 300, 300), 2).Trajectory())); len(film.Image) != 3 || film.Config.Height < 600 {
+		t.Errorf("2 steps and their result make %d frames, %d high", len(film.Image), film.Config.Height)
 	}
 	expectParts(t, fade.Save("a.png"), "must end in .gif")
 }

@@ -42,12 +42,14 @@ func eachTile(grid chart.Grid, visit func(*chart.Tile)) {
 }
 
 // Save writes the picture to a .png or .svg file, with every pixel of its images, however few the display has room for.
-func (p *Picture) Save(path string) error {
-	grid := p.edit(func(g *chart.Grid) {
-		for i := range g.Bands {
-			g.Bands[i].Tiles = slices.Clone(g.Bands[i].Tiles)
-		}
-	}).grid
+func (p *Picture) Save(path string) error { return save(path, withEveryPixel(p.grid).Canvas()) }
+
+// withEveryPixel returns a copy of grid whose tiles are no longer reduced.
+func withEveryPixel(grid chart.Grid) chart.Grid {
+	grid.Bands = slices.Clone(grid.Bands)
+	for i := range grid.Bands {
+		grid.Bands[i].Tiles = slices.Clone(grid.Bands[i].Tiles)
+	}
 	eachTile(grid, func(t *chart.Tile) {
 		if original, ok := t.Original.(*ops.Tensor); ok {
 			t.H, t.W, t.Values = t.Full.Y, t.Full.X, original.Floats()
@@ -55,7 +57,7 @@ func (p *Picture) Save(path string) error {
 		}
 	})
 	grid.EveryPixel = true
-	return save(path, grid.Canvas())
+	return grid
 }
 
 // Save writes the figure to a .png or .svg file.

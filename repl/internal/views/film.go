@@ -71,7 +71,7 @@ func quantize(pixels *image.RGBA, dither bool) *image.Paletted {
 				shifted := func(level uint8) uint8 {
 					return uint8(min(max(int(level)+(2*pattern[y%4][x%4]-15)*spacing/32, 0), 255))
 				}
-				c.R, c.G, c.B = shifted(c.R), shifted(c.G), shifted(c.B)
+				c.R, c.G, c.B = shifted(c.R)|7, shifted(c.G)|7, shifted(c.B)|7 // fewer colours to look up
 			}
 			index, known := nearest[c]
 			if !known {
@@ -84,7 +84,7 @@ func quantize(pixels *image.RGBA, dither bool) *image.Paletted {
 	return frame
 }
 
-// FilmOf returns a Film as it is, and the frames of a [Movie] with every pixel of its images.
+// FilmOf returns a Film as it is, and the moments of a [Movie] as frames.
 func FilmOf(animation render.Form) Film {
 	const playing, longest = 3 * time.Second, 400 * time.Millisecond
 	m, ok := animation.(movie)
