@@ -14,7 +14,8 @@
 //   - Addresses are aligned only to the element size, and offsets need 64 bits.
 //   - It may return before the work is done. Work happens in the order of the calls.
 //   - It may be called from any goroutine, and from several at once.
-//   - It panics with a [*DeviceError] when the device fails.
+//   - It panics with a [*DeviceError] when the device fails. If that wraps
+//     [ErrOutOfMemory], it lacked working memory, and can be called again.
 //
 // Images are (N, C, H, W) in Shape and channels-last in memory: dense in the
 // order N, H, W, C. Filters (K, C/groups, R, S) lie the same way.
@@ -32,6 +33,7 @@ type Backend interface {
 	Products
 	Imaging
 	Optimizing
+	Fusing
 }
 
 // Device manages memory and the order of work.
@@ -47,6 +49,8 @@ type Device interface {
 	Free(addr Addr, bytes int)
 	// Capacity is the device's memory in bytes.
 	Capacity() int64
+	// Available is about how many more bytes Alloc can give now. It may be slow.
+	Available() int64
 
 	// Upload copies src to the device without waiting for earlier work. The
 	// caller may reuse src at once.
@@ -90,16 +94,13 @@ type Mark interface {
 // far. Graphs do not nest.
 type Graph interface {
 	Begin()
+	// Repeat begins the next section of a run. If the caller promises that its calls
+	// are the same as in the last run, the graph may repeat those and report true.
+	// Otherwise the caller makes them.
+	Repeat(same bool) bool
 	End()
 	// Close releases what the graph keeps on the device.
 	Close()
-}
-
-// Sharer is a Backend whose kernels take working memory from the same supply as Alloc.
-type Sharer interface {
-	// OnShortage sets what a kernel calls when it cannot get so many bytes. It then
-	// tries once more, and if that fails too it reports relieve's error.
-	OnShortage(relieve func(bytes int) error)
 }
 
 // Compiler is a Backend that runs kernels written by users.
@@ -114,6 +115,8 @@ type UserKernel interface {
 	Name() string
 	// Params gives each parameter's C type, such as "const float *" or "int".
 	Params() []string
+	// Check returns the error that Launch would give for these sizes.
+	Check(grid, block [3]int, sharedBytes int) error
 	// Launch takes each argument as the little-endian bytes of its parameter.
 	Launch(grid, block [3]int, sharedBytes int, args [][]byte) error
 }

@@ -88,7 +88,7 @@ const (
 
 	// In gradients, a is the gradient of the result.
 
-	ReLUGrad     // b > 0 ? a : 0
+	ReLUGrad     // b <= 0 ? 0 : a
 	SiLUGrad     // a·SiLU'(b)
 	GELUGrad     // a·GELU'(b)
 	GELUTanhGrad // a·GELUTanh'(b)

@@ -7,7 +7,7 @@ type Imaging interface {
 	// goes to its first maximum in row-major order, or to a NaN.
 	PoolBackward(dx, dy, x View, p Pool)
 	// Resize scales x to y's height and width. Without bilinear, position i reads
-	// i·in/out, rounded down. With it, pixel centres align (align_corners=False).
+	// i·(in/out), computed in float32 and rounded down. With it, pixel centres align (align_corners=False).
 	Resize(y, x View, bilinear bool)
 	ResizeBackward(dx, dy View, bilinear bool)
 }

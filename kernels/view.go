@@ -22,13 +22,35 @@ const (
 	Bool
 )
 
+var dtypes = [...]struct {
+	name  string
+	size  int
+	float bool
+	// width orders the types for promotion.
+	width int
+}{
+	Float32:  {"float32", 4, true, 3},
+	BFloat16: {"bfloat16", 2, true, 2},
+	Int64:    {"int64", 8, false, 1},
+	Bool:     {"bool", 1, false, 0},
+}
+
 // Size returns the bytes of one element.
-func (d DType) Size() int { return [...]int{4, 2, 8, 1}[d] }
+func (d DType) Size() int { return dtypes[d].size }
 
 // IsFloat reports whether d is Float32 or BFloat16.
-func (d DType) IsFloat() bool { return d <= BFloat16 }
+func (d DType) IsFloat() bool { return dtypes[d].float }
 
-func (d DType) String() string { return [...]string{"float32", "bfloat16", "int64", "bool"}[d] }
+func (d DType) String() string { return dtypes[d].name }
+
+// Promote returns the type of arithmetic between a and b: any float is wider than
+// an integer, and that than a boolean.
+func Promote(a, b DType) DType {
+	if dtypes[a].width >= dtypes[b].width {
+		return a
+	}
+	return b
+}
 
 // ToBF16 rounds x to the nearest bfloat16, ties to even. NaN stays NaN.
 func ToBF16(x float32) uint16 {

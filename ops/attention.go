@@ -33,7 +33,6 @@ func Attention(q, k, v *Tensor, o AttentionOptions) *Tensor {
 	}
 	c := beginWith("Attention", []*Tensor{q, k, v}, o.Mask)
 	defer c.end()
-	c.reportAttention(o, 0)
 	lead, keyHeads := c.attentionAxes(q, k, v)
 	if len(lead) < 2 {
 		lifted := c.inner(q).Expand(slices.Concat([]int{1}, lead, q.shape[q.rank()-2:])...)
@@ -45,11 +44,15 @@ func Attention(q, k, v *Tensor, o AttentionOptions) *Tensor {
 	}
 	a := c.newAttention(heads(q, lead[1]), heads(k, keyHeads), heads(v, keyHeads), o)
 	if c.needs(o.Mask) {
-		return c.result(a.composed(c.inner(q), c.inner(k), c.inner(v), c.inner(o.Mask)).To(dtype))
+		return c.result(MatMul(AttentionWeights(c.inner(q), k, o), forEachQueryHead(q, c.inner(v))).To(dtype))
 	}
 	c.attend(&a)
 	if c.needs(q, k, v) {
-		saved, targets := a.saved(c), []*variable{c.target(q), c.target(k), c.target(v)}
+		saved, targets := a.saved(c, q, k, v), []*variable{c.target(q), c.target(k), c.target(v)}
+		c.tangent(func(d *tangent) []*Tensor {
+			values := [3]*Tensor{d.value(saved.q), d.value(saved.k), d.value(saved.v)}
+			return only(saved.tangent(d, values, [3]*Tensor{d.change(targets[0]), d.change(targets[1]), d.change(targets[2])}))
+		})
 		c.backward(func(f *flow) {
 			dq, dk, dv := f.empty(dtype, saved.q.packedRows()), f.empty(dtype, saved.k.packedRows()), f.empty(dtype, saved.v.packedRows())
 			f.attendBackward(dq, dk, dv, f.grad(), saved)
@@ -96,7 +99,6 @@ func SelfAttention(qkv *Tensor, heads int, o AttentionOptions) *Tensor {
 	if !splitsIntoHeads(qkv, heads) {
 		c.failf("needs shape (B, T, 3·C), with C a multiple of the %d heads, got %v", heads, qkv.shape)
 	}
-	c.reportAttention(o, heads)
 	batch, length, width := qkv.shape[0], qkv.shape[1], qkv.shape[2]/3
 	// Each third of a packed tensor, which is a row-major temporary, is a set of heads.
 	shape, strides := []int{batch, heads, length, width / heads}, []int{3 * width * length, width / heads, 3 * width, 1}
@@ -106,17 +108,25 @@ func SelfAttention(qkv *Tensor, heads int, o AttentionOptions) *Tensor {
 		}
 		return part(0), part(1), part(2)
 	}
+	split := func(t *Tensor) [3]*Tensor {
+		parts := t.Reshape(batch, length, 3, heads, width/heads).Permute(2, 0, 3, 1, 4)
+		return [3]*Tensor{parts.Select(0, 0), parts.Select(0, 1), parts.Select(0, 2)}
+	}
+	join := func(out *Tensor) *Tensor { return out.Transpose(1, 2).Reshape(batch, length, width) }
 	if c.needs(o.Mask) {
-		parts := c.inner(qkv).Reshape(batch, length, 3, heads, width/heads).Permute(2, 0, 3, 1, 4)
-		out := Attention(parts.Select(0, 0), parts.Select(0, 1), parts.Select(0, 2), o)
-		return c.result(out.Transpose(1, 2).Reshape(batch, length, width))
+		parts := split(c.inner(qkv))
+		return c.result(join(Attention(parts[0], parts[1], parts[2], o)))
 	}
 	dtype := c.productType(qkv)
-	q, k, v := unpack(c.contiguous(qkv, dtype))
+	whole := c.contiguous(qkv, dtype)
+	q, k, v := unpack(whole)
 	a := c.newAttention(q, k, v, o)
 	c.attend(&a)
 	if to := c.target(qkv); to != nil {
-		saved := a.saved(c)
+		saved, whole := a.saved(c, q, k, v), c.saveOperand(whole, qkv)
+		c.tangent(func(d *tangent) []*Tensor {
+			return only(join(saved.tangent(d, split(d.value(whole)), split(d.change(to)))))
+		})
 		c.backward(func(f *flow) {
 			packed := f.empty(dtype, rowMajor(to.layout.shape))
 			dq, dk, dv := unpack(packed)
@@ -175,8 +185,9 @@ func (c *call) newAttention(q, k, v *Tensor, o AttentionOptions) attention {
 	return a
 }
 
-func (a attention) saved(c *call) attention {
-	return attention{c.save(a.q), c.save(a.k), c.save(a.v), c.save(a.mask), c.save(a.out), c.save(a.logSumExp), a.settings}
+// saved takes the tensors that the operands were made of.
+func (a attention) saved(c *call, q, k, v *Tensor) attention {
+	return attention{c.saveOperand(a.q, q), c.saveOperand(a.k, k), c.saveOperand(a.v, v), c.save(a.mask), c.save(a.out), c.save(a.logSumExp), a.settings}
 }
 
 func headsView(t *Tensor) kernels.View {
@@ -225,15 +236,22 @@ func (f *flow) attendBackward(dq, dk, dv, dOut *Tensor, a attention) {
 	backend.AttentionBackward(headsView(dq), headsView(dk), headsView(dv), headsView(dOut), a.problem())
 }
 
-// composed is the plain twin of the kernel, through which a mask gets its gradient.
-func (a attention) composed(q, k, v, mask *Tensor) *Tensor {
-	c := q.scope
-	k, v = forEachQueryHead(q, k), forEachQueryHead(q, v)
-	scores := MatMul(q, k.T()).To(Float32).Scale(a.settings.Scale).Add(mask)
-	if a.settings.Causal {
-		lastSeen := c.arange(q.Dim(-2)).AddScalar(float64(a.settings.Offset)).Unsqueeze(1)
-		scores = scores.Add(c.arange(k.Dim(-2)).Le(lastSeen).Log())
+// tangent takes the queries, keys and values, and the change in each, which may be nil.
+func (a attention) tangent(d *tangent, values, changes [3]*Tensor) *Tensor {
+	q := values[0]
+	weights := AttentionWeights(q, values[1], AttentionOptions{a.settings.Causal, d.value(a.mask), a.settings.Scale, a.settings.Offset})
+	var ofScores, ofValues *Tensor
+	if u := changes[0]; u != nil {
+		ofScores = MatMul(u, forEachQueryHead(q, values[1]).T())
 	}
-	seesKeys := scores.IsFinite().Or(scores.IsNaN()).Sum(-1).To(Bool).Unsqueeze(-1)
-	return MatMul(keepWhere(seesKeys, Softmax(keepWhere(seesKeys, scores), -1)), v)
+	if u := changes[1]; u != nil {
+		ofScores = sumOf(ofScores, MatMul(q, forEachQueryHead(q, u).T()))
+	}
+	if ofScores != nil {
+		ofScores = MatMul(weights.Mul(lessMean(ofScores.Scale(a.settings.Scale), weights, -1)), forEachQueryHead(q, values[2]))
+	}
+	if u := changes[2]; u != nil {
+		ofValues = MatMul(weights, forEachQueryHead(q, u))
+	}
+	return sumOf(ofScores, ofValues)
 }

@@ -2,22 +2,25 @@ package ops
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"sync/atomic"
-
-	"kiln/kernels"
 )
 
 // A pass is one run of the tape, from a result back to the leaves.
 type pass struct {
 	*call
+	passOptions
 	// pending holds each gradient until every op that adds to it has run.
-	pending map[*variable]*Tensor
+	pending map[*variable]pendingGrad
 	// wanted says which finished gradients go to found. It is called with v locked.
 	wanted func(v *variable) bool
 	found  []foundGrad
 	flow   flow // of the node that is running
+}
+
+type passOptions struct {
+	// retain keeps what the nodes saved, for another pass. record gives the gradients a history, and needs it.
+	retain, record bool
 }
 
 type foundGrad struct {
@@ -29,15 +32,16 @@ type foundGrad struct {
 // its temporaries, so all that a gradient formula makes is discarded after it.
 type flow struct {
 	*call
-	pass *pass
+	// given is where the node's steps put gradients.
+	given map[*variable]pendingGrad
 	// grads has one for each output, or nil where the output was not used.
 	grads []*Tensor
 }
 
 // differentiate runs the tape back from root, whose gradient is seed. It returns as
 // temporaries the gradients of targets, or if that is nil, all that are to be kept.
-func (c *call) differentiate(root *variable, seed *Tensor, targets []*variable) []foundGrad {
-	nodes, leaves := reachable(root)
+func (c *call) differentiate(root *variable, seed *Tensor, targets []*variable, options passOptions) []foundGrad {
+	nodes, leaves := reachable(root, oldestOf(targets))
 	wanted, idle := (*variable).keepsGrad, map[*node]bool(nil)
 	if targets != nil {
 		wanted, idle = aimAt(targets, nodes)
@@ -47,38 +51,48 @@ func (c *call) differentiate(root *variable, seed *Tensor, targets []*variable) 
 			c.checkNode(n)
 		}
 	}
-	p := &pass{call: c, pending: make(map[*variable]*Tensor, 2*len(leaves)), wanted: wanted, found: make([]foundGrad, 0, len(leaves))}
-	p.pending[root] = seed.alias()
+	p := &pass{
+		call: c, passOptions: options, wanted: wanted,
+		pending: make(map[*variable]pendingGrad, 16), found: make([]foundGrad, 0, len(leaves)),
+	}
+	first := seed.alias()
+	if p.pending[root] = (pendingGrad{sum: first}); p.record {
+		first.variable = seed.history()
+	}
 	defer func() {
 		for _, g := range p.pending {
-			Discard(g)
+			g.discard()
 		}
 	}()
 	for _, n := range nodes {
-		if !idle[n] {
+		if idle[n] {
+			p.finishAll(n.outputs)
+		} else {
 			p.run(n)
-			continue
-		}
-		for _, v := range n.outputs {
-			Discard(p.finish(v))
 		}
 	}
-	for _, v := range leaves {
-		Discard(p.finish(v))
-	}
+	p.finishAll(leaves)
 	return p.found
+}
+
+// oldestOf returns the order of the oldest node that made one of targets, or 0 if there is a leaf or none.
+func oldestOf(targets []*variable) (oldest uint64) {
+	for i, v := range targets {
+		if v.node == nil {
+			return 0
+		}
+		if i == 0 || v.node.order < oldest {
+			oldest = v.node.order
+		}
+	}
+	return oldest
 }
 
 // aimAt returns a test for targets, and the nodes that lead to none of them.
 func aimAt(targets []*variable, nodes []*node) (wanted func(*variable) bool, idle map[*node]bool) {
-	set, oldest := map[*variable]bool{}, uint64(math.MaxUint64)
+	set, oldest := map[*variable]bool{}, oldestOf(targets)
 	for _, v := range targets {
 		set[v] = true
-		if v.node == nil {
-			oldest = 0
-		} else {
-			oldest = min(oldest, v.node.order)
-		}
 	}
 	idle = map[*node]bool{}
 	leads := func(v *variable) bool { return set[v] || v.node != nil && !idle[v.node] }
@@ -91,11 +105,16 @@ func aimAt(targets []*variable, nodes []*node) (wanted func(*variable) bool, idl
 
 var lastTape atomic.Int64
 
-// reachable returns the nodes behind root, latest first, and the leaves.
-func reachable(root *variable) (nodes []*node, leaves []*variable) {
+// reachable returns the nodes behind root, latest first, and the leaves. It does not
+// look behind nodes as old as oldest.
+func reachable(root *variable, oldest uint64) (nodes []*node, leaves []*variable) {
 	// Models are differentiated again and again, so the last tape's size is a good guess.
-	seenNode, seenLeaf := make(map[*node]bool, lastTape.Load()), make(map[*variable]bool, lastTape.Load())
-	defer func() { lastTape.Store(int64(max(len(nodes), len(leaves)))) }()
+	guess := int64(0)
+	if oldest == 0 {
+		guess = lastTape.Load()
+		defer func() { lastTape.Store(int64(max(len(nodes), len(leaves)))) }()
+	}
+	seenNode, seenLeaf := make(map[*node]bool, guess), make(map[*variable]bool, guess)
 	for stack := []*variable{root}; len(stack) > 0; {
 		v := stack[len(stack)-1]
 		stack = stack[:len(stack)-1]
@@ -105,8 +124,9 @@ func reachable(root *variable) (nodes []*node, leaves []*variable) {
 			leaves = append(leaves, v)
 		case n != nil && !seenNode[n]:
 			seenNode[n] = true
-			nodes = append(nodes, n)
-			stack = append(stack, n.inputs...)
+			if nodes = append(nodes, n); n.order > oldest {
+				stack = append(stack, n.inputs...)
+			}
 		}
 	}
 	slices.SortFunc(nodes, func(a, b *node) int { return cmp.Compare(b.order, a.order) })
@@ -122,7 +142,7 @@ func (c *call) checkNode(n *node) {
 
 func (c *call) checkSaved(n *node) {
 	for _, s := range n.saved {
-		if s.store.version.Load() != s.version {
+		if s.store != nil && s.store.version.Load() != s.version {
 			c.failf("a tensor of shape %v that %s needs for its gradient was changed in place (by an optimizer step, perhaps); "+
 				"run the forward pass again, or change a Clone", s.shape, n.op)
 		}
@@ -131,68 +151,112 @@ func (c *call) checkSaved(n *node) {
 
 func (c *call) failSpent(n *node) {
 	c.failf("a second Backward cannot go through %s, as the first released what it had saved; "+
-		"run the forward pass again, or Detach what is kept from an earlier step", n.op)
+		"run the forward pass again, use BackwardRetaining for the first, or Detach what is kept from an earlier step", n.op)
+}
+
+// enter begins the work of the pass for one op, or for none.
+func (p *pass) enter(op string, modes Modes) *flow {
+	f := &p.flow
+	*f = flow{begin(op), p.pending, f.grads[:0]}
+	f.modes, f.modes.NoGrad = modes, !p.record
+	return f
 }
 
 func (p *pass) run(n *node) {
-	if !n.lasting {
+	if n.checkpoint != nil {
+		n.checkpoint.restore()
+	}
+	spends := !n.lasting && !p.retain
+	if spends {
 		if n.spent.Swap(true) {
 			p.failSpent(n)
 		}
 		defer n.release()
 	}
-	f := &p.flow
-	*f = flow{begin(n.op), p, f.grads[:0]}
+	f := p.enter(n.op, n.modes)
 	defer f.end()
-	f.modes = n.modes
-	f.modes.NoGrad = true
-	for _, s := range n.saved {
-		f.own(s.Tensor)
-	}
-	used := false
-	for _, v := range n.outputs {
-		g := p.finish(v)
-		if f.grads = append(f.grads, g); g != nil {
-			f.inputs, used = append(f.inputs, f.own(g)), true
+	if spends {
+		for _, s := range n.saved {
+			f.own(s.Tensor)
 		}
 	}
-	if !used {
+	for _, v := range n.outputs {
+		g := p.finish(f.call, v)
+		if f.grads = append(f.grads, g); g != nil {
+			f.inputs = append(f.inputs, g)
+		}
+	}
+	if len(f.inputs) == 0 {
 		return
 	}
+	if !spends && len(n.saved) > 0 {
+		defer f.borrowSaved(n)()
+	}
 	p.checkSaved(n) // again, as hooks have run since
-	for _, step := range n.steps {
-		step(f)
+	if p.record && n.hasKernels {
+		f.runKernels(n)
+	} else {
+		for _, step := range n.steps {
+			step(f)
+		}
 	}
 	if f.report != nil {
 		f.reportBackward(n)
 	}
 }
 
+// borrowSaved lets the flow's ops treat what n saved as its temporaries, until giveBack is called.
+func (f *flow) borrowSaved(n *node) (giveBack func()) {
+	n.running.Lock()
+	saved := n.saved
+	for _, s := range saved {
+		if s.scope = f.call; !f.modes.NoGrad {
+			s.variable = s.history
+		}
+	}
+	return func() {
+		for _, s := range saved {
+			s.scope, s.variable = nil, nil
+		}
+		n.running.Unlock()
+	}
+}
+
 // release lets go of all that the node kept alive.
 func (n *node) release() {
-	n.inputs, n.saved, n.steps = nil, nil, nil
+	n.inputs, n.saved, n.steps, n.tangent, n.checkpoint = nil, nil, nil, nil, nil
 	clear(n.inputRoom[:])
 	clear(n.savedRoom[:])
 	clear(n.stepRoom[:])
 }
 
-// finish returns v's whole gradient, or nil, after showing it to whoever asked.
-func (p *pass) finish(v *variable) *Tensor {
-	g := p.pending[v]
-	if g == nil {
+// finish returns v's whole gradient as a temporary of c, or nil, after showing it to whoever asked.
+func (p *pass) finish(c *call, v *variable) *Tensor {
+	pending, ok := p.pending[v]
+	if !ok {
 		return nil
 	}
+	delete(p.pending, v)
+	g := c.total(pending, v)
 	v.mu.Lock()
 	hooks, wanted := v.hooks, p.wanted(v)
 	v.mu.Unlock()
 	if wanted {
-		p.found = append(p.found, foundGrad{v, p.plain(g)})
+		p.found = append(p.found, foundGrad{v, p.own(c.keep(g))})
 	}
 	for _, hook := range hooks {
 		hook(p.export(g, v))
 	}
-	delete(p.pending, v)
 	return g
+}
+
+// finishAll finishes variables whose gradients go no further.
+func (p *pass) finishAll(variables []*variable) {
+	f := p.enter(p.op, p.modes)
+	defer f.end()
+	for _, v := range variables {
+		p.finish(f.call, v)
+	}
 }
 
 // export returns a copy of v's gradient that users may keep and change.
@@ -202,38 +266,3 @@ func (c *call) export(g *Tensor, v *variable) *Tensor {
 
 // grad returns the gradient of the op's first result.
 func (f *flow) grad() *Tensor { return f.grads[0] }
-
-// give adds g to the gradient of to, summing over the axes that to was stretched
-// along. It does nothing when to is nil.
-func (f *flow) give(to *variable, g *Tensor) {
-	if to == nil {
-		return
-	}
-	g = f.sumTo(g, to.layout.shape, to.dtype)
-	if earlier := f.pass.pending[to]; earlier != nil {
-		g = f.accumulate(earlier, g, to.dtype)
-		defer Discard(earlier)
-	}
-	f.pass.pending[to] = g.alias()
-}
-
-// accumulate returns sum + g, in sum's own memory if nobody else can see that.
-func (c *call) accumulate(sum, g *Tensor, dtype DType) *Tensor {
-	add := formula{kernels.Axpby, 1, 1}
-	if sum.dtype == dtype && !sum.store.Shared() && sum.liesLike(sum.packed()) {
-		return run(sum, add, sum, g)
-	}
-	return c.apply(dtype, add, sum, g)
-}
-
-// takePending hands over what to has been given so far, if that has the type and
-// layout of like, for a kernel that can add it in passing. Otherwise it returns nil.
-func (f *flow) takePending(to *variable, like *Tensor) *Tensor {
-	g := f.pass.pending[to]
-	if g == nil || g.dtype != like.dtype || !g.liesLike(like.geometry) {
-		return nil
-	}
-	delete(f.pass.pending, to)
-	g.geometry = geometry{g.offset, like.shape, like.strides}
-	return f.own(g)
-}

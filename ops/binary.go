@@ -6,6 +6,7 @@ import "kiln/kernels"
 func (t *Tensor) Add(u *Tensor) *Tensor {
 	c := begin("Add", t, u)
 	defer c.end()
+	t, u = c.paired(t, u)
 	y := c.apply(promote(t, u), formula{kernels.Axpby, 1, 1}, t, u)
 	c.grad(t, identity)
 	c.grad(u, identity)
@@ -16,6 +17,7 @@ func (t *Tensor) Add(u *Tensor) *Tensor {
 func (t *Tensor) Sub(u *Tensor) *Tensor {
 	c := begin("Sub", t, u)
 	defer c.end()
+	t, u = c.paired(t, u)
 	y := c.apply(numeric(promote(t, u)), formula{kernels.Axpby, 1, -1}, t, u)
 	c.grad(t, identity)
 	c.grad(u, (*Tensor).Neg)
@@ -26,6 +28,7 @@ func (t *Tensor) Sub(u *Tensor) *Tensor {
 func (t *Tensor) Mul(u *Tensor) *Tensor {
 	c := begin("Mul", t, u)
 	defer c.end()
+	t, u = c.paired(t, u)
 	y := c.apply(promote(t, u), kernel(kernels.Mul), t, u)
 	for _, pair := range [][2]*Tensor{{t, u}, {u, t}} {
 		if c.needs(pair[0]) {
@@ -77,6 +80,7 @@ func Minimum(a, b *Tensor) *Tensor { return extreme("Minimum", kernels.Min, a, b
 func extreme(op string, which kernels.MapOp, a, b *Tensor, loses func(a, b *Tensor) *Tensor) *Tensor {
 	c := begin(op, a, b)
 	defer c.end()
+	a, b = c.paired(a, b)
 	y := c.apply(promote(a, b), kernel(which), a, b)
 	if c.needs(a, b) {
 		share := func(own, other *Tensor) func(g *Tensor) *Tensor {
@@ -98,6 +102,7 @@ func Where(cond, a, b *Tensor) *Tensor {
 	if cond.dtype != Bool {
 		c.failf("the condition must hold booleans, got %v; make it with a comparison such as Gt", cond.dtype)
 	}
+	a, b = c.paired(a, b)
 	y := c.apply(promote(a, b), kernel(kernels.Where), cond, a, b)
 	if c.needs(a, b) {
 		kept := c.save(cond)
@@ -115,22 +120,22 @@ func keepWhere(cond, x *Tensor) *Tensor {
 }
 
 // Eq returns t == u as booleans.
-func (t *Tensor) Eq(u *Tensor) *Tensor { return mapped("Eq", Bool, kernel(kernels.Equal), t, u) }
+func (t *Tensor) Eq(u *Tensor) *Tensor { return compare("Eq", kernels.Equal, t, u) }
 
 // Ne returns t != u as booleans.
-func (t *Tensor) Ne(u *Tensor) *Tensor { return mapped("Ne", Bool, kernel(kernels.NotEqual), t, u) }
+func (t *Tensor) Ne(u *Tensor) *Tensor { return compare("Ne", kernels.NotEqual, t, u) }
 
 // Lt returns t < u as booleans.
-func (t *Tensor) Lt(u *Tensor) *Tensor { return mapped("Lt", Bool, kernel(kernels.Less), t, u) }
+func (t *Tensor) Lt(u *Tensor) *Tensor { return compare("Lt", kernels.Less, t, u) }
 
 // Le returns t <= u as booleans.
-func (t *Tensor) Le(u *Tensor) *Tensor { return mapped("Le", Bool, kernel(kernels.LessEq), t, u) }
+func (t *Tensor) Le(u *Tensor) *Tensor { return compare("Le", kernels.LessEq, t, u) }
 
 // Gt returns t > u as booleans.
-func (t *Tensor) Gt(u *Tensor) *Tensor { return mapped("Gt", Bool, kernel(kernels.Less), u, t) }
+func (t *Tensor) Gt(u *Tensor) *Tensor { return compare("Gt", kernels.Less, u, t) }
 
 // Ge returns t >= u as booleans.
-func (t *Tensor) Ge(u *Tensor) *Tensor { return mapped("Ge", Bool, kernel(kernels.LessEq), u, t) }
+func (t *Tensor) Ge(u *Tensor) *Tensor { return compare("Ge", kernels.LessEq, u, t) }
 
 // And is true where neither t nor u is zero.
 func (t *Tensor) And(u *Tensor) *Tensor { return mapped("And", Bool, kernel(kernels.And), t, u) }

@@ -34,10 +34,6 @@ type call struct {
 // Calls are reused, with the room in their slices, because ops are many and short.
 var idleCalls = sync.Pool{New: func() any { return new(call) }}
 
-// addressesInUse is read-locked by every call, so that a graph can tell when it
-// may move tensors. Nobody waits for the write lock, so read locks may nest.
-var addressesInUse sync.RWMutex
-
 func begin(op string, inputs ...*Tensor) *call { return beginWith(op, inputs) }
 
 // beginWith also takes inputs that may be nil.
@@ -62,7 +58,9 @@ func beginWith(op string, inputs []*Tensor, optional ...*Tensor) *call {
 	} else {
 		c.modes, c.report = modesFor(op).settings(), startReport()
 	}
-	addressesInUse.RLock()
+	if s := segments.Get(); s != nil {
+		s.noteInputs(c.inputs)
+	}
 	return c
 }
 
@@ -72,11 +70,13 @@ func (c *call) end() {
 			Discard(t)
 		}
 	}
+	if c.report != nil {
+		backend.SetSpan(nil)
+	}
 	clear(c.inputs)
 	clear(c.temps)
 	*c = call{inputs: c.inputs[:0], temps: c.temps[:0]}
 	idleCalls.Put(c)
-	addressesInUse.RUnlock()
 }
 
 // own makes t a temporary.

@@ -51,11 +51,18 @@ func Conv1D(x, w, b *Tensor, o ConvOptions) *Tensor {
 	}
 	geometry := c.convGeometry(o)
 	geometry.Stride[0], geometry.Padding[0], geometry.Dilation[0] = 1, 0, 1
-	images, filters := c.inner(x).Unsqueeze(2), c.inner(w).Unsqueeze(2)
-	inner := beginWith(c.op, []*Tensor{images, filters}, b)
-	defer inner.end()
-	return c.result(inner.result(inner.convolve(images, filters, b, nil, geometry)).Squeeze(2))
+	return c.result(convolved(c.inner(x).Unsqueeze(2), c.inner(w).Unsqueeze(2), b, geometry).Squeeze(2))
 }
+
+// convolved is convolve as an op of its own, on temporaries.
+func convolved(x, w, b *Tensor, geometry kernels.Conv) *Tensor {
+	c := beginWith("Conv2D", []*Tensor{x, w}, b)
+	defer c.end()
+	return c.result(c.convolve(x, w, b, nil, geometry))
+}
+
+// overPixels gives a bias the shape that broadcasts over images.
+func overPixels(b *Tensor) *Tensor { return b.Unsqueeze(1).Unsqueeze(2) }
 
 // maxWindow limits the settings of a sliding window, so that sums of them cannot overflow.
 const maxWindow = 1 << 20
@@ -101,7 +108,13 @@ func (c *call) convolve(x, w, b, residual *Tensor, geometry kernels.Conv) *Tenso
 
 	if c.needs(x, w, b, residual) {
 		toX, toW, toB, toResidual := c.target(x), c.target(w), c.target(b), c.target(residual)
-		images, filters := c.saveIf(toW, images), c.saveIf(toX, filters)
+		images, filters := c.saveIf(toW, images, x), c.saveIf(toX, filters, w)
+		c.tangent(func(d *tangent) []*Tensor {
+			return only(
+				d.linear(toX, func(u *Tensor) *Tensor { return convolved(u, d.value(filters), nil, geometry) }),
+				d.linear(toW, func(u *Tensor) *Tensor { return convolved(d.value(images), u, nil, geometry) }),
+				d.linear(toB, overPixels), d.change(toResidual))
+		})
 		c.backward(func(f *flow) {
 			g := f.images(f.grad(), dtype)
 			f.give(toResidual, g)
@@ -196,7 +209,13 @@ func ConvTranspose2D(x, w, b *Tensor, o ConvTransposeOptions) *Tensor {
 	}
 	if c.needs(x, w, b) {
 		toX, toW, toB := c.target(x), c.target(w), c.target(b)
-		images, filters := c.saveIf(toW, images), c.saveIf(toX, filters)
+		images, filters := c.saveIf(toW, images, x), c.saveIf(toX, filters, w)
+		c.tangent(func(d *tangent) []*Tensor {
+			return only(
+				d.linear(toX, func(u *Tensor) *Tensor { return ConvTranspose2D(u, d.value(filters), nil, o) }),
+				d.linear(toW, func(u *Tensor) *Tensor { return ConvTranspose2D(d.value(images), u, nil, o) }),
+				d.linear(toB, overPixels))
+		})
 		c.backward(func(f *flow) {
 			g := f.images(f.grad(), dtype)
 			f.giveChannelSums(toB, g)

@@ -1,6 +1,10 @@
 package ops
 
-import "slices"
+import (
+	"slices"
+
+	"kiln/kernels"
+)
 
 // Clone returns a copy of t in memory of its own. Gradients flow through it.
 func (t *Tensor) Clone() *Tensor {
@@ -17,7 +21,7 @@ func (t *Tensor) To(dtype DType) *Tensor {
 	defer c.end()
 	c.checkDType(dtype)
 	if dtype == t.dtype {
-		return c.viewResult(t, t.geometry, (*flow).grad)
+		return c.viewResult(t, t.geometry, identity)
 	}
 	c.grad(t, identity)
 	return c.result(c.copyAs(t, dtype, t.packed()))
@@ -51,7 +55,7 @@ func (t *Tensor) ChannelsLast() *Tensor {
 func (c *call) layOut(t *Tensor, g geometry) *Tensor {
 	if t.liesLike(g) {
 		g.offset = t.offset
-		return c.viewResult(t, g, (*flow).grad)
+		return c.viewResult(t, g, identity)
 	}
 	c.grad(t, identity)
 	return c.result(c.copyAs(t, t.dtype, g))
@@ -84,7 +88,7 @@ func Concat(axis int, tensors ...*Tensor) *Tensor {
 		if t.rank() != first.rank() || !slices.Equal(without(t.shape, axis), without(first.shape, axis)) {
 			c.failf("shapes must be equal but for axis %d; tensor 0 has %v and tensor %d has %v", axis, first.shape, i, t.shape)
 		}
-		total, dtype = total+t.shape[axis], min(dtype, t.dtype)
+		total, dtype = total+t.shape[axis], kernels.Promote(dtype, t.dtype)
 		if t.shape[axis] > model.shape[axis] {
 			model = t
 		}
@@ -148,8 +152,11 @@ func Pad(x *Tensor, value float64, pads ...int) *Tensor {
 	}
 	padded := c.full(x.dtype, laidOut(shape, x.order()), value)
 	copyInto(c.at(padded, middle(padded.geometry)), kept)
-	if to := c.target(kept); to != nil {
-		c.backward(func(f *flow) { f.give(to, f.at(f.grad(), middle(f.grad().geometry))) })
-	}
+	c.grad(kept, func(g *Tensor) *Tensor {
+		for axis, start := range starts {
+			g = g.Slice(axis, start, start+sizes[axis])
+		}
+		return g
+	})
 	return c.result(padded)
 }

@@ -57,7 +57,7 @@ func fromHost(op string, dtype DType, data []byte, shape []int) *Tensor {
 func (c *call) upload(dtype DType, shape []int, data []byte) *Tensor {
 	t := c.empty(dtype, rowMajor(shape))
 	if len(data) > 0 {
-		backend.Upload(t.store.Addr, data)
+		backend.Upload(t.view().Addr, data)
 	}
 	return t
 }
@@ -68,9 +68,6 @@ func bytesOf[T float32 | int | bool | byte](values []T) []byte {
 	var element T
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(element)))
 }
-
-// Scalar returns a float32 tensor with no axes.
-func Scalar(value float64) *Tensor { return filled("Scalar", value, nil) }
 
 // Zeros returns a float32 tensor of zeros.
 func Zeros(shape ...int) *Tensor { return filled("Zeros", 0, shape) }

@@ -4,7 +4,8 @@ import "slices"
 
 // CustomGrad returns result's values with a gradient of your own, in place of any
 // history that result has. backward gets the gradient of the returned tensor, and
-// gives one for each of inputs, in their shapes; nil means zero. Their own history is ignored.
+// gives one for each of inputs, in their shapes; nil means zero. Their own history is ignored,
+// so differentiating such a gradient again is an error.
 //
 //	// Rounding that gradients pass straight through.
 //	y := ops.CustomGrad(x.Round(), []*ops.Tensor{x}, func(g *ops.Tensor) []*ops.Tensor {

@@ -11,13 +11,14 @@ import (
 	"kiln/kernels"
 	"kiln/kernels/cpu"
 	"kiln/kernels/cuda"
-	"kiln/ops/internal/pool"
+	"kiln/ops/internal/queue"
 )
 
-// Both are set by openDevice, which every path to them has called.
+// Both are set by openDevice, which every path to them has called. Ops call the backend,
+// which records their calls and later makes them on the device.
 var (
-	backend kernels.Backend
-	memory  *pool.Pool
+	device  kernels.Backend
+	backend *queue.Queue
 )
 
 var openDevice = sync.OnceValues(func() (string, error) {
@@ -25,17 +26,43 @@ var openDevice = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	backend, memory = chosen, pool.New(chosen, os.Getenv("KILN_MEMORY") == "exact")
-	if sharer, ok := chosen.(kernels.Sharer); ok {
-		sharer.OnShortage(memory.Relieve)
-	}
-	if !onCPU() {
+	device = chosen
+	settings := gpuSettings
+	if onCPU() {
+		settings = cpuSettings
+	} else {
 		sessionModes.precision.Store(uint32(TF32))
+	}
+	settings.Exact = os.Getenv("KILN_MEMORY") == "exact"
+	backend = queue.New(chosen, settings)
+	switch fusion := os.Getenv("KILN_FUSION"); fusion {
+	case "", "on", "off":
+		backend.SetFusion(fusion != "off")
+	default:
+		return "", fmt.Errorf("KILN_FUSION is %q; it must be on or off", fusion)
 	}
 	return chosen.Description() + note, nil
 })
 
-func onCPU() bool { return backend.Name() == "cpu" }
+var (
+	gpuSettings = queue.Settings{
+		BytesPerSecond: 3e12, FLOPS: 5e14, MostSeconds: 0.2,
+		CollectAbove: 128 << 20, HeavyBytes: 128 << 20, LightCalls: 256, LaunchBound: 1 << 16, Replays: true,
+	}
+	cpuSettings = queue.Settings{
+		BytesPerSecond: 2e10, FLOPS: 1e11, MostSeconds: 0.1,
+		CollectAbove: 32 << 20, HeavyBytes: 1 << 20, LightCalls: 256, LaunchBound: 1 << 10,
+	}
+)
+
+// SetFusion turns fusion on or off for the whole session. It is on unless KILN_FUSION is off.
+// Without it every op is a kernel of its own, which is launched as the op is called.
+func SetFusion(on bool) {
+	needDevice("SetFusion")
+	backend.SetFusion(on)
+}
+
+func onCPU() bool { return device.Name() == "cpu" }
 
 // chooseBackend returns with the back end a note on any fallback.
 func chooseBackend(setting string) (kernels.Backend, string, error) {
@@ -80,7 +107,7 @@ func needDevice(op string) {
 // Device names the device that tensors live on: "cpu", or "cuda:N".
 func Device() string {
 	needDevice("Device")
-	return backend.Name()
+	return device.Name()
 }
 
 // Synchronize waits until the device has done all that was asked of it. Like
@@ -102,6 +129,6 @@ func DeviceLost() (err error) {
 			err = failure
 		}
 	}()
-	backend.Sync()
+	device.Sync()
 	return nil
 }

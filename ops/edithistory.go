@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"slices"
 
 	"kiln/kernels"
@@ -17,6 +18,12 @@ func (c *call) recordEdit(t, value *Tensor) *Tensor {
 		f.give(toValue, written.Clone())
 		run(written, formula{op: kernels.Fill})
 		f.give(toOld, all)
+	})
+	c.tangent(func(d *tangent) []*Tensor {
+		flat := d.full(Float32, rowMajor([]int{size}), 0)
+		d.linear(toOld, d.placeIn(flat, whole).CopyFrom)
+		d.placeIn(flat, part).CopyFrom(cmp.Or(d.change(toValue), d.scalar(0)))
+		return only(d.placeIn(flat, whole))
 	})
 	value = c.apart(value, t)
 	c.node.produce([]*Tensor{root})
@@ -62,9 +69,7 @@ func (t *Tensor) history() *variable {
 		return nil
 	}
 	to, whole, part, size := t.base.variable, t.base.geometry, t.geometry, t.store.Bytes/t.dtype.Size()
-	n := &node{op: "View", order: nodeCount.Add(1), inputs: []*variable{to}, lasting: true}
-	n.outputs = []*variable{newVariable(t, n)}
-	n.steps = append(n.steps, func(f *flow) {
+	v := viewVariable(t, to, func(f *flow) *Tensor {
 		distinct := geometry{part.offset, slices.Clone(part.shape), part.strides}
 		for axis, stride := range part.strides {
 			if stride == 0 {
@@ -73,7 +78,19 @@ func (t *Tensor) history() *variable {
 		}
 		flat := f.full(to.dtype, rowMajor([]int{size}), 0)
 		copyInto(f.at(flat, distinct), f.sumTo(f.grad(), distinct.shape, to.dtype))
-		f.give(to, f.at(flat, whole))
+		return f.at(flat, whole)
 	})
-	return n.outputs[0]
+	v.node.hasKernels, v.node.tangent = true, func(d *tangent) []*Tensor {
+		flat := d.full(Float32, rowMajor([]int{size}), 0)
+		d.linear(to, d.placeIn(flat, whole).CopyFrom)
+		return only(d.placeIn(flat, part))
+	}
+	return v
+}
+
+// placeIn returns any view of flat, a temporary vector, that takes its history from flat's.
+func (c *call) placeIn(flat *Tensor, g geometry) *Tensor {
+	view := c.viewOf(flat, g)
+	view.edits--
+	return view
 }

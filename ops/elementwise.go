@@ -14,7 +14,7 @@ func run(dst *Tensor, f formula, operands ...*Tensor) *Tensor {
 		return dst
 	}
 	m := kernels.Map{Op: f.op, Dst: dst.view(), Alpha: f.alpha, Beta: f.beta}
-	m.Integer = f.op <= kernels.Where && !dst.dtype.IsFloat()
+	m.Integer = f.op.TakesIntegers() && !dst.dtype.IsFloat()
 	slots := [...]*kernels.View{&m.A, &m.B, &m.C}
 	for i, t := range operands {
 		*slots[i] = t.stretched(dst.shape)
@@ -61,7 +61,7 @@ func promote(a, b *Tensor) DType {
 		}
 		return a.dtype
 	}
-	return min(a.dtype, b.dtype)
+	return kernels.Promote(a.dtype, b.dtype)
 }
 
 // floating returns dtype, or Float32 in place of an integer type.
@@ -73,4 +73,4 @@ func floating(dtype DType) DType {
 }
 
 // numeric returns dtype, or Int64 in place of Bool.
-func numeric(dtype DType) DType { return min(dtype, Int64) }
+func numeric(dtype DType) DType { return kernels.Promote(dtype, Int64) }

@@ -35,6 +35,7 @@ func watchingIndices(launch func()) {
 	cpuIndices.Lock()
 	defer cpuIndices.Unlock()
 	launch()
+	backend.Flush()
 	raiseFault("")
 }
 
@@ -47,7 +48,7 @@ func raiseLateFault() {
 }
 
 func raiseFault(note string) {
-	if fault := backend.TakeFault(); fault != nil {
+	if fault := device.TakeFault(); fault != nil {
 		indexSites.Lock()
 		defer indexSites.Unlock()
 		panic(Errorf(indexSites.ops[fault.Site], "index %d is out of range [0, %d)%s", fault.Index, fault.Limit, note))

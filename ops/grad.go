@@ -1,6 +1,10 @@
 package ops
 
-import "slices"
+import (
+	"slices"
+
+	"kiln/kernels"
+)
 
 // RequireGrad makes t a leaf, whose gradient Backward computes, and returns t.
 // A tensor that already requires a gradient is left as it is.
@@ -52,7 +56,15 @@ func (t *Tensor) Detach() *Tensor {
 func (t *Tensor) Backward() {
 	c := begin("Backward", t)
 	defer c.end()
-	c.backwardToLeaves(t, c.unitSeed(t))
+	c.backwardToLeaves(t, c.unitSeed(t), passOptions{})
+}
+
+// BackwardRetaining is Backward, but keeps what the forward pass saved, so that another
+// backward pass can go through the same ops. It is PyTorch's backward(retain_graph=True).
+func (t *Tensor) BackwardRetaining() {
+	c := begin("BackwardRetaining", t)
+	defer c.end()
+	c.backwardToLeaves(t, c.unitSeed(t), passOptions{retain: true})
 }
 
 // BackwardWith is Backward for a tensor of any shape, whose own gradient is g.
@@ -61,7 +73,7 @@ func (t *Tensor) BackwardWith(g *Tensor) {
 	defer c.end()
 	c.needFloat("the gradient", g)
 	c.needShape("the gradient", g, t.shape...)
-	c.backwardToLeaves(t, g)
+	c.backwardToLeaves(t, g, passOptions{})
 }
 
 func (c *call) unitSeed(t *Tensor) *Tensor {
@@ -80,8 +92,8 @@ func (c *call) rootOf(t *Tensor) *variable {
 
 // backwardToLeaves stores gradients only once all are known, so that a pass that
 // fails leaves them as they were.
-func (c *call) backwardToLeaves(t, seed *Tensor) {
-	c.storeGrads(c.differentiate(c.rootOf(t), seed, nil))
+func (c *call) backwardToLeaves(t, seed *Tensor, options passOptions) {
+	c.storeGrads(c.differentiate(c.rootOf(t), seed, nil, options))
 }
 
 func (c *call) storeGrads(all []foundGrad) {
@@ -91,6 +103,8 @@ func (c *call) storeGrads(all []foundGrad) {
 	for _, found := range all {
 		found.of.addGrad(c, found.grad)
 	}
+	backend.NoteBackward()
+	passEnded.Store(true)
 }
 
 // makeRoom takes all the memory that adding g will need, changing no value, and
@@ -125,12 +139,13 @@ func (v *variable) addGrad(c *call, g *Tensor) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	defer Discard(g)
-	sum := g
-	if v.grad != nil {
-		sum = c.accumulate(v.grad, g, v.dtype)
-	}
-	if sum != v.grad {
-		v.replaceGrad(v.storable(c, sum))
+	switch add := (formula{kernels.Axpby, 1, 1}); {
+	case v.grad == nil:
+		v.replaceGrad(v.storable(c, g))
+	case v.grad.dtype == v.dtype && !v.grad.store.Shared():
+		run(v.grad, add, v.grad, g)
+	default:
+		v.replaceGrad(v.storable(c, c.apply(v.dtype, add, v.grad, g)))
 	}
 }
 
@@ -228,32 +243,4 @@ func (c *call) settledVariable(t *Tensor) *variable {
 		t.variable, t.edits = v, t.base.edits
 	}
 	return t.variable
-}
-
-// Gradients returns the gradient of output, which has one element, with respect to
-// each of inputs: zeros for one that it does not depend on. It goes back only
-// through the ops that lead to them, releasing what those saved, and changes no Grad.
-// As in PyTorch, equal gradients may share memory: Clone one before you edit it.
-func Gradients(output *Tensor, inputs ...*Tensor) []*Tensor {
-	c := begin("Gradients", append([]*Tensor{output}, inputs...)...)
-	defer c.end()
-	grads, targets := map[*variable]*Tensor{}, []*variable{}
-	for _, t := range inputs {
-		if t.outdated() {
-			c.failf("an input of shape %v is a view of a tensor whose history has changed since; pass that tensor", t.shape)
-		}
-		targets = append(targets, c.rootOf(t))
-	}
-	for _, found := range c.differentiate(c.rootOf(output), c.unitSeed(output), targets) {
-		grads[found.of] = found.grad
-	}
-	results := make([]*Tensor, len(inputs))
-	for i, t := range inputs {
-		g := grads[t.variable]
-		if g == nil {
-			g = c.full(t.dtype, t.packed(), 0)
-		}
-		results[i] = c.arranged(g, t.dtype, t.packed()).alias()
-	}
-	return results
 }

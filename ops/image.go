@@ -53,10 +53,35 @@ func pool2D(op string, x *Tensor, size int, options []PoolOptions, maximum bool)
 	}
 	var saved *Tensor
 	if maximum && c.needs(x) {
-		saved = c.save(images)
+		saved = c.saveOperand(images, x)
 	}
-	c.imageGrad(x, func(dx, dy kernels.View) { backend.PoolBackward(dx, dy, saved.view(), window) })
+	c.imageGrad(x, func(dx, dy kernels.View) { backend.PoolBackward(dx, dy, saved.view(), window) },
+		func(d *tangent, u *Tensor) *Tensor {
+			if maximum {
+				return atMaxima(u, d.value(saved), size, stride, o.Padding)
+			}
+			return AvgPool2D(u, size, o)
+		})
 	return c.result(y)
+}
+
+// atMaxima returns u's element at the place of each window's first maximum in x.
+func atMaxima(u, x *Tensor, size, stride, padding int) (picked *Tensor) {
+	pads := []int{padding, padding, padding, padding}
+	u, x = Pad(u, 0, pads...), Pad(x.Detach(), math.Inf(-1), pads...)
+	var best *Tensor
+	for i := range size * size {
+		tap := func(t *Tensor) *Tensor {
+			return t.SliceStep(2, i/size, t.shape[2]-size+1+i/size, stride).SliceStep(3, i%size, t.shape[3]-size+1+i%size, stride)
+		}
+		if i == 0 {
+			picked, best = tap(u), tap(x)
+			continue
+		}
+		wins := tap(x).Gt(best).Or(tap(x).IsNaN())
+		picked, best = Where(wins, tap(u), picked), Where(wins, tap(x), best)
+	}
+	return picked
 }
 
 func (c *call) checkImages(x *Tensor) {
@@ -66,8 +91,8 @@ func (c *call) checkImages(x *Tensor) {
 	}
 }
 
-// imageGrad declares x's gradient as one kernel on channels-last images.
-func (c *call) imageGrad(x *Tensor, launch func(dx, dy kernels.View)) {
+// imageGrad declares x's gradient as one kernel on channels-last images, and the op's tangent.
+func (c *call) imageGrad(x *Tensor, launch func(dx, dy kernels.View), change func(d *tangent, u *Tensor) *Tensor) {
 	if to := c.target(x); to != nil {
 		c.backward(func(f *flow) {
 			dx := f.empty(to.dtype, channelsLast(to.layout.shape))
@@ -76,6 +101,7 @@ func (c *call) imageGrad(x *Tensor, launch func(dx, dy kernels.View)) {
 			}
 			f.give(to, dx)
 		})
+		c.tangent(func(d *tangent) []*Tensor { return only(change(d, d.change(to))) })
 	}
 }
 
@@ -112,6 +138,7 @@ func resize(op string, x *Tensor, height, width int, bilinear bool) *Tensor {
 	if y.count() > 0 {
 		backend.Resize(y.view(), c.images(x, x.dtype).view(), bilinear)
 	}
-	c.imageGrad(x, func(dx, dy kernels.View) { backend.ResizeBackward(dx, dy, bilinear) })
+	c.imageGrad(x, func(dx, dy kernels.View) { backend.ResizeBackward(dx, dy, bilinear) },
+		func(_ *tangent, u *Tensor) *Tensor { return resize(op, u, height, width, bilinear) })
 	return c.result(y)
 }

@@ -35,6 +35,7 @@ func (c *call) gather(x *Tensor, axis int, index *Tensor, layout geometry) *Tens
 	if to := c.target(x); to != nil {
 		index := c.save(index)
 		c.backward(func(f *flow) { f.give(to, f.scatterInto(to.layout.packed(), axis, index, f.grad(), site)) })
+		c.tangent(func(d *tangent) []*Tensor { return only(Gather(d.change(to), axis, d.value(index))) })
 	}
 	return y
 }

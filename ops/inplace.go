@@ -9,7 +9,7 @@ import "kiln/kernels"
 func (t *Tensor) CopyFrom(src *Tensor) *Tensor {
 	c := begin("CopyFrom", t, src)
 	defer c.end()
-	if c.checkEdit(t, src) {
+	if src = c.beside(src, t); c.checkEdit(t, src) {
 		return c.recordEdit(t, c.inner(src))
 	}
 	return c.edit(t, formula{op: kernels.Copy}, c.apart(src, t))
@@ -71,6 +71,7 @@ func (t *Tensor) ScaleInPlace(factor float64) *Tensor {
 func (t *Tensor) update(op string, f formula, u *Tensor, twin func(t, u *Tensor) *Tensor) *Tensor {
 	c := begin(op, t, u)
 	defer c.end()
+	u = c.beside(u, t)
 	c.checkFits(u.dtype, t)
 	if !c.checkEdit(t, u) {
 		return c.edit(t, f, t, c.apart(u, t))

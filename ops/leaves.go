@@ -16,7 +16,7 @@ func (t *Tensor) BackwardTo(leaves []*Tensor) {
 	c := begin("BackwardTo", t)
 	defer c.end()
 	chosen := variablesOf(c.op, leaves)
-	c.storeGrads(slices.DeleteFunc(c.differentiate(c.rootOf(t), c.unitSeed(t), nil), func(found foundGrad) bool {
+	c.storeGrads(slices.DeleteFunc(c.differentiate(c.rootOf(t), c.unitSeed(t), nil, passOptions{}), func(found foundGrad) bool {
 		return chosen[found.of] == nil && !found.of.retained
 	}))
 }
@@ -28,7 +28,7 @@ func (t *Tensor) Leaves(among []*Tensor) (reached []*Tensor, others int) {
 		return nil, 0
 	}
 	chosen := variablesOf("Leaves", among)
-	_, leaves := reachable(t.history())
+	_, leaves := reachable(t.history(), 0)
 	for _, v := range leaves {
 		if leaf := chosen[v]; leaf != nil {
 			reached = append(reached, leaf)

@@ -15,18 +15,8 @@ func MSE(prediction, target *Tensor) *Tensor {
 	if !slices.Equal(prediction.shape, target.shape) {
 		c.failf("needs a prediction and a target of one shape, got %v and %v", prediction.shape, target.shape)
 	}
-	difference := c.apply(Float32, formula{kernels.Axpby, 1, -1}, prediction, target)
-	share := 1 / float64(difference.count())
-	loss := difference.sumSquares(share)
-	if c.needs(prediction, target) {
-		difference := c.save(difference)
-		slope := func(dtype DType, scale float64) func(g *Tensor) *Tensor {
-			return func(g *Tensor) *Tensor { return mapped("MSE", dtype, kernel(kernels.Mul), difference, g.Scale(scale)) }
-		}
-		c.grad(prediction, slope(prediction.dtype, 2*share))
-		c.grad(target, slope(target.dtype, -2*share))
-	}
-	return c.result(loss)
+	difference := c.inner(prediction).To(Float32).Sub(c.inner(target).To(Float32))
+	return c.result(difference.sumSquares(1 / float64(difference.count())))
 }
 
 // ignoredTarget is PyTorch's ignore_index.
@@ -96,13 +86,18 @@ func targetLosses(logits, targets *Tensor, classes int) *Tensor {
 		watchingIndices(func() { backend.CrossEntropy(p) })
 	}
 	if to := c.target(logits); to != nil {
-		x, labels, logSumExp := c.save(x), c.save(labels), c.save(logSumExp)
+		x, labels, logSumExp := c.saveOperand(x, logits), c.save(labels), c.save(logSumExp)
 		c.backward(func(f *flow) {
 			dx := f.empty(x.dtype, x.geometry)
 			if rows > 0 {
 				backend.CrossEntropyBackward(dx.rows(x.rank()-1), f.grad().To(Float32).Reshape(rows).view(), problem(x, labels, logSumExp))
 			}
 			f.give(to, dx)
+		})
+		c.tangent(func(d *tangent) []*Tensor {
+			targets := d.value(labels).Unsqueeze(-1)
+			slopes := Softmax(d.value(x).Slice(-1, 0, classes).To(Float32), -1).Sub(d.arange(classes).Eq(targets))
+			return only(keepWhere(targets.AddScalar(-ignoredTarget).To(Bool), slopes.Mul(d.change(to).Slice(-1, 0, classes))).Sum(-1))
 		})
 	}
 	return c.result(losses)

@@ -33,11 +33,11 @@ func MatMul(a, b *Tensor) *Tensor {
 	y := c.empty(dtype, rowMajor(shape))
 	c.multiply(y, c.stacked(left, batch), c.stacked(right, batch), nil, nil)
 	if c.needs(a) {
-		right := c.save(right)
+		right := c.saveOperand(right, b)
 		c.grad(a, func(g *Tensor) *Tensor { return MatMul(g.To(dtype), right.T()) })
 	}
 	if c.needs(b) {
-		left := c.save(left)
+		left := c.saveOperand(left, a)
 		c.grad(b, func(g *Tensor) *Tensor { return MatMul(left.T(), g.To(dtype)) })
 	}
 	return c.result(y)
@@ -135,12 +135,18 @@ func linear(op string, x, w, b, residual *Tensor) *Tensor {
 	y := c.empty(dtype, rowMajor(shape))
 	c.multiply(y, input, c.transposed(weight), c.contiguous(b, dtype), c.contiguous(residual, dtype))
 
-	c.grad(residual, identity)
-	if c.needs(x, w, b) {
-		toX, toW, toB := c.target(x), c.target(w), c.target(b)
-		input, weight := c.saveIf(toW, input), c.saveIf(toX, weight)
+	if c.needs(x, w, b, residual) {
+		toX, toW, toB, toResidual := c.target(x), c.target(w), c.target(b), c.target(residual)
+		input, weight := c.saveIf(toW, input, x), c.saveIf(toX, weight, w)
+		c.tangent(func(d *tangent) []*Tensor {
+			return only(
+				d.linear(toX, func(u *Tensor) *Tensor { return Linear(u, d.value(weight).Select(0, 0), nil) }),
+				d.linear(toW, func(u *Tensor) *Tensor { return Linear(d.value(input), u, nil).Reshape(shape...) }),
+				d.change(toB), d.change(toResidual))
+		})
 		c.backward(func(f *flow) {
 			g := f.matrix(f.grad(), dtype, rows, out)
+			f.give(toResidual, f.grad())
 			f.give(toB, g)
 			if toW != nil {
 				f.give(toW, f.weightGrad(toW.layout, g, input))

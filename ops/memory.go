@@ -1,13 +1,15 @@
 package ops
 
+import "kiln/ops/internal/pool"
+
 // Discard gives tensors up now, sooner than the collector would find them. It is
-// never needed, but lowers the peak memory of a layer with large temporaries.
+// never needed: a temporary that nothing can reach costs no memory.
 // Views and values saved for Backward are not affected. Using a discarded tensor
 // is an error; discarding it again, or discarding nil, does nothing.
 func Discard(tensors ...*Tensor) {
 	for _, t := range tensors {
 		if t != nil && t.store != nil && !t.discarded.Swap(true) {
-			memory.Release(&t.store.Buffer)
+			backend.Release(&t.store.Buffer)
 		}
 	}
 }
@@ -15,7 +17,7 @@ func Discard(tensors ...*Tensor) {
 // MemoryInUse returns the bytes of all the tensors that can still be reached.
 func MemoryInUse() int64 {
 	needDevice("MemoryInUse")
-	memory.Collect()
+	backend.Memory((*pool.Pool).Collect)
 	return Memory().InUse
 }
 
@@ -32,19 +34,22 @@ type MemoryStats struct {
 // Memory describes the device's memory, without looking for dead tensors.
 func Memory() MemoryStats {
 	needDevice("Memory")
-	inUse, peak, reserved := memory.Stats()
-	return MemoryStats{inUse, peak, reserved, backend.Capacity()}
+	stats := MemoryStats{Capacity: device.Capacity()}
+	backend.Memory(func(p *pool.Pool) { stats.InUse, stats.Peak, stats.Reserved = p.Stats() })
+	return stats
 }
 
 // ResetPeakMemory starts a new measurement of MemoryStats.Peak.
 func ResetPeakMemory() {
 	needDevice("ResetPeakMemory")
-	memory.Collect()
-	memory.ResetPeak()
+	backend.Memory(func(p *pool.Pool) {
+		p.Collect()
+		p.ResetPeak()
+	})
 }
 
 // EmptyCache gives idle memory back to the device, for other programs to use.
 func EmptyCache() {
 	needDevice("EmptyCache")
-	memory.Empty()
+	backend.Memory((*pool.Pool).Empty)
 }

@@ -60,7 +60,7 @@ func BatchNorm(x, w, b, runningMean, runningVar *Tensor, momentum, eps float64) 
 		c.failf("needs more than one value for each channel, got shape %v", x.shape)
 	}
 	y, stats := c.groupNorm(x, nil, w, b, grouping{groups: max(channels, 1), eps: eps, wholeBatch: true})
-	if runningMean != nil && x.count() > 0 {
+	if runningMean != nil && movesStatistics(runningMean, runningVar) && x.count() > 0 {
 		c.needWritable(runningMean)
 		c.needWritable(runningVar)
 		stats = stats.Select(0, 0)
@@ -142,7 +142,8 @@ func (c *call) groupNorm(x, shift, w, b *Tensor, g grouping) (y, stats *Tensor) 
 		backend.GroupNorm(y.dense(flat...), problem(n))
 	}
 	if c.needs(x, shift, w, b) {
-		saved, to := n.saved(c), normTargets{x: c.target(x), shift: c.target(shift), w: c.target(w), b: c.target(b)}
+		saved, to := n.saved(c, normOperands{x: x, shift: shift, w: w, b: b}), normTargets{x: c.target(x), shift: c.target(shift), w: c.target(w), b: c.target(b)}
+		c.tangent(func(d *tangent) []*Tensor { return only(g.tangent(d, saved, to)) })
 		c.backward(func(f *flow) {
 			f.normBackward(saved, to, flat, f.grad(), nil, func(g kernels.NormGrads) { backend.GroupNormBackward(g, problem(saved)) })
 		})
@@ -155,8 +156,9 @@ type normOperands struct{ x, shift, w, b, stats *Tensor }
 
 type normTargets struct{ x, residual, shift, w, b *variable }
 
-func (n normOperands) saved(c *call) normOperands {
-	return normOperands{c.save(n.x), c.save(n.shift), c.save(n.w), c.save(n.b), c.save(n.stats)}
+// saved takes the tensors that the operands were made of.
+func (n normOperands) saved(c *call, of normOperands) normOperands {
+	return normOperands{c.saveOperand(n.x, of.x), c.saveOperand(n.shift, of.shift), c.saveOperand(n.w, of.w), c.saveOperand(n.b, of.b), c.save(n.stats)}
 }
 
 // normBackward runs a norm's backward kernel, which sees activations in shape flat.

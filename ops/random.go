@@ -59,7 +59,7 @@ func Dropout(x *Tensor, p float64) *Tensor {
 		c.failf("the probability must be in [0, 1], got %g", p)
 	}
 	if c.modes.Eval || p == 0 {
-		return c.viewResult(x, x.geometry, (*flow).grad)
+		return c.viewResult(x, x.geometry, identity)
 	}
 	y := c.inner(x).Mul(c.random(Bool, x.shape, kernels.Bernoulli, 1-p, 1))
 	if p < 1 {

@@ -37,7 +37,7 @@ func (c *call) needHostRoom(bytes int) {
 	if bytes <= small || cpu.HostRoom(bytes) == nil {
 		return
 	}
-	memory.Empty()
+	EmptyCache()
 	if err := cpu.HostRoom(bytes); err != nil {
 		c.failf("%v; copy out a Slice at a time", err)
 	}

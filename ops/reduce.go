@@ -56,11 +56,12 @@ func (c *call) sumTo(g *Tensor, shape []int, dtype DType) *Tensor {
 	if slices.Equal(g.shape, shape) {
 		return g
 	}
-	if same, ok := g.reshaped(shape); g.count() == product(shape) && ok {
-		return c.at(g, same)
+	whole, kept := g.shape, append(slices.Repeat([]int{1}, max(g.rank()-len(shape), 0)), shape...)
+	if g.count() == product(shape) {
+		return withGradient(c.reshaped(g, shape...), g, func(u *Tensor) *Tensor { return u.Reshape(whole...) })
 	}
-	kept := append(slices.Repeat([]int{1}, g.rank()-len(shape)), shape...)
-	return c.fold(kernels.Sum, g, folding{kept: kept, result: shape, count: g.count()}, dtype, 1)
+	sum := c.fold(kernels.Sum, g, folding{kept: kept, result: shape, count: g.count()}, dtype, 1)
+	return withGradient(sum, g, func(u *Tensor) *Tensor { return u.Expand(whole...) })
 }
 
 // sumType is the type of a sum of dtype.
@@ -99,9 +100,11 @@ func (t *Tensor) Prod(axes ...int) *Tensor {
 		x, axes := c.save(t), slices.Clone(axes)
 		c.grad(t, func(g *Tensor) *Tensor {
 			zero := x.Not()
-			factors := x.Add(zero)
+			factors, zeros := keepWhere(zero.Not(), x).Add(zero), keepWhere(zero, x)
 			othersZero := f.spread(zero.Sum(axes...)).Sub(zero)
-			return keepWhere(othersZero.Not(), f.spread(g.Mul(factors.Prod(axes...))).Div(factors))
+			// Where just one other factor is zero, the product is zero but has a slope.
+			ofZeros := keepWhere(othersZero.AddScalar(-1).Not(), f.spread(zeros.Sum(axes...)).Sub(zeros)).Add(othersZero.Not())
+			return keepWhere(othersZero.Clamp(0, 2).AddScalar(-2).To(Bool), f.spread(g.Mul(factors.Prod(axes...))).Div(factors).Mul(ofZeros))
 		})
 	}
 	return c.result(c.fold(kernels.Prod, t, f, c.sumType(t.dtype), 1))
@@ -198,7 +201,7 @@ func (c *call) variance(t *Tensor, axes []int) *Tensor {
 		// Measured from the first, equal values are zeros, whose mean cannot round.
 		x = x.Sub(c.at(x, geometry{x.offset, f.kept, x.strides}))
 	}
-	centred := x.Sub(f.spread(x.Detach().Mean(axes...)))
+	centred := x.Sub(f.spread(x.Mean(axes...)))
 	return centred.sumSquares(1/math.Max(float64(f.count-1), 0), axes...)
 }
 

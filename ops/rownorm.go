@@ -62,10 +62,16 @@ func (c *call) rowNorm(x, residual, w, b *Tensor, eps float64, rms bool) (y, sum
 	if !c.needs(x, residual, w, b) {
 		return y, sum
 	}
+	normalized := x
 	if sum != nil {
-		n.x = sum
+		n.x, normalized = sum, sum
 	}
-	saved, to := n.saved(c), normTargets{x: c.target(x), residual: c.target(residual), w: c.target(w), b: c.target(b)}
+	saved, to := n.saved(c, normOperands{x: normalized, w: w, b: b}), normTargets{x: c.target(x), residual: c.target(residual), w: c.target(w), b: c.target(b)}
+	c.tangent(func(d *tangent) []*Tensor {
+		u := sumOf(d.change(to.x), d.change(to.residual))
+		standard, change := standardized(d.value(saved.x), u, flat, []int{1}, eps, rms)
+		return []*Tensor{affineTangent(d, standard, change, saved, to, identity), u}
+	})
 	c.backward(func(f *flow) {
 		var dSum *Tensor
 		if len(f.grads) > 1 {

@@ -29,9 +29,19 @@ func softmax(op string, x *Tensor, axis int, log bool) *Tensor {
 			}
 			f.give(to, dx)
 		})
+		c.tangent(func(d *tangent) []*Tensor {
+			u, p := d.change(to), d.value(y)
+			if log {
+				return only(lessMean(u, p.Exp(), axis))
+			}
+			return only(p.Mul(lessMean(u, p, axis)))
+		})
 	}
 	return c.result(y)
 }
+
+// lessMean subtracts from u its mean along an axis, under the probabilities p.
+func lessMean(u, p *Tensor, axis int) *Tensor { return u.Sub(p.Mul(u).Sum(axis).Unsqueeze(axis)) }
 
 // CumSum returns the running sum along an axis.
 func (t *Tensor) CumSum(axis int) *Tensor {

@@ -24,7 +24,7 @@ func (t *Tensor) slice(op string, axis, start, end, step int) *Tensor {
 		c.failf("the step must be positive, got %d; Flip reverses an axis", step)
 	}
 	step = min(step, max(size, 1))
-	return c.part(t, func(g geometry) geometry { return g.sliced(axis, from, (to-from+step-1)/step, step) })
+	return c.part(t, t.sliced(axis, from, (to-from+step-1)/step, step), slicePart{axis: axis, start: from, step: step})
 }
 
 func fromEnd(position, size int) int {
@@ -34,14 +34,19 @@ func fromEnd(position, size int) int {
 	return position
 }
 
-// part ends an op that returns the view of t that pick chooses.
-func (c *call) part(t *Tensor, pick func(geometry) geometry) *Tensor {
-	whole := t.geometry
-	return c.viewResult(t, pick(whole), func(f *flow) *Tensor {
-		all := f.full(f.grad().dtype, whole.packed(), 0)
-		copyInto(f.at(all, pick(all.geometry)), f.grad())
-		return all
-	})
+// part ends an op that returns g, a view of the given slice of t, with or without the slice's axis.
+func (c *call) part(t *Tensor, g geometry, slice slicePart) *Tensor {
+	if to := c.target(t); to != nil {
+		c.step(func(f *flow) {
+			part := slice
+			if part.grad = f.grad(); part.grad.rank() < to.layout.rank() {
+				part.grad = part.grad.Unsqueeze(part.axis)
+			}
+			f.givePart(to, part)
+		})
+		c.node.lasting = true
+	}
+	return c.result(c.viewOf(t, g))
 }
 
 // Select returns a view of one position of an axis, without that axis.
@@ -53,9 +58,7 @@ func (t *Tensor) Select(axis, position int) *Tensor {
 	if i < 0 || i >= t.shape[axis] {
 		c.failf("index %d is out of range for an axis of size %d", position, t.shape[axis])
 	}
-	return c.part(t, func(g geometry) geometry {
-		return geometry{g.offset + i*g.strides[axis], without(g.shape, axis), without(g.strides, axis)}
-	})
+	return c.part(t, geometry{t.offset + i*t.strides[axis], without(t.shape, axis), without(t.strides, axis)}, slicePart{axis: axis, start: i, step: 1})
 }
 
 // element returns the view of t that leading indices select.
@@ -108,17 +111,14 @@ func (c *call) split(t *Tensor, axis int, sizes []int) []*Tensor {
 	}
 	if to := c.target(t); to != nil {
 		sizes := slices.Clone(sizes)
-		c.backward(func(f *flow) {
-			all, start := f.empty(to.dtype, to.layout.packed()), 0
+		c.step(func(f *flow) {
+			start := 0
 			for i, g := range f.grads {
-				if part := f.at(all, all.sliced(axis, start, sizes[i], 1)); g == nil {
-					run(part, fillWith(part.dtype, 0))
-				} else {
-					copyInto(part, g)
+				if g != nil {
+					f.givePart(to, slicePart{axis, start, 1, g})
 				}
 				start += sizes[i]
 			}
-			f.give(to, all)
 		})
 		c.node.lasting = true
 	}

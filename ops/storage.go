@@ -6,6 +6,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/ops/internal/pool"
+	"kiln/ops/internal/queue"
 )
 
 // A storage is the memory that a tensor shares with its views. Each handle
@@ -17,6 +18,9 @@ type storage struct {
 	version atomic.Uint64
 	// learned is set for a parameter's storage, which may have a shadow.
 	learned atomic.Bool
+
+	// whole is the exact value of a Scalar that is a whole number, or nil.
+	whole *float64
 
 	mu sync.Mutex
 	// shadow is a bfloat16 copy of all the elements, kept so that a step in BF16
@@ -30,11 +34,14 @@ var storageCount atomic.Uint64
 func (c *call) newStorage(bytes int, shape []int) *storage {
 	s := &storage{id: storageCount.Add(1)}
 	s.Bytes, s.Op, s.Shape = bytes, c.op, shape
-	if err := memory.Take(&s.Buffer); err != nil {
+	if err := backend.Take(&s.Buffer); err != nil {
 		c.failf("%v", err)
 	}
 	return s
 }
+
+// addr is the virtual address by which the back end knows s.
+func (s *storage) addr() kernels.Addr { return queue.Address(&s.Buffer) }
 
 // wrote notes a write in place. keptShadow says that it went to a fresh shadow too.
 func (s *storage) wrote(keptShadow bool) {
@@ -61,8 +68,8 @@ func (c *call) shadowOf(t *Tensor) *Tensor {
 		all, unit := []int{s.Bytes / 4}, []int{1}
 		backend.Map(kernels.Map{
 			Op:  kernels.Copy,
-			Dst: kernels.View{Addr: s.shadow.Addr, DType: BFloat16, Shape: all, Strides: unit},
-			A:   kernels.View{Addr: s.Addr, DType: Float32, Shape: all, Strides: unit},
+			Dst: kernels.View{Addr: s.shadow.addr(), DType: BFloat16, Shape: all, Strides: unit},
+			A:   kernels.View{Addr: s.addr(), DType: Float32, Shape: all, Strides: unit},
 		})
 		s.shadowFresh = true
 	}
@@ -76,5 +83,5 @@ func (t *Tensor) shadowAddr() kernels.Addr {
 	if !t.store.shadowFresh {
 		return 0
 	}
-	return t.store.shadow.Addr + kernels.Addr(2*t.offset)
+	return t.store.shadow.addr() + kernels.Addr(2*t.offset)
 }

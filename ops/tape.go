@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -33,6 +34,13 @@ type node struct {
 	outputs  []*variable
 	saved    []savedTensor
 	steps    []func(f *flow)
+	// hasKernels is set if a step is not made of ops alone. Its gradient then comes from tangent.
+	hasKernels bool
+	tangent    func(d *tangent) []*Tensor
+	// checkpoint computes again the saved tensors that have no storage, if any.
+	checkpoint *checkpointed
+	// running is held while a pass that does not spend the node uses what it saved.
+	running sync.Mutex
 	// A lasting node is a view's. It holds nothing, and may serve any number of passes.
 	lasting bool
 	spent   atomic.Bool
@@ -47,6 +55,10 @@ type node struct {
 type savedTensor struct {
 	*Tensor
 	version uint64
+	// history is that of the values, for a pass that is recorded. It may have another shape.
+	history *variable
+	// source is the temporary that was saved, until it is known whether that is a result.
+	source *Tensor
 }
 
 var nodeCount atomic.Uint64
@@ -64,6 +76,12 @@ func (n *node) produce(outputs []*Tensor) {
 		}
 		n.outputs = append(n.outputs, y.variable)
 	}
+	for i := range n.saved {
+		if s := &n.saved[i]; s.source != nil && slices.Contains(outputs, s.source) {
+			s.history = s.source.variable
+		}
+		n.saved[i].source = nil
+	}
 }
 
 // needs reports whether any of inputs, which may be nil, must get a gradient.
@@ -79,8 +97,14 @@ func (c *call) needs(inputs ...*Tensor) bool {
 	return false
 }
 
+// passEnded is set from the end of a Backward until an op is next put on the tape.
+var passEnded atomic.Bool
+
 func (c *call) recording() *node {
 	if c.node == nil {
+		if passEnded.Load() && passEnded.Swap(false) {
+			backend.NoteForward()
+		}
 		n := &node{op: c.op, modes: c.modes}
 		n.inputs, n.outputs, n.saved, n.steps = n.inputRoom[:0], n.outputRoom[:0], n.savedRoom[:0], n.stepRoom[:0]
 		c.node = n
@@ -91,14 +115,26 @@ func (c *call) recording() *node {
 	return c.node
 }
 
-// save keeps t, which may be nil, for the backward pass. That pass fails if t is
-// changed in place before it. Gradients must use the result, never t.
-func (c *call) save(t *Tensor) *Tensor {
+// save keeps t, which is nil, an input or a result, for the backward pass. That pass
+// fails if t is changed in place before it. Gradients must use the result, never t.
+func (c *call) save(t *Tensor) *Tensor { return c.saveOperand(t, t) }
+
+// saveOperand is save for a temporary that has input's values in another type, layout or shape.
+func (c *call) saveOperand(t, input *Tensor) *Tensor {
 	if t == nil {
 		return nil
 	}
+	kept := c.saveWith(t, input.history())
+	c.node.saved[len(c.node.saved)-1].source = input
+	return kept
+}
+
+func (c *call) saveWith(t *Tensor, history *variable) *Tensor {
 	n, kept := c.recording(), t.alias()
-	n.saved = append(n.saved, savedTensor{kept, t.store.version.Load()})
+	n.saved = append(n.saved, savedTensor{Tensor: kept, version: t.store.version.Load(), history: history})
+	if s := segments.Get(); s != nil {
+		s.note(func() { s.saves = append(s.saves, savePlace{n, len(n.saved) - 1}) })
+	}
 	return kept
 }
 
@@ -112,26 +148,32 @@ func (c *call) target(input *Tensor) *variable {
 	return v
 }
 
-// backward declares a step of the op's backward pass.
+// backward declares a step of the op's backward pass that calls kernels. See tangent.
 func (c *call) backward(step func(f *flow)) {
+	c.step(step)
+	c.node.hasKernels = true
+}
+
+// step declares a step of the op's backward pass that is made of ops.
+func (c *call) step(step func(f *flow)) {
 	n := c.recording()
 	n.steps = append(n.steps, step)
 }
 
-// grad declares input's gradient as a function of the result's. It may have any
-// float type, and any shape that input broadcasts to.
+// grad declares input's gradient as a function of the result's, which is written with
+// ops. It may have any float type, and any shape that input broadcasts to.
 func (c *call) grad(input *Tensor, of func(g *Tensor) *Tensor) {
 	if to := c.target(input); to != nil {
-		c.backward(func(f *flow) { f.give(to, of(f.grad())) })
+		c.step(func(f *flow) { f.give(to, of(f.grad())) })
 	}
 }
 
 func identity(g *Tensor) *Tensor { return g }
 
-// saveIf saves t only if the gradient that uses it has somewhere to go.
-func (c *call) saveIf(to *variable, t *Tensor) *Tensor {
+// saveIf is saveOperand, if the gradient that uses t has somewhere to go.
+func (c *call) saveIf(to *variable, t, input *Tensor) *Tensor {
 	if to == nil {
 		return nil
 	}
-	return c.save(t)
+	return c.saveOperand(t, input)
 }

@@ -85,7 +85,7 @@ func (t *Tensor) view() kernels.View {
 }
 
 func (t *Tensor) viewAs(shape, strides []int) kernels.View {
-	addr := t.store.Addr + kernels.Addr(t.offset*t.dtype.Size())
+	addr := t.store.addr() + kernels.Addr(t.offset*t.dtype.Size())
 	return kernels.View{Addr: addr, DType: t.dtype, Shape: shape, Strides: strides}
 }
 

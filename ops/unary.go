@@ -52,9 +52,45 @@ func scalarType(dtype DType, scalars ...float64) DType {
 
 func kernel(op kernels.MapOp) formula { return formula{op: op} }
 
-// fusedGrad returns a gradient that is one kernel of g and the saved tensor.
-func fusedGrad(op kernels.MapOp) func(g, saved *Tensor) *Tensor {
-	return func(g, saved *Tensor) *Tensor { return mapped("gradient", saved.dtype, kernel(op), g, saved) }
+// fusedGrad returns a gradient that is one kernel of g and the saved tensor: g times a slope.
+// bend is the derivative of that slope with respect to the saved tensor, or nil if it has none.
+func fusedGrad(op kernels.MapOp, bend func(saved *Tensor) *Tensor) func(g, saved *Tensor) *Tensor {
+	var sloped func(g, saved *Tensor) *Tensor
+	sloped = func(g, saved *Tensor) *Tensor {
+		c := begin("gradient", g, saved)
+		defer c.end()
+		if c.needs(g, saved) {
+			keptG, kept := c.save(g), c.save(saved)
+			c.grad(g, func(u *Tensor) *Tensor { return sloped(u, kept) })
+			if bend != nil {
+				c.grad(saved, func(u *Tensor) *Tensor { return u.Mul(keptG).Mul(bend(kept.To(Float32))) })
+			}
+		}
+		return c.result(c.apply(saved.dtype, kernel(op), g, saved))
+	}
+	return sloped
+}
+
+// Those of Tanh, Sigmoid and ReLU take the result, and the others the argument.
+var tanhGrad, sigmoidGrad, reluGrad, siluGrad, geluGrad, geluTanhGrad func(g, saved *Tensor) *Tensor
+
+func init() {
+	tanhGrad = fusedGrad(kernels.TanhGrad, func(y *Tensor) *Tensor { return y.Scale(-2) })
+	sigmoidGrad = fusedGrad(kernels.SigmoidGrad, func(y *Tensor) *Tensor { return y.Scale(-2).AddScalar(1) })
+	reluGrad = fusedGrad(kernels.ReLUGrad, nil)
+	siluGrad = fusedGrad(kernels.SiLUGrad, func(x *Tensor) *Tensor { return gatedBend(x, 1, 0) })
+	geluGrad = fusedGrad(kernels.GELUGrad, func(x *Tensor) *Tensor {
+		return x.Square().Scale(-0.5).Exp().Mul(x.Square().Neg().AddScalar(2)).Scale(1 / (math.Sqrt2 * math.SqrtPi))
+	})
+	const linear = 2 * math.Sqrt2 / math.SqrtPi
+	geluTanhGrad = fusedGrad(kernels.GELUTanhGrad, func(x *Tensor) *Tensor { return gatedBend(x, linear, 0.044715*linear) })
+}
+
+// gatedBend is the second derivative of x·Sigmoid(z), where z = linear·x + cubic·x³.
+func gatedBend(x *Tensor, linear, cubic float64) *Tensor {
+	square := x.Square()
+	s, slope := Sigmoid(x.Mul(square.Scale(cubic).AddScalar(linear))), square.Scale(3*cubic).AddScalar(linear)
+	return s.Sub(s.Square()).Mul(slope.Scale(2).Add(square.Scale(6 * cubic)).Add(x.Mul(slope.Square()).Mul(s.Scale(-2).AddScalar(1))))
 }
 
 func (t *Tensor) affine(op string, scale, shift float64) *Tensor {
@@ -183,7 +219,7 @@ func (t *Tensor) Cos() *Tensor {
 
 // Tanh returns the hyperbolic tangent of each element.
 func (t *Tensor) Tanh() *Tensor {
-	return unary{op: "Tanh", formula: kernel(kernels.Tanh), fromY: fusedGrad(kernels.TanhGrad)}.of(t)
+	return unary{op: "Tanh", formula: kernel(kernels.Tanh), fromY: tanhGrad}.of(t)
 }
 
 // Erf returns the error function of each element.
@@ -194,25 +230,25 @@ func (t *Tensor) Erf() *Tensor {
 
 // Sigmoid returns 1/(1 + exp(-x)).
 func Sigmoid(x *Tensor) *Tensor {
-	return unary{op: "Sigmoid", formula: kernel(kernels.Sigmoid), fromY: fusedGrad(kernels.SigmoidGrad)}.of(x)
+	return unary{op: "Sigmoid", formula: kernel(kernels.Sigmoid), fromY: sigmoidGrad}.of(x)
 }
 
 // ReLU returns max(x, 0).
 func ReLU(x *Tensor) *Tensor {
-	return unary{op: "ReLU", formula: kernel(kernels.ReLU), fromY: fusedGrad(kernels.ReLUGrad)}.of(x)
+	return unary{op: "ReLU", formula: kernel(kernels.ReLU), fromY: reluGrad}.of(x)
 }
 
 // SiLU returns x times Sigmoid(x).
 func SiLU(x *Tensor) *Tensor {
-	return unary{op: "SiLU", formula: kernel(kernels.SiLU), fromX: fusedGrad(kernels.SiLUGrad)}.of(x)
+	return unary{op: "SiLU", formula: kernel(kernels.SiLU), fromX: siluGrad}.of(x)
 }
 
 // GELU returns x times the normal distribution's cumulative probability at x.
 func GELU(x *Tensor) *Tensor {
-	return unary{op: "GELU", formula: kernel(kernels.GELU), fromX: fusedGrad(kernels.GELUGrad)}.of(x)
+	return unary{op: "GELU", formula: kernel(kernels.GELU), fromX: geluGrad}.of(x)
 }
 
 // GELUTanh is the approximation of GELU that GPT-2 uses.
 func GELUTanh(x *Tensor) *Tensor {
-	return unary{op: "GELUTanh", formula: kernel(kernels.GELUTanh), fromX: fusedGrad(kernels.GELUTanhGrad)}.of(x)
+	return unary{op: "GELUTanh", formula: kernel(kernels.GELUTanh), fromX: geluTanhGrad}.of(x)
 }

@@ -23,7 +23,7 @@ func CompileCUDA(name, source string) ([]*Kernel, error) {
 	if _, err := OpenDevice(); err != nil {
 		return nil, err
 	}
-	compiler, ok := backend.(kernels.Compiler)
+	compiler, ok := device.(kernels.Compiler)
 	if !ok {
 		return nil, errors.New("CUDA kernels need a GPU, and the device is the CPU (see kiln doctor)")
 	}
@@ -63,6 +63,7 @@ func (k *Kernel) Launch(grid, block Dim3, args ...any) {
 		c.failf("%v takes %d arguments, got %d", k, len(params), len(args))
 	}
 	encoded := make([][]byte, len(args))
+	views, changed := make([]kernels.View, len(args)), make([]bool, len(args))
 	var written, seen []*Tensor
 	for i, param := range params {
 		p := parseCParam(param)
@@ -72,20 +73,27 @@ func (k *Kernel) Launch(grid, block Dim3, args ...any) {
 			encoded[i] = c.encodeScalar(i, p, args[i])
 		case t != nil:
 			dense := c.pointee(i, p, t)
-			encoded[i] = binary.LittleEndian.AppendUint64(nil, uint64(dense.view().Addr))
+			views[i], changed[i] = dense.view(), !p.constant
 			if !p.constant {
 				written, seen = append(written, t), append(seen, dense)
 			}
-		case args[i] == nil || args[i] == any(t):
-			encoded[i] = make([]byte, 8)
-		default:
+		case args[i] != nil && args[i] != any(t):
 			c.failf("argument %d is %s and needs a tensor, got %T", i+1, param, args[i])
 		}
 	}
-	c.working()
-	if err := k.compiled.Launch(c.extent(grid), c.extent(block), 0, encoded); err != nil {
+	blocks, threads := c.extent(grid), c.extent(block)
+	if err := k.compiled.Check(blocks, threads, 0); err != nil {
 		c.failf("%v", err)
 	}
+	c.working()
+	backend.Call(views, changed, func(addrs []kernels.Addr) error {
+		for i, addr := range addrs {
+			if encoded[i] == nil {
+				encoded[i] = binary.LittleEndian.AppendUint64(nil, uint64(addr))
+			}
+		}
+		return k.compiled.Launch(blocks, threads, 0, encoded)
+	})
 	for i, t := range written {
 		if seen[i].store != t.store {
 			copyInto(t, seen[i])
@@ -172,12 +180,12 @@ func (c *call) encodeScalar(i int, p cParam, arg any) []byte {
 }
 
 // DevicePointer waits for the device and returns the address of t's first element,
-// for use with another CUDA binding. It is good while t is reachable and no captured
-// step ends. As t may be written through it, a Backward that needs t's old values fails.
+// for use with another CUDA binding. It is good while t is reachable.
+// As t may be written through it, a Backward that needs t's old values fails.
 func (t *Tensor) DevicePointer() uint64 {
 	c := begin("DevicePointer", t)
 	defer c.end()
 	Synchronize()
 	t.store.wrote(false)
-	return uint64(t.view().Addr)
+	return uint64(backend.Real(t.view().Addr))
 }

@@ -16,9 +16,11 @@ func (*hostKernel) Name() string { return "count" }
 
 func (*hostKernel) Params() []string { return []string{"const float *", "float *", "int", "float"} }
 
+func (k *hostKernel) Check(_, _ [3]int, _ int) error { return nil }
+
 func (k *hostKernel) Launch(grid, block [3]int, sharedBytes int, args [][]byte) error {
 	k.launched = fmt.Sprintf("%v %v %d %x %x %x", grid, block, sharedBytes, args[0], args[2], args[3])
-	backend.Upload(kernels.Addr(binary.LittleEndian.Uint64(args[1])), bytesOf([]float32{1, 2, 3, 4}))
+	device.Upload(kernels.Addr(binary.LittleEndian.Uint64(args[1])), bytesOf([]float32{1, 2, 3, 4}))
 	return nil
 }
 
@@ -26,6 +28,7 @@ func TestALaunchPassesItsArguments(t *testing.T) {
 	host := &hostKernel{}
 	k, y := &Kernel{compiled: host}, Zeros(2, 2)
 	k.Launch(Dim3{X: 3}, Dim3{X: 32, Y: 2}, nil, y.T(), -2, 1)
+	Synchronize()
 	if want := "[3 1 1] [32 2 1] 0 0000000000000000 feffffff 0000803f"; host.launched != want {
 		t.Errorf("got %s, want %s", host.launched, want)
 	}

@@ -147,3 +147,42 @@ func TestWatchReportsOutermostOps(t *testing.T) {
 		t.Errorf("got %v with FLOPs %v", names, flops)
 	}
 }
+
+func TestAWholeScalarIsExactBesideIntegers(t *testing.T) {
+	const large = 1<<24 + 1
+	ids := ops.NewInts([]int{large - 1, large})
+	for name, c := range map[string]struct {
+		got  tensor
+		want []int
+	}{
+		"Eq":         {ids.Eq(ops.Scalar(large)), []int{0, 1}},
+		"Gt":         {ops.Scalar(large).Gt(ids), []int{1, 0}},
+		"Add":        {ids.Add(ops.Scalar(2)), []int{large + 1, large + 2}},
+		"Maximum":    {ops.Maximum(ids, ops.Scalar(large)), []int{large, large}},
+		"Where":      {ops.Where(ops.NewBools([]bool{true, false}), ops.Scalar(-100), ids), []int{-100, large}},
+		"AddInPlace": {ids.Clone().AddInPlace(ops.Scalar(1)), []int{large, large + 1}},
+		"CopyFrom":   {ids.Clone().CopyFrom(ops.Scalar(large)), []int{large, large}},
+		"edited":     {ops.NewInts([]int{1}).Add(ops.Scalar(5).Fill(1)), []int{2}},
+		"bfloat16":   {vector(0.1, 0.2).To(ops.BFloat16).Eq(ops.Scalar(0.1)), []int{1, 0}},
+	} {
+		if !slices.Equal(c.got.Ints(), c.want) {
+			t.Errorf("%s gave %v, want %v", name, c.got.Ints(), c.want)
+		}
+	}
+	checkValues(t, ops.NewInts([]int{1}).Mul(ops.Scalar(0.5)), 0.5)
+}
+
+// PyTorch works in float32, where 23·(14/46) falls just short of 7.
+func TestResizeNearestPicksPyTorchsColumns(t *testing.T) {
+	x := ops.Arange(14).To(ops.Float32).Reshape(1, 1, 1, 14).RequireGrad()
+	y := ops.ResizeNearest(x, 1, 46)
+	y.Sum().Backward()
+	checkValues(t, y.Slice(3, 22, 25), 6, 6, 7)
+	checkValues(t, x.Grad().Slice(3, 6, 8), 4, 3)
+}
+
+func TestReLUPassesAGradientAtNaN(t *testing.T) {
+	x := vector(float32(math.NaN()), -1, 0, 1).RequireGrad()
+	ops.ReLU(x).Sum().Backward()
+	checkValues(t, x.Grad(), 1, 0, 0, 1)
+}

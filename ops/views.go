@@ -18,9 +18,8 @@ func (c *call) viewOf(t *Tensor, g geometry) *Tensor {
 }
 
 // viewResult ends an op that returns a view of t. back turns the view's gradient into t's.
-func (c *call) viewResult(t *Tensor, g geometry, back func(f *flow) *Tensor) *Tensor {
-	if to := c.target(t); to != nil {
-		c.backward(func(f *flow) { f.give(to, back(f)) })
+func (c *call) viewResult(t *Tensor, g geometry, back func(g *Tensor) *Tensor) *Tensor {
+	if c.grad(t, back); c.node != nil {
 		c.node.lasting = true
 	}
 	return c.result(c.viewOf(t, g))
@@ -49,10 +48,11 @@ func (t *Tensor) Reshape(shape ...int) *Tensor {
 
 func (c *call) reshape(t *Tensor, shape []int) *Tensor {
 	old := t.shape
+	back := func(g *Tensor) *Tensor { return g.Reshape(old...) }
 	if g, ok := t.reshaped(shape); ok {
-		return c.viewResult(t, g, func(f *flow) *Tensor { return f.reshaped(f.grad(), old...) })
+		return c.viewResult(t, g, back)
 	}
-	c.grad(t, func(g *Tensor) *Tensor { return g.Reshape(old...) })
+	c.grad(t, back)
 	return c.result(c.at(c.contiguous(t, t.dtype), rowMajor(shape)))
 }
 
@@ -105,7 +105,7 @@ func (c *call) permute(t *Tensor, axes []int) *Tensor {
 		order[i] = c.axis(axis, t.rank())
 		inverse[order[i]] = i
 	}
-	return c.viewResult(t, t.permuted(order), func(f *flow) *Tensor { return f.at(f.grad(), f.grad().permuted(inverse)) })
+	return c.viewResult(t, t.permuted(order), func(g *Tensor) *Tensor { return g.Permute(inverse...) })
 }
 
 // Transpose returns a view with two axes swapped.
@@ -140,5 +140,5 @@ func (t *Tensor) Expand(shape ...int) *Tensor {
 	if !broadcastsTo(t.shape, shape) {
 		c.failf("cannot expand shape %v to %v: only sizes of 1 stretch", t.shape, shape)
 	}
-	return c.viewResult(t, t.broadcastTo(shape), (*flow).grad)
+	return c.viewResult(t, t.broadcastTo(shape), identity)
 }

@@ -1,13 +1,12 @@
 package ops
 
 import (
-	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"kiln/internal/scope"
-	"kiln/kernels"
+	"kiln/ops/internal/queue"
 )
 
 // An OpEvent describes an operation that has just been launched.
@@ -15,9 +14,6 @@ type OpEvent struct {
 	Op string
 	// ID numbers the op. The steps of its backward pass have the same, or 0 if it was not watched.
 	ID uint64
-	// Options holds the AttentionOptions of Attention and SelfAttention, and Heads the latter's heads.
-	Options any
-	Heads   int
 	// Backward is set for a step of a backward pass. Its inputs are the gradients of
 	// the op's results and what it saved, and its outputs the gradients of the op's inputs.
 	Backward bool
@@ -26,8 +22,20 @@ type OpEvent struct {
 	// FLOPs is one for each element written, unless the op is a product. Bytes is
 	// the least that it must read and write.
 	FLOPs, Bytes int64
-	// Elapsed waits for the op, and returns the time that the device took.
+	// Elapsed waits for the op, and returns the time that the device took. The time of a
+	// fused kernel is shared equally among its ops. Reading a tensor, or calling Elapsed,
+	// before the watcher returns keeps the op from being fused with later ones.
 	Elapsed func() time.Duration
+	// Launches waits likewise, and describes the kernels that did the op's work.
+	Launches func() []Launch
+}
+
+// A Launch is one kernel's run, which may have done the work of several ops.
+type Launch struct {
+	// ID is the same in the events of all those ops, and Ops names them, a step of a backward pass as "Mul'".
+	ID      uint64
+	Ops     []string
+	Elapsed time.Duration
 }
 
 // A watcher is one call of Watch. Those around it see each op too.
@@ -67,8 +75,9 @@ func (w *watcher) active() *watcher {
 
 // A report gathers the event of an outermost call.
 type report struct {
-	watcher    *watcher
-	start, end kernels.Mark
+	watcher *watcher
+	// span is set once the op is known to do work.
+	span *queue.Span
 	// event is filled in as the op runs.
 	event OpEvent
 }
@@ -87,28 +96,32 @@ func (c *call) outermostReport() *report {
 	return c.report
 }
 
-// working notes that the op is more than a view, and starts its clock.
+// working notes that the op is more than a view, and has the calls that follow timed as its own.
 func (c *call) working() {
-	if r := c.outermostReport(); r != nil && r.start == nil {
-		r.start = r.mark()
+	r := c.outermostReport()
+	if r == nil {
+		return
 	}
+	if r.span == nil {
+		r.span = &queue.Span{Label: c.op}
+	}
+	backend.SetSpan(r.span)
 }
 
-func (r *report) mark() kernels.Mark {
-	m := backend.Mark()
-	runtime.AddCleanup(r, closeQuietly, m)
-	return m
+func launchesOf(span *queue.Span) (launches []Launch) {
+	for _, k := range backend.Kernels(span) {
+		launch := Launch{ID: k.ID, Elapsed: k.Elapsed()}
+		for _, s := range k.Spans {
+			launch.Ops = append(launch.Ops, s.Label)
+		}
+		launches = append(launches, launch)
+	}
+	return launches
 }
 
 func (c *call) countFLOPs(flops int) {
 	if r := c.outermostReport(); r != nil {
 		r.event.FLOPs += int64(flops)
-	}
-}
-
-func (c *call) reportAttention(o AttentionOptions, heads int) {
-	if c.report != nil {
-		c.report.event.Options, c.report.event.Heads = o, heads
 	}
 }
 
@@ -122,8 +135,8 @@ func (c *call) reportEdit(changed ...*Tensor) {
 func (f *flow) reportBackward(n *node) {
 	var given []*Tensor
 	for _, v := range n.inputs {
-		if g := f.pass.pending[v]; g != nil {
-			given = append(given, g)
+		if g := f.given[v]; g.sum != nil {
+			given = append(given, g.sum)
 		}
 	}
 	for _, s := range n.saved {
@@ -134,15 +147,21 @@ func (f *flow) reportBackward(n *node) {
 }
 
 func (r *report) finish(c *call, outputs []*Tensor, backward bool) {
-	if r.start == nil {
+	if r.span == nil {
 		return
 	}
-	r.end = r.mark()
+	backend.SetSpan(nil)
+	if backward {
+		r.span.Label += "'"
+	}
 	event := r.event
 	event.Op, event.Backward = c.op, backward
-	event.Elapsed = func() time.Duration {
-		defer runtime.KeepAlive(r)
-		return r.end.Since(r.start)
+	event.Launches = func() []Launch { return launchesOf(r.span) }
+	event.Elapsed = func() (total time.Duration) {
+		for _, launch := range launchesOf(r.span) {
+			total += launch.Elapsed / time.Duration(len(launch.Ops))
+		}
+		return total
 	}
 	show := func(tensors []*Tensor) (shown []*Tensor) {
 		for _, t := range tensors {

@@ -1,4 +1,9 @@
-// %% unet.cu's UNet, written in a cell from layers, with nothing discarded.
+// %% unet.cu's UNet, as a user writes it from plain layers.
+%load timing.go
+ops.SetPrecision(ops.BF16)
+batch := 32
+
+// %%
 type Stage struct {
 	norm1, norm2       *nn.GroupNorm
 	conv1, conv2, skip *nn.Conv2D
@@ -19,11 +24,11 @@ func newStage(in, out int, attends bool) *Stage {
 }
 
 func (s *Stage) Forward(x, emb *ops.Tensor) *ops.Tensor {
-	h := s.conv1.ForwardNormSiLU(s.norm1.ForwardSiLU(x, nil), s.emb.Forward(emb), s.norm2)
+	h := s.conv1.Forward(ops.SiLU(s.norm1.Forward(x))).Add(s.emb.Forward(emb).Unsqueeze(2).Unsqueeze(3))
 	if s.skip != nil {
 		x = s.skip.Forward(x)
 	}
-	if h = s.conv2.ForwardAdd(h, x); s.attention != nil {
+	if h = s.conv2.Forward(ops.SiLU(s.norm2.Forward(h))).Add(x); s.attention != nil {
 		return s.attention.Forward(h)
 	}
 	return h
@@ -71,28 +76,8 @@ func (u *UNet) Forward(x, t *ops.Tensor) *ops.Tensor {
 			h = ops.Upsample(h, 2)
 		}
 	}
-	return u.out.Forward(u.norm.ForwardSiLU(h, nil))
+	return u.out.Forward(ops.SiLU(u.norm.Forward(h)))
 }
 
-// %% Its training step, plain and captured.
-ops.SetPrecision(ops.BF16)
-batch := 32
 net, schedule, x0 := newUNet(), diffusion.Linear(1000), ops.Randn(batch, 3, 64, 64)
-opt := optim.NewAdamW(nn.Params(net), 1e-4)
-fmt.Println(nn.CountParams(net), "parameters")
-
-func step() *ops.Tensor {
-	loss := schedule.Loss(net, x0)
-	loss.Backward()
-	opt.Step()
-	opt.ZeroGrad()
-	return loss
-}
-
-graph := ops.Capture(step)
-fmt.Println("first loss", step().Item())
-ops.ResetPeakMemory()
-%timeit -n 20 -r 5 step()
-fmt.Printf("peak %.2f GiB\n", float64(ops.Memory().Peak)/(1<<30))
-%timeit -n 20 -r 5 graph.Run()
-fmt.Printf("peak %.2f GiB, last loss %g\n", float64(ops.Memory().Peak)/(1<<30), graph.Run().Item())
+timeSteps("unet-cell", net, func() *ops.Tensor { return schedule.Loss(net, x0) })

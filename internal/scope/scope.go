@@ -12,15 +12,11 @@ import "unsafe"
 // A Key names one setting, whose value outside any scope is T's zero.
 type Key[T any] struct{ slot int }
 
-const maxKeys = 16
-
 var keyCount int
 
 // NewKey returns a new key. Call it while packages are initialized.
 func NewKey[T any]() Key[T] {
-	if keyCount++; keyCount > maxKeys {
-		panic("scope: too many keys")
-	}
+	keyCount++
 	return Key[T]{keyCount - 1}
 }
 
@@ -29,7 +25,7 @@ func (k Key[T]) Get() T { return k.In(Current()) }
 
 // In returns the value in s.
 func (k Key[T]) In(s Scope) (value T) {
-	if s.frame != nil {
+	if s.frame != nil && k.slot < len(s.frame.values) {
 		value, _ = s.frame.values[k.slot].(T)
 	}
 	return value
@@ -65,7 +61,7 @@ func (s Scope) Enter() (leave func()) {
 // A frame begins as the runtime's set of labels does, so that a profile can read it.
 type frame struct {
 	labels []label
-	values [maxKeys]any
+	values []any
 }
 
 type label struct{ key, value string }
@@ -76,9 +72,9 @@ var labelKey = string([]byte("kiln.scope"))
 var frameLabels = []label{{key: labelKey}}
 
 func newFrame(outer *frame) *frame {
-	f := &frame{labels: frameLabels}
+	f := &frame{frameLabels, make([]any, keyCount)}
 	if outer != nil {
-		f.values = outer.values
+		copy(f.values, outer.values)
 	}
 	return f
 }

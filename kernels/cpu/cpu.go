@@ -71,12 +71,12 @@ func free(heap *hostmem.Heap, block unsafe.Pointer, bytes int) {
 	}
 }
 
-func (b *backend) OnShortage(relieve func(bytes int) error) { b.heap.OnShortage(relieve) }
-
 // HostRoom returns an error that wraps [kernels.ErrOutOfMemory] unless the host can spare so many bytes.
 func HostRoom(bytes int) error { return hostmem.Room(bytes) }
 
 func (b *backend) Capacity() int64 { return b.heap.Capacity() }
+
+func (b *backend) Available() int64 { return b.heap.Available() }
 
 func (b *backend) Upload(dst kernels.Addr, src []byte) { copy(elements[byte](dst, len(src)), src) }
 
@@ -105,9 +105,10 @@ type graph struct{}
 
 func (b *backend) NewGraph() kernels.Graph { return graph{} }
 
-func (graph) Begin() {}
-func (graph) End()   {}
-func (graph) Close() {}
+func (graph) Begin()           {}
+func (graph) Repeat(bool) bool { return false }
+func (graph) End()             {}
+func (graph) Close()           {}
 
 // pointer is sound because tensors lie outside Go's heap.
 func pointer(addr kernels.Addr) unsafe.Pointer { return unsafe.Add(nil, addr) }

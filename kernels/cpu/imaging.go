@@ -113,7 +113,7 @@ func links(resized, original int, bilinear bool) []link {
 	all := make([]link, 0, 2*resized)
 	for i := range resized {
 		if !bilinear {
-			all = append(all, link{i, i * original / resized, 1})
+			all = append(all, link{i, min(int(float32(i)*(float32(original)/float32(resized))), original-1), 1})
 			continue
 		}
 		centre := max(0, (float64(i)+0.5)*float64(original)/float64(resized)-0.5)

@@ -39,7 +39,7 @@ func exactMap(op kernels.MapOp, a, b, c float64) float64 {
 		kernels.IsNaN: when(a != a, 1, 0), kernels.IsFinite: when(a-a == 0, 1, 0), kernels.PowScalar: math.Pow(a, alpha),
 		kernels.ReLU: max(a, 0), kernels.SiLU: a * logistic(a), kernels.GELU: a * gaussCDF(a),
 		kernels.GELUTanh: a * logistic(geluInside(a)), kernels.Div: a / b, kernels.Pow: math.Pow(a, b),
-		kernels.ReLUGrad: when(b > 0, a, 0), kernels.SiLUGrad: a * siluSlope(b),
+		kernels.ReLUGrad: when(b <= 0, 0, a), kernels.SiLUGrad: a * siluSlope(b),
 		kernels.GELUGrad: a * (gaussCDF(b) + b*math.Exp(-b*b/2)/math.Sqrt(2*math.Pi)),
 		kernels.GELUTanhGrad: a * logistic(inside) *
 			(1 + b*logistic(-inside)*2*math.Sqrt(2/math.Pi)*(1+3*0.044715*b*b)),

@@ -31,9 +31,8 @@ var ErrNoDevice = driver.ErrNoDevice
 
 // Backend is one GPU.
 type Backend struct {
-	ordinal  int
-	faults   faults
-	shortage shortage
+	ordinal int
+	faults  faults
 
 	// compiler opens NVRTC on first use.
 	compiler func() (*nvrtc.Compiler, error)
@@ -44,6 +43,8 @@ type Backend struct {
 	stream, captureStream driver.Stream
 	modules               map[string]driver.Module
 	functions             map[kernel]*function
+	// generated has the fused kernels, by their text.
+	generated map[string]driver.Function
 	// earlyLaunch is set where a kernel can be scheduled before the last has ended.
 	earlyLaunch bool
 	// arguments and slots are kept only so that calls need not allocate.
@@ -61,7 +62,7 @@ type Backend struct {
 var _ interface {
 	kernels.Backend
 	kernels.Compiler
-	kernels.Sharer
+	kernels.Folding
 } = (*Backend)(nil)
 
 // Open starts the GPU with the given number.
@@ -79,6 +80,7 @@ func Open(ordinal int) (_ *Backend, err error) {
 		compiler:  sync.OnceValues(func() (*nvrtc.Compiler, error) { return nvrtc.Open(gpu.Version) }),
 		modules:   map[string]driver.Module{},
 		functions: map[kernel]*function{},
+		generated: map[string]driver.Function{},
 		// Graphs keep early launches from CUDA 12.3 on.
 		earlyLaunch: gpu.Capability == 90 && gpu.Version >= 12030,
 	}

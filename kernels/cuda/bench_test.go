@@ -99,7 +99,7 @@ func BenchmarkNorms(b *testing.B) {
 func mapLoad(build func(w *twin) kernels.Map) workload {
 	return func(w *twin) (func(), int) {
 		m := build(w)
-		return func() { w.Map(m) }, m.Dst.Len() * (m.Dst.DType.Size() + m.A.DType.Size()*operandCount(m.Op))
+		return func() { w.Map(m) }, m.Dst.Len() * (m.Dst.DType.Size() + m.A.DType.Size()*m.Op.Operands())
 	}
 }
 

@@ -69,33 +69,14 @@ func TestALargeWorkspaceMakesWayForTensors(t *testing.T) {
 	}
 }
 
-func TestAWorkspaceThatIsOutOfMemoryAsksForRelief(t *testing.T) {
+func TestAWorkspaceThatIsOutOfMemorySaysSo(t *testing.T) {
 	b := openGPU(t)
 	scratch := func(bytes int) error {
 		defer b.enter().leave()
 		return attempt(func() { b.scratch(bytes) })
 	}
-	drop := func() (free int) {
-		defer b.enter().leave()
-		b.dropWorkspace()
-		return int(must(b.gpu.FreeMemory()))
-	}
-	share := drop() / 8 * 5
-	idle, report := must(b.Alloc(share)), errors.New("the holders")
-	b.OnShortage(func(int) error {
-		if idle != 0 {
-			b.Free(idle, share)
-			idle = 0
-		}
-		return report
-	})
-	defer b.OnShortage(nil)
-	defer drop()
-	if err := scratch(share); err != nil || idle != 0 {
-		t.Errorf("with idle memory to take, got %v", err)
-	}
-	if err := scratch(2 * int(b.Capacity())); !errors.Is(err, report) {
-		t.Errorf("with none, got %v", err)
+	if err := scratch(2 * int(b.Capacity())); !errors.Is(err, kernels.ErrOutOfMemory) {
+		t.Errorf("got %v", err)
 	}
 	if err := scratch(1); err != nil {
 		t.Errorf("afterwards, got %v", err)

@@ -19,7 +19,7 @@ func TestMapOps(t *testing.T) {
 				}
 				array := func() kernels.View { return w.filled(value, dtype, n) }
 				m := kernels.Map{Op: op, Dst: array(), Alpha: pick(w, -1.5, 2, 0.5), Beta: 3}
-				for _, operand := range []*kernels.View{&m.A, &m.B, &m.C}[:operandCount(op)] {
+				for _, operand := range []*kernels.View{&m.A, &m.B, &m.C}[:op.Operands()] {
 					*operand = array()
 				}
 				w.Map(m)
@@ -36,7 +36,7 @@ func TestMapLayouts(t *testing.T) {
 		}
 		op := pick(w, kernels.Fill, kernels.Copy, kernels.Copy, kernels.Copy, kernels.Axpby, kernels.Clamp, kernels.Less, kernels.Where)
 		m := kernels.Map{Op: op, Dst: array(false), Alpha: -2, Beta: 3, Integer: !common.IsFloat()}
-		for _, operand := range []*kernels.View{&m.A, &m.B, &m.C}[:operandCount(op)] {
+		for _, operand := range []*kernels.View{&m.A, &m.B, &m.C}[:op.Operands()] {
 			*operand = array(true)
 		}
 		w.Map(m)

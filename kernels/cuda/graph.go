@@ -13,6 +13,17 @@ type graph struct {
 	// the passage that had its number in the last run.
 	passages []*passage
 	next     int
+	// sections are the last run's, of which this run has begun so many.
+	sections []section
+	begun    int
+}
+
+// A section is the commands between two calls of Repeat.
+type section struct {
+	commandList
+	// A section can be repeated if it has no wait in it, and the workspace stands where it stood before.
+	whole         bool
+	before, after workspacePlace
 }
 
 // NewGraph returns an empty graph.
@@ -21,8 +32,34 @@ func (b *Backend) NewGraph() kernels.Graph { return &graph{b: b} }
 func (g *graph) Begin() {
 	defer g.b.enter().leave()
 	g.b.flush()
-	g.b.holder, g.next = g, 0
+	g.b.holder, g.next, g.begun = g, 0, 0
 	g.b.workspace.rewind()
+}
+
+func (g *graph) Repeat(same bool) bool {
+	g.b.mu.Lock() // The driver is not called.
+	defer g.b.mu.Unlock()
+	if g.begun == len(g.sections) {
+		g.sections = append(g.sections, section{})
+	}
+	s, place := &g.sections[g.begun], &g.b.workspace.workspacePlace
+	if g.begun++; !same || !s.whole || s.before != *place {
+		*s = section{s.emptied(), true, *place, *place}
+		return false
+	}
+	for i := range s.commands {
+		g.held.add(&s.commands[i])
+	}
+	*place = s.after
+	return true
+}
+
+// current returns the section under way, or nil.
+func (g *graph) current() *section {
+	if g.begun == 0 {
+		return nil
+	}
+	return &g.sections[g.begun-1]
 }
 
 func (g *graph) End() {
@@ -49,9 +86,13 @@ func (g *graph) release() {
 
 // flush runs the commands that are held, if any.
 func (b *Backend) flush() {
-	if b.holder != nil {
-		b.holder.play()
+	if b.holder == nil {
+		return
 	}
+	if s := b.holder.current(); s != nil {
+		s.whole = false
+	}
+	b.holder.play()
 }
 
 // maxHeldBytes bounds the host memory that a graph keeps for uploads.
@@ -59,11 +100,15 @@ const maxHeldBytes = 64 << 20
 
 func (g *graph) hold(c *command) {
 	if len(g.held.data)+len(c.data) > maxHeldBytes {
-		g.play()
+		g.b.flush()
 		check(g.b.issue(g.b.stream, c))
 		return
 	}
 	g.held.add(c)
+	if s := g.current(); s != nil {
+		s.add(c)
+		s.after = g.b.workspace.workspacePlace
+	}
 }
 
 func (g *graph) play() {
@@ -76,7 +121,7 @@ func (g *graph) play() {
 	p := g.passages[g.next]
 	g.next++
 	defer func() {
-		p.last, g.held = g.held, commandList{p.last.commands[:0], p.last.data[:0], p.last.regions[:0]}
+		p.last, g.held = g.held, p.last.emptied()
 	}()
 	if err := p.play(g.b, g.held.commands); err != nil {
 		p.forget(g.b)
@@ -89,6 +134,10 @@ type commandList struct {
 	commands []command
 	data     []byte
 	regions  []region
+}
+
+func (l *commandList) emptied() commandList {
+	return commandList{l.commands[:0], l.data[:0], l.regions[:0]}
 }
 
 func (l *commandList) add(c *command) {

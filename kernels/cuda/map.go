@@ -25,7 +25,7 @@ func (b *Backend) Map(m kernels.Map) {
 
 func (b *Backend) apply(m kernels.Map) {
 	all := [...]kernels.View{m.Dst, m.A, m.B, m.C}
-	views := all[:1+operandCount(m.Op)]
+	views := all[:1+m.Op.Operands()]
 	loop := kernels.Coalesce(views...)
 	if m.Op == kernels.Copy && b.copyDirectly(&loop, m) {
 		return
@@ -76,18 +76,6 @@ func mapKernel(loop *kernels.Loop, views []kernels.View, integer bool) (name str
 		return "map_four", 4
 	}
 	return "map_float", 1
-}
-
-func operandCount(op kernels.MapOp) int {
-	switch {
-	case op == kernels.Fill:
-		return 0
-	case op == kernels.MulAdd || op == kernels.Where:
-		return 3
-	case op >= kernels.Axpby && op <= kernels.Or || op >= kernels.Div:
-		return 2
-	}
-	return 1
 }
 
 // saturate truncates x to an integer, with NaN as 0.

@@ -13,7 +13,7 @@ import (
 // kernels need: their code, the workspace, and the libraries' own memory.
 func (b *Backend) Alloc(bytes int) (kernels.Addr, error) {
 	defer b.enter().leave()
-	fits := func() bool { return int64(bytes) <= b.freeMemory()-min(1<<30, b.gpu.Memory/32) }
+	fits := func() bool { return int64(bytes) <= b.available() }
 	if !fits() && b.workspace.size > workspaceStep {
 		b.dropWorkspace()
 	}
@@ -26,6 +26,14 @@ func (b *Backend) Alloc(bytes int) (kernels.Addr, error) {
 	}
 	return addr, err
 }
+
+// Available is about how many more bytes Alloc can give.
+func (b *Backend) Available() int64 {
+	defer b.enter().leave()
+	return b.available()
+}
+
+func (b *Backend) available() int64 { return b.freeMemory() - min(1<<30, b.gpu.Memory/32) }
 
 // freeMemory returns the bytes that could be allocated. Where the GPU shares the system's
 // memory the driver counts the page cache as used, though Linux would give it up.
@@ -50,9 +58,6 @@ func noRoom(bytes int) error {
 
 // Free waits for earlier work and returns memory to the driver.
 func (b *Backend) Free(addr kernels.Addr, _ int) {
-	if b.shortage.takes(addr) {
-		return
-	}
 	defer b.enter().leave()
 	b.wait()
 	check(b.gpu.Free(uint64(addr)))

@@ -50,6 +50,11 @@ func (k *userKernel) Name() string { return k.signature.Name }
 
 func (k *userKernel) Params() []string { return k.signature.Params }
 
+func (k *userKernel) Check(grid, block [3]int, sharedBytes int) error {
+	_, err := k.geometry(grid, block, sharedBytes)
+	return err
+}
+
 func (k *userKernel) Launch(grid, block [3]int, sharedBytes int, args [][]byte) error {
 	geometry, err := k.geometry(grid, block, sharedBytes)
 	if err != nil {

@@ -5,15 +5,20 @@ import "kiln/kernels"
 // A workspace is the device memory that calls use in passing. In a graph,
 // neighbouring calls get different parts of it, so that they can run side by side.
 type workspace struct {
-	addr kernels.Addr
-	size int
-	// The call under way has the bytes [base, base+used). The last call's ended at end.
-	base, used, end int
+	workspacePlace
+	// The call under way has the bytes [base, base+used).
+	base, used int
 	// outgrown are earlier workspaces, which work may still be using.
 	outgrown []kernels.Addr
-
 	counters kernels.Addr
-	bank     int
+}
+
+// A workspacePlace is all that decides which memory the next call gets.
+type workspacePlace struct {
+	addr kernels.Addr
+	size int
+	// The last call's bytes ended at end, and its counters were in bank.
+	end, bank int
 }
 
 const (
@@ -39,7 +44,7 @@ func (b *Backend) scratch(bytes int) kernels.Addr {
 	if start+bytes > w.size {
 		b.dropWorkspace()
 		size := roundUp(start+bytes, workspaceStep)
-		w.addr, w.size = must(b.allocWorkspace(size)), size
+		w.addr, w.size = must(b.alloc(size)), size
 	}
 	w.used, w.end = w.used+bytes, start+bytes
 	return b.borrow(w.addr+kernels.Addr(start), bytes)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"kiln/ops"
@@ -16,6 +17,9 @@ type Timings struct {
 	// itself. Both are sorted by time, longest first, and sum to Total.
 	Ops, Layers []Timing
 	Total       Timing
+	// Fused has a row for each kind of kernel that did the work of several ops, longest first. It is named
+	// by those ops, a step of a backward pass as "Mul'", and Calls counts its launches.
+	Fused []Timing
 	// Wall is the time that the function took, with the cost of watching it.
 	Wall time.Duration
 }
@@ -38,7 +42,7 @@ func (t Timing) TFLOPS() float64 { return float64(t.FLOPs) / float64(max(t.Time(
 // GBps is the rate of memory traffic, in GB/s.
 func (t Timing) GBps() float64 { return float64(t.Bytes) / float64(max(t.Time(), 1)) }
 
-// Profile runs f once and times each op on the device. Layers are named by their
+// Profile runs f once and times each op on the device. The ops of a fused kernel share its time equally. Layers are named by their
 // path in model, which may be nil. Run f before too, since a first call is slow.
 func Profile(model any, f func()) *Timings {
 	type timed struct {
@@ -51,7 +55,7 @@ func Profile(model any, f func()) *Timings {
 		if c != nil {
 			name = c.name
 		}
-		event.Inputs, event.Outputs, event.Options = nil, nil, nil
+		event.Inputs, event.Outputs = nil, nil
 		events = append(events, timed{name, event})
 	}}
 	ops.Synchronize()
@@ -60,8 +64,16 @@ func Profile(model any, f func()) *Timings {
 	ops.Synchronize()
 	p := &Timings{Total: Timing{Name: "total"}, Wall: time.Since(start)}
 	byOp, byLayer := timingsByName{}, timingsByName{}
-	counted := map[uint64]bool{}
+	fused, counted, launched := timingsByName{}, map[uint64]bool{}, map[uint64]bool{}
 	for _, e := range events {
+		for _, launch := range e.Launches() {
+			if len(launch.Ops) > 1 && !launched[launch.ID] {
+				launched[launch.ID] = true
+				row := fused.row(strings.Join(launch.Ops, " "))
+				row.add(ops.OpEvent{Backward: strings.HasSuffix(row.Name, "'")}, launch.Elapsed)
+				row.Calls++
+			}
+		}
 		elapsed, first := e.Elapsed(), e.ID == 0 || !counted[e.ID]
 		counted[e.ID] = true
 		for _, row := range []*Timing{byOp.row(e.Op), byLayer.row(e.layer), &p.Total} {
@@ -71,7 +83,7 @@ func Profile(model any, f func()) *Timings {
 			}
 		}
 	}
-	p.Ops, p.Layers = byOp.sorted(), byLayer.sorted()
+	p.Ops, p.Layers, p.Fused = byOp.sorted(), byLayer.sorted(), fused.sorted()
 	return p
 }
 
@@ -104,8 +116,23 @@ func (m timingsByName) sorted() (rows []Timing) {
 
 // String shows the costliest ops and layers.
 func (p *Timings) String() string {
-	return fmt.Sprintf("%s\n\n%s\n\n%s ms on the device in %d ops, %s ms in all",
-		p.table("op", p.Ops), p.table("layer", p.Layers), milliseconds(p.Total.Time()), p.Total.Calls, milliseconds(p.Wall))
+	return fmt.Sprintf("%s\n\n%s\n\n%s%s ms on the device in %d ops, %s ms in all",
+		p.table("op", p.Ops), p.table("layer", p.Layers), p.fusedTable(), milliseconds(p.Total.Time()), p.Total.Calls, milliseconds(p.Wall))
+}
+
+func (p *Timings) fusedTable() string {
+	const shown = 10
+	if len(p.Fused) == 0 {
+		return ""
+	}
+	rows := [][]string{{"fused into one kernel", "launches", "ms"}}
+	for _, t := range p.Fused[:min(len(p.Fused), shown)] {
+		rows = append(rows, []string{t.Name, table.Count(t.Calls), milliseconds(t.Time())})
+	}
+	if len(p.Fused) > shown {
+		rows = append(rows, []string{fmt.Sprintf("and %d more", len(p.Fused)-shown)})
+	}
+	return table.Format(1, rows) + "\n\n"
 }
 
 func (p *Timings) table(heading string, timings []Timing) string {

@@ -18,10 +18,15 @@ struct Axis {
   DEVICE int first_window(int i) const { return i + padding < size ? 0 : (i + padding - size) / stride + 1; }
   DEVICE int end_window(int i) const { return min((i + padding) / stride + 1, out); }
 
-  DEVICE int nearest(int o) const { return scaled((i64)o * in, out); }
+  DEVICE int nearest(int o) const { return min((int)__fmul_rn(o, __fdiv_rn(in, out)), in - 1); }
 
-  // The first output whose nearest source is i or later.
-  DEVICE int first_nearest(int i) const { return scaled((i64)i * out + in - 1, in); }
+  // The first output whose nearest source is i or later. Rounding may move it from where exact arithmetic has it.
+  DEVICE int first_nearest(int i) const {
+    int o = scaled((i64)i * out + in - 1, in);
+    while (o > 0 && nearest(o - 1) >= i) o--;
+    while (o < out && nearest(o) < i) o++;
+    return o;
+  }
 
   // Output o blends positions lower and upper, the latter by weight.
   struct Blend {

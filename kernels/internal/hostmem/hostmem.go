@@ -32,10 +32,6 @@ const (
 type Heap struct {
 	gauge func(mapped int64) usage
 
-	// relieve is called, by one goroutine at a time, when working memory is short.
-	relieve   func(bytes int) error
-	relieving sync.Mutex
-
 	mu             sync.Mutex
 	spare          map[int][]unsafe.Pointer // by size
 	mapped, credit int64
@@ -52,6 +48,16 @@ func Available() int64 { return measure(0).available }
 
 // Capacity returns the most memory that this process could have.
 func (h *Heap) Capacity() int64 { return h.gauge(0).total }
+
+// Available returns about how many more bytes Alloc can give.
+func (h *Heap) Available() int64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	u := h.gauge(h.mapped)
+	return u.available - u.reserve()
+}
+
+func (u usage) reserve() int64 { return min(u.total/16, maxReserve) }
 
 // Alloc returns a block, or an error that wraps [kernels.ErrOutOfMemory].
 func (h *Heap) Alloc(bytes int) (unsafe.Pointer, error) {
@@ -78,26 +84,6 @@ func (h *Heap) Alloc(bytes int) (unsafe.Pointer, error) {
 // AllocWorking is Alloc for a kernel's large temporary blocks. It may take half the
 // reserve, so that kernels still run when tensors have filled the rest.
 func (h *Heap) AllocWorking(bytes int) (unsafe.Pointer, error) {
-	h.relieving.Lock()
-	defer h.relieving.Unlock()
-	block, err := h.tryWorking(bytes)
-	if err == nil || h.relieve == nil {
-		return block, err
-	}
-	shortage := h.relieve(bytes)
-	if block, err = h.tryWorking(bytes); err != nil {
-		return nil, shortage
-	}
-	return block, nil
-}
-
-// OnShortage is that of [kernels.Sharer].
-func (h *Heap) OnShortage(relieve func(bytes int) error) { h.relieve = relieve }
-
-// Room reports whether Go's heap could grow by bytes, with an error like Alloc's.
-func Room(bytes int) error { return New().admit(int64(bytes), 0.5) }
-
-func (h *Heap) tryWorking(bytes int) (unsafe.Pointer, error) {
 	if bytes <= largestShared {
 		return h.Alloc(bytes)
 	}
@@ -105,6 +91,9 @@ func (h *Heap) tryWorking(bytes int) (unsafe.Pointer, error) {
 	defer h.mu.Unlock()
 	return h.mapPages(bytes, 0.5)
 }
+
+// Room reports whether Go's heap could grow by bytes, with an error like Alloc's.
+func Room(bytes int) error { return New().admit(int64(bytes), 0.5) }
 
 // Free takes back a block, given the size that was asked for.
 func (h *Heap) Free(block unsafe.Pointer, bytes int) error {
@@ -146,7 +135,7 @@ func (h *Heap) admit(bytes int64, share float64) error {
 		return nil
 	}
 	u := h.gauge(h.mapped)
-	reserve := min(u.total/16, maxReserve)
+	reserve := u.reserve()
 	room := max(u.available-int64(share*float64(reserve)), 0)
 	if bytes > room {
 		h.credit = 0

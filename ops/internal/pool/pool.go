@@ -1,18 +1,18 @@
 // Package pool hands out device memory that nobody has to free.
 //
-// A [Buffer] returns to the pool in one of two ways. Its holders may count
-// themselves, and the last to leave returns it at once. If any holder never
-// says so, the buffer is found when Go's collector has dropped it. That
-// collector cannot see device memory, so the pool runs it: when the cache has
-// no block to give and the bytes handed out have passed a budget, and before
-// reporting that memory has run out.
+// A [Buffer] begins with a number and no memory, and is placed once something must be
+// stored in it. It returns to the pool in one of two ways. Its holders may count
+// themselves, and the last to leave returns it at once. If a holder never says that it
+// has left, the buffer is found when Go's collector has dropped it. That collector cannot
+// see device memory, so the pool runs it: when the cache has no block to give and the bytes
+// handed out have passed a budget, and before reporting that memory has run out.
 package pool
 
 import (
 	"errors"
 	"runtime"
-	"sync"
 	"sync/atomic"
+	"time"
 	"weak"
 
 	"kiln/kernels"
@@ -21,103 +21,156 @@ import (
 // A Buffer is memory on the device. It must be on the heap, and may be a field
 // of a larger object, whose lifetime it then shares.
 type Buffer struct {
-	// Addr is 0 for an empty buffer. It changes only in [Pool.EndArena].
-	Addr  kernels.Addr
+	// ID is 0 for an empty buffer. Another buffer may get it once this one is gone.
+	ID    ID
 	Bytes int
 	// Op and Shape say what the buffer holds, for [OutOfMemory].
 	Op    string
 	Shape []int
 
 	holders atomic.Int32
-	slot    int // in the pool's leases, or in arena's live buffers
-	arena   *Arena
 }
 
 // Hold counts one more holder.
 func (b *Buffer) Hold() { b.holders.Add(1) }
 
+// Leave counts one holder less, and reports whether the buffer must now be released.
+func (b *Buffer) Leave() (last bool) { return b.holders.Add(-1) == 0 && b.ID != 0 }
+
 // Shared reports whether the buffer has more than one holder.
 func (b *Buffer) Shared() bool { return b.holders.Load() > 1 }
 
-// A lease is a block that was handed out, and the buffer that uses it.
-type lease struct {
+// An ID names a buffer without keeping it alive.
+type ID int32
+
+// An Entry is what the pool knows of a buffer.
+type Entry struct {
+	Bytes int
+	// Pin is not 0 while work that has yet to be launched uses the buffer, which then keeps its
+	// memory even if it is dead. Its value is the caller's.
+	Pin int32
+	// Lost says why the buffer was never given its values, if so.
+	Lost error
+
 	block
-	bytes int
-	owner weak.Pointer[Buffer]
+	// A buffer is held strongly until it is placed or looked for, as a weak pointer is dear to make.
+	strong *Buffer
+	weak   weak.Pointer[Buffer]
+	dead   bool
 }
 
-// A Pool is safe for use by several goroutines.
-type Pool struct {
-	mu     sync.Mutex
-	device kernels.Device
-	cache  cache
-	leases []lease
-	vacant []int // unused slots of leases
-	arena  *Arena
+// Addr is 0 until the buffer is placed.
+func (e *Entry) Addr() kernels.Addr { return e.addr }
 
-	inUse, peak   int64
-	budget, slack int64
+// Dead reports whether the buffer is known to have no holder.
+func (e *Entry) Dead() bool { return e.dead }
+
+func (e *Entry) weaken() {
+	if e.strong != nil {
+		e.weak, e.strong = weak.Make(e.strong), nil
+	}
+}
+
+// A Pool is used by one goroutine at a time.
+type Pool struct {
+	device  kernels.Device
+	cache   cache
+	entries []Entry
+	vacant  []ID
+	arena   block
+
+	inUse, peak, unplaced int64
+	budget, slack         int64
 	// canary dies in any collection, which makes a sweep worth its cost.
 	canary weak.Pointer[Buffer]
+	// available is what the device had to spare when the cache had taken so much from it.
+	available struct {
+		bytes, reserved int64
+		asked           time.Time
+	}
 }
 
 // New returns a pool over device. An exact pool asks the device for every buffer
 // at its true size, so that memory checkers see overruns.
 func New(device kernels.Device, exact bool) *Pool {
 	slack := max(device.Capacity()/64, 1<<20)
-	return &Pool{device: device, cache: newCache(device, exact), budget: slack, slack: slack}
+	return &Pool{device: device, cache: newCache(device, exact), entries: make([]Entry, 1), budget: slack, slack: slack}
 }
 
-// Take gives b memory for b.Bytes, with one holder. The error is an [*OutOfMemory].
-func (p *Pool) Take(b *Buffer) error {
-	b.holders.Store(1)
-	if b.Bytes == 0 {
-		return nil
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.arena != nil {
-		return p.takeFromArena(b)
-	}
-	return p.lease(b)
-}
-
-// Release takes one holder from b, and returns b's memory if it was the last.
-func (p *Pool) Release(b *Buffer) {
-	if b.holders.Add(-1) != 0 || b.Bytes == 0 {
+// Add gives b, which has b.Bytes set, an ID and one holder.
+func (p *Pool) Add(b *Buffer) {
+	if b.holders.Store(1); b.Bytes == 0 {
 		return
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if b.arena != nil {
-		b.arena.release(b)
+	if n := len(p.vacant); n > 0 {
+		b.ID, p.vacant = p.vacant[n-1], p.vacant[:n-1]
 	} else {
-		p.reclaim(b.slot)
+		b.ID, p.entries = ID(len(p.entries)), append(p.entries, Entry{})
 	}
+	p.entries[b.ID] = Entry{Bytes: b.Bytes, strong: b}
+	p.unplaced += int64(b.Bytes)
 }
 
-func (p *Pool) lease(b *Buffer) error {
-	blk, err := p.obtain(p.cache.class(b.Bytes))
-	if errors.Is(err, kernels.ErrOutOfMemory) {
-		return p.outOfMemory(b.Bytes)
-	} else if err != nil {
+// Entry is good until the next Add.
+func (p *Pool) Entry(id ID) *Entry { return &p.entries[id] }
+
+// Place gives a buffer memory, if it has none. The error is an [*OutOfMemory].
+func (p *Pool) Place(id ID) error {
+	e := &p.entries[id]
+	if e.addr != 0 {
+		return nil
+	}
+	blk, err := p.obtain(e.Bytes)
+	if err != nil {
 		return err
 	}
-	slot := len(p.leases)
-	if n := len(p.vacant); n > 0 {
-		slot, p.vacant = p.vacant[n-1], p.vacant[:n-1]
-	} else {
-		p.leases = append(p.leases, lease{})
+	if !e.dead {
+		p.unplaced -= int64(e.Bytes)
+		e.weaken()
 	}
-	p.leases[slot] = lease{blk, b.Bytes, weak.Make(b)}
-	b.Addr, b.slot, b.arena = blk.addr, slot, nil
-	p.inUse += int64(b.Bytes)
+	e.block, p.inUse = blk, p.inUse+int64(e.Bytes)
 	p.peak = max(p.peak, p.inUse)
 	return nil
 }
 
+// Lose notes that a buffer will never have its values.
+func (p *Pool) Lose(id ID, cause error) {
+	p.entries[id].Lost = cause
+	p.entries[id].weaken()
+}
+
+// Release notes that a buffer has no holder left.
+func (p *Pool) Release(id ID) {
+	e := &p.entries[id]
+	if !e.dead && e.addr == 0 {
+		p.unplaced -= int64(e.Bytes)
+	}
+	if e.dead, e.strong = true, nil; e.Pin == 0 {
+		p.reclaim(id)
+	}
+}
+
+// Unpin lets a buffer go, if it is dead.
+func (p *Pool) Unpin(id ID) {
+	if e := &p.entries[id]; e.dead {
+		p.reclaim(id)
+	} else {
+		e.Pin = 0
+	}
+}
+
+func (p *Pool) reclaim(id ID) {
+	e := p.entries[id]
+	p.entries[id], p.vacant = Entry{}, append(p.vacant, id)
+	if e.addr != 0 {
+		p.inUse -= int64(e.Bytes)
+		p.cache.put(e.block)
+	}
+}
+
 // obtain finds a block by ever dearer means.
-func (p *Pool) obtain(size int) (block, error) {
+func (p *Pool) obtain(bytes int) (block, error) {
+	size := p.cache.class(bytes)
 	if blk, ok := p.cache.get(size); ok {
 		return blk, nil
 	}
@@ -125,7 +178,7 @@ func (p *Pool) obtain(size int) (block, error) {
 		p.sweep()
 	}
 	if p.inUse+int64(size) > p.budget {
-		p.collect()
+		p.Collect()
 		p.budget = max(p.budget, min((p.inUse+int64(size))*3/2+p.slack, p.device.Capacity()))
 	}
 	if blk, ok := p.cache.get(size); ok {
@@ -135,81 +188,64 @@ func (p *Pool) obtain(size int) (block, error) {
 	if p.cache.reserved > 2*p.budget {
 		p.cache.trim()
 	}
-	if blk, err := p.cache.grow(size); !errors.Is(err, kernels.ErrOutOfMemory) {
-		return blk, err
+	blk, err := p.cache.grow(size)
+	if errors.Is(err, kernels.ErrOutOfMemory) {
+		p.Empty()
+		if blk, ok := p.cache.get(size); ok {
+			return blk, nil
+		}
+		blk, err = p.cache.grow(size)
 	}
-	p.empty()
-	if blk, ok := p.cache.get(size); ok {
-		return blk, nil
+	if errors.Is(err, kernels.ErrOutOfMemory) {
+		err = p.OutOfMemory(bytes)
 	}
-	return p.cache.grow(size)
+	return blk, err
 }
 
-func (p *Pool) reclaim(slot int) {
-	l := p.leases[slot]
-	p.leases[slot] = lease{}
-	p.vacant = append(p.vacant, slot)
-	p.inUse -= int64(l.bytes)
-	p.cache.put(l.block)
-}
-
-func (p *Pool) collect() {
+// Collect runs Go's collector, and releases every buffer that it dropped. Only those
+// that are placed, or that were given to Doubt, can be found.
+func (p *Pool) Collect() {
 	runtime.GC()
 	p.sweep()
 }
 
-// sweep takes back the blocks of buffers that the collector has dropped.
+// Doubt lets the next collection find a buffer that has not been placed.
+func (p *Pool) Doubt(id ID) { p.entries[id].weaken() }
+
 func (p *Pool) sweep() {
-	for slot, l := range p.leases {
-		if l.bytes != 0 && l.owner.Value() == nil {
-			p.reclaim(slot)
+	for id := range p.entries {
+		if e := &p.entries[id]; e.Bytes != 0 && !e.dead && e.strong == nil && e.weak.Value() == nil {
+			p.Release(ID(id))
 		}
 	}
 	p.canary = weak.Make(new(Buffer))
 }
 
-func (p *Pool) empty() {
-	p.collect()
-	p.cache.trim()
-	p.budget = p.inUse*3/2 + p.slack
-}
-
-// Collect takes back every buffer that can no longer be reached.
-func (p *Pool) Collect() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.collect()
-}
-
 // Empty collects, and returns idle blocks to the device.
 func (p *Pool) Empty() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.empty()
+	p.Collect()
+	p.DropArena()
+	p.cache.trim()
+	p.budget, p.available.asked = p.inUse*3/2+p.slack, time.Time{}
 }
 
-// Relieve is Empty for a kernel that is short of bytes, and returns the error to
-// report if that does not help. It cannot wait for the pool, which may be waiting
-// for the kernel.
-func (p *Pool) Relieve(bytes int) error {
-	if !p.mu.TryLock() {
-		return kernels.ErrOutOfMemory
+// Unplaced returns the bytes of the buffers that have no memory yet, and are not known to be dead.
+func (p *Pool) Unplaced() int64 { return p.unplaced }
+
+// HasRoom reports whether so many more bytes could be placed, as far as can be told quickly.
+func (p *Pool) HasRoom(bytes int64) bool {
+	const small, trusted = 1 << 20, time.Second
+	idle := p.cache.reserved - p.inUse
+	a := &p.available
+	if a.asked.IsZero() || bytes > small && bytes > idle/2 && time.Since(a.asked) > trusted {
+		a.bytes, a.reserved, a.asked = p.device.Available(), p.cache.reserved, time.Now()
 	}
-	defer p.mu.Unlock()
-	p.empty()
-	return p.outOfMemory(bytes)
+	// Part of what seems idle is what rounding the sizes of blocks took.
+	return bytes <= a.bytes-(p.cache.reserved-a.reserved)+idle-p.inUse/8
 }
 
 // Stats returns the bytes handed out now and at most, and those taken from the device.
-func (p *Pool) Stats() (inUse, peak, reserved int64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.inUse, p.peak, p.cache.reserved
-}
+func (p *Pool) Stats() (inUse, peak, reserved int64) { return p.inUse, p.peak, p.cache.reserved }
 
 // ResetPeak lowers the peak to what is in use.
-func (p *Pool) ResetPeak() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.peak = p.inUse
-}
+func (p *Pool) ResetPeak() { p.peak = p.inUse }

@@ -14,13 +14,12 @@ import (
 type ledger struct {
 	kernels.Device
 	next, used, capacity int
-	copies               []kernels.Transfer
 }
 
-func (l *ledger) Name() string                      { return "ledger" }
-func (l *ledger) Capacity() int64                   { return int64(l.capacity) }
-func (l *ledger) Free(_ kernels.Addr, bytes int)    { l.used -= bytes }
-func (l *ledger) CopyAll(copies []kernels.Transfer) { l.copies = copies }
+func (l *ledger) Name() string                   { return "ledger" }
+func (l *ledger) Capacity() int64                { return int64(l.capacity) }
+func (l *ledger) Available() int64               { return int64(l.capacity - l.used) }
+func (l *ledger) Free(_ kernels.Addr, bytes int) { l.used -= bytes }
 
 func (l *ledger) Alloc(bytes int) (kernels.Addr, error) {
 	if l.used+bytes > l.capacity {
@@ -33,7 +32,8 @@ func (l *ledger) Alloc(bytes int) (kernels.Addr, error) {
 func take(t *testing.T, p *Pool, bytes int) *Buffer {
 	t.Helper()
 	b := &Buffer{Bytes: bytes}
-	if err := p.Take(b); err != nil {
+	p.Add(b)
+	if err := p.Place(b.ID); err != nil {
 		t.Fatal(err)
 	}
 	return b
@@ -52,10 +52,11 @@ func TestGarbageStaysWithinTheBudget(t *testing.T) {
 
 func TestRunningOutFirstReturnsTheDeadAndTheIdle(t *testing.T) {
 	p := New(&ledger{capacity: 16 << 20}, false)
-	p.Release(take(t, p, 6<<20))
+	p.Release(take(t, p, 6<<20).ID)
 	take(t, p, 7<<20)
-	kept := take(t, p, 15<<20)
-	if err := p.Take(&Buffer{Bytes: 2 << 20}); !errors.Is(err, kernels.ErrOutOfMemory) {
+	kept, more := take(t, p, 15<<20), &Buffer{Bytes: 2 << 20}
+	p.Add(more)
+	if err := p.Place(more.ID); !errors.Is(err, kernels.ErrOutOfMemory) || p.HasRoom(2<<20) {
 		t.Errorf("got %v", err)
 	}
 	take(t, p, 1<<20)
@@ -64,30 +65,23 @@ func TestRunningOutFirstReturnsTheDeadAndTheIdle(t *testing.T) {
 
 func TestLiveBuffersNeverOverlap(t *testing.T) {
 	random, p := rand.New(rand.NewPCG(1, 1)), New(&ledger{capacity: 256 << 20}, false)
-	var arena Arena
+	addr := func(b *Buffer) kernels.Addr { return p.Entry(b.ID).Addr() }
 	var live []*Buffer
 	for turn := range 3000 {
-		switch turn % 100 {
-		case 0:
-			p.BeginArena(&arena)
-		case 50:
-			p.EndArena(random.IntN(2) == 0)
-		}
 		live = append(live, take(t, p, 1+random.IntN(1<<random.IntN(20))))
 		if i := random.IntN(40); i < len(live) {
 			if random.IntN(2) == 0 {
-				p.Release(live[i])
+				p.Release(live[i].ID)
 			}
 			live = slices.Delete(live, i, i+1)
 		}
-		slices.SortFunc(live, func(a, b *Buffer) int { return int(a.Addr) - int(b.Addr) })
+		slices.SortFunc(live, func(a, b *Buffer) int { return int(addr(a)) - int(addr(b)) })
 		for i := 1; i < len(live); i++ {
-			if live[i-1].Addr+kernels.Addr(live[i-1].Bytes) > live[i].Addr {
+			if addr(live[i-1])+kernels.Addr(live[i-1].Bytes) > addr(live[i]) {
 				t.Fatalf("at turn %d, %+v overlaps %+v", turn, live[i-1], live[i])
 			}
 		}
 	}
-	p.CloseArena(&arena)
 	p.Collect()
 	want := 0
 	for _, b := range live {
@@ -98,25 +92,33 @@ func TestLiveBuffersNeverOverlap(t *testing.T) {
 	}
 }
 
-func TestAnArenaRepeatsItsAddresses(t *testing.T) {
-	device := &ledger{capacity: 1 << 30}
-	p := New(device, false)
-	var arena Arena
-	var first []kernels.Addr
-	for range 3 {
-		p.BeginArena(&arena)
-		a, b := take(t, p, 1000), take(t, p, 1000)
-		addrs := []kernels.Addr{a.Addr, b.Addr}
-		p.Release(a)
-		c := take(t, p, 1000)
-		addrs = append(addrs, c.Addr)
-		p.Release(c)
-		p.EndArena(true)
-		if first == nil {
-			first = addrs
+func TestAPinnedBufferKeepsItsMemoryThoughDead(t *testing.T) {
+	p := New(&ledger{capacity: 1 << 30}, false)
+	id := take(t, p, 1000).ID
+	p.Entry(id).Pin = 1
+	p.Collect()
+	if inUse, _, _ := p.Stats(); !p.Entry(id).Dead() || inUse != 1000 {
+		t.Errorf("while pinned, dead is %v and %d bytes are in use", p.Entry(id).Dead(), inUse)
+	}
+	p.Unpin(id)
+	if inUse, _, _ := p.Stats(); inUse != 0 {
+		t.Errorf("afterwards %d bytes are in use", inUse)
+	}
+}
+
+func TestTheArenaRepeatsItsAddress(t *testing.T) {
+	p := New(&ledger{capacity: 1 << 30}, false)
+	var addrs []kernels.Addr
+	for _, bytes := range []int{1 << 20, 1000, 1 << 20} {
+		addr, giveBack, err := p.Borrow(bytes)
+		if err != nil {
+			t.Fatal(err)
 		}
-		if want := []kernels.Transfer{{Dst: b.Addr, Src: addrs[1], Bytes: 1000}}; !slices.Equal(addrs, first) || !slices.Equal(device.copies, want) {
-			t.Errorf("got addresses %v and copies %v, want %v and %v", addrs, device.copies, first, want)
-		}
+		giveBack()
+		addrs = append(addrs, addr)
+		take(t, p, 1<<20)
+	}
+	if len(slices.Compact(addrs)) != 1 {
+		t.Errorf("got %v", addrs)
 	}
 }

@@ -20,17 +20,18 @@ func (e *OutOfMemory) Error() string { return e.message }
 // Unwrap returns kernels.ErrOutOfMemory.
 func (e *OutOfMemory) Unwrap() error { return kernels.ErrOutOfMemory }
 
-func (p *Pool) outOfMemory(asked int) error {
+// OutOfMemory returns the error for a request of so many bytes, or if that is 0, for a kernel's working memory.
+func (p *Pool) OutOfMemory(asked int) error {
 	type group struct {
 		label string
 		count int
 		bytes int64
 	}
 	groups := map[string]group{}
-	for _, l := range p.leases {
-		if b := l.owner.Value(); b != nil {
+	for _, e := range p.entries {
+		if b := e.weak.Value(); b != nil && e.addr != 0 {
 			label := fmt.Sprintf("%v from %s", b.Shape, b.Op)
-			groups[label] = group{label, groups[label].count + 1, groups[label].bytes + int64(l.bytes)}
+			groups[label] = group{label, groups[label].count + 1, groups[label].bytes + int64(e.Bytes)}
 		}
 	}
 	largest := slices.SortedFunc(maps.Values(groups), func(a, b group) int {
@@ -38,8 +39,12 @@ func (p *Pool) outOfMemory(asked int) error {
 	})
 
 	var text strings.Builder
+	request := "a kernel's working memory"
+	if asked > 0 {
+		request = byteSize(int64(asked))
+	}
 	fmt.Fprintf(&text, "out of memory on %s: asked for %s, with %s of %s in use",
-		p.device.Name(), byteSize(int64(asked)), byteSize(p.inUse), byteSize(p.device.Capacity()))
+		p.device.Name(), request, byteSize(p.inUse), byteSize(p.device.Capacity()))
 	if len(largest) > 0 {
 		text.WriteString("; the largest holders:")
 	}

@@ -5,6 +5,11 @@ import "reflect"
 // retiredFields were saved by a release, and held nothing that their type still
 // needs. The decoder passes over them.
 var retiredFields = map[string]bool{
+	"kiln/ops.Graph.arena":         true,
+	"kiln/ops.Graph.cleanup":       true,
+	"kiln/ops.Graph.device":        true,
+	"kiln/ops.OpEvent.Heads":       true,
+	"kiln/ops.OpEvent.Options":     true,
 	"kiln/ops.Modes.noGrad":        true,
 	"kiln/ops.Modes.eval":          true,
 	"kiln/repl/plot.Monitor.steps": true,

@@ -109,11 +109,19 @@ func profileCard(p *nn.Timings) render.Form {
 			t.Rows = append(t.Rows, []string{row.Name, render.Count(int64(row.Calls)), milliseconds(row.Forward), milliseconds(row.Backward),
 				fmt.Sprintf("%.4f", row.TFLOPS()), fmt.Sprintf("%.1f", row.GBps()), fmt.Sprintf("%.1f%%", 100*share)})
 		}
-		return t.Within(render.MaxBytes / 2).Markup
+		return t.Within(render.MaxBytes / 3).Markup
 	}
 	headline := render.Line(render.Span("font-weight:600", milliseconds(p.Total.Time())+" ms on the device"),
 		render.Span(render.Muted, fmt.Sprintf("%s ops · %s ms in all", render.Count(int64(p.Total.Calls)), milliseconds(p.Wall))))
-	return render.Card{Text: p.String(), Markup: headline + render.Folded("by op", table("op", p.Ops), true) + render.Folded("by layer", table("layer", p.Layers), false)}
+	markup := headline + render.Folded("by op", table("op", p.Ops), true) + render.Folded("by layer", table("layer", p.Layers), false)
+	if len(p.Fused) > 0 {
+		fused := render.Table{Header: []string{"ops", "launches", "ms"}}
+		for _, row := range p.Fused {
+			fused.Rows = append(fused.Rows, []string{row.Name, render.Count(int64(row.Calls)), milliseconds(row.Time())})
+		}
+		markup += render.Folded("fused into one kernel", fused.Within(render.MaxBytes/4).Markup, false)
+	}
+	return render.Card{Text: p.String(), Markup: markup}
 }
 
 // absent stands for the value of a layer that has none. A zero is a finding, which the chart must tell of.

@@ -1160,10 +1160,10 @@ func mapReLUGradGo(rows, cols int, y, a, b, c Mat, alpha, beta float32) {
 		a := a.Row(i, cols)
 		b := b.Row(i, cols)
 		for j := range cols {
-			v0 := float(0x0)
-			v1 := b[j]
+			v0 := b[j]
+			v1 := float(0x0)
 			v2 := a[j]
-			v3 := pick(v0 < v1, v2, v0)
+			v3 := pick(v0 <= v1, v1, v2)
 			y[j] = v3
 		}
 	}

@@ -63,8 +63,14 @@ func Hash(sources fs.FS, name string) (string, error) {
 	return fmt.Sprintf("%x", digest.Sum(nil)), nil
 }
 
-var ptxVersion = regexp.MustCompile(`(?m)^\.version \S+`)
+var (
+	ptxVersion = regexp.MustCompile(`(?m)^\.version \S+`)
+	// newerHint is a pragma of CUDA 12.3, which only helps the assembler to narrow a load.
+	newerHint = regexp.MustCompile(`\.pragma "used_bytes_mask[^"]*";`)
+)
 
 // Backdated returns PTX that claims to be of CUDA 12.0. A compiler stamps its own version,
-// which an older driver refuses even if the text uses nothing new.
-func Backdated(ptx []byte) []byte { return ptxVersion.ReplaceAll(ptx, []byte(".version 8.0")) }
+// which an older driver refuses even if the text uses no new instruction.
+func Backdated(ptx []byte) []byte {
+	return ptxVersion.ReplaceAll(newerHint.ReplaceAll(ptx, nil), []byte(".version 8.0"))
+}

@@ -76,7 +76,7 @@ func (l *library) maps() {
 		"GELUTanh": geluTanh(a),
 		"Div":      div(a, b),
 
-		"ReLUGrad":     ifLess(zero, b, a, zero),
+		"ReLUGrad":     ifLessEq(b, zero, zero, a),
 		"SiLUGrad":     mul(a, siluSlope(b)),
 		"GELUGrad":     mul(a, geluSlope(b)),
 		"GELUTanhGrad": mul(a, geluTanhSlope(b)),

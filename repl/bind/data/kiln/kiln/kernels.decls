@@ -6,8 +6,6 @@ import (
 	"time"
 )
 
-type Addr uint64
-
 type DType uint8
 
 func (d DType) IsFloat() bool
@@ -16,18 +14,13 @@ func (d DType) Size() int
 
 func (d DType) String() string
 
-type Graph interface {
-	Begin()
-	Close()
-	End()
-}
-
 type Mark interface {
 	Close()
 	Since(start Mark) time.Duration
 }
 
 type UserKernel interface {
+	Check(grid [3]int, block [3]int, sharedBytes int) error
 	Launch(grid [3]int, block [3]int, sharedBytes int, args [][]byte) error
 	Name() string
 	Params() []string

@@ -5,7 +5,7 @@ package ops
 import (
 	"kiln/kernels"
 	"kiln/ops/internal/pool"
-	"runtime"
+	"kiln/ops/internal/queue"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -60,6 +60,8 @@ func BinCount(ids *Tensor, minLength int) *Tensor
 const Bool kernels.DType = 3
 
 func Capture(step func() *Tensor) *Graph
+
+func Checkpoint(f func(x *Tensor) *Tensor, x *Tensor) *Tensor
 
 func Cholesky(a *Tensor) *Tensor
 
@@ -182,15 +184,12 @@ func GradNorms(params []*Tensor) *Tensor
 func Gradients(output *Tensor, inputs ...*Tensor) []*Tensor
 
 type Graph struct {
-	step    func() *Tensor
-	arena   pool.Arena
-	device  kernels.Graph
-	cleanup runtime.Cleanup
+	step func() *Tensor
 }
 
 func (g *Graph) Close()
 
-func (g *Graph) Run() *Tensor
+func (g *Graph) Run() (result *Tensor)
 
 func GroupNorm(x *Tensor, w *Tensor, b *Tensor, groups int, eps float64) *Tensor
 
@@ -208,6 +207,8 @@ const Int64 kernels.DType = 2
 
 func Inverse(a *Tensor) *Tensor
 
+func Jacobian(output *Tensor, input *Tensor) *Tensor
+
 func KLDiv(logProbabilities *Tensor, target *Tensor, options ...LossOptions) *Tensor
 
 type Kernel struct {
@@ -221,6 +222,12 @@ func (k *Kernel) Name() string
 func (k *Kernel) String() string
 
 func L1(prediction *Tensor, target *Tensor, options ...LossOptions) *Tensor
+
+type Launch struct {
+	ID      uint64
+	Ops     []string
+	Elapsed time.Duration
+}
 
 func LayerNorm(x *Tensor, w *Tensor, b *Tensor, eps float64) *Tensor
 
@@ -300,14 +307,13 @@ func OnesLike(t *Tensor) *Tensor
 type OpEvent struct {
 	Op       string
 	ID       uint64
-	Options  any
-	Heads    int
 	Backward bool
 	Inputs   []*Tensor
 	Outputs  []*Tensor
 	FLOPs    int64
 	Bytes    int64
 	Elapsed  func() time.Duration
+	Launches func() []Launch
 }
 
 func OpenDevice() (description string, err error)
@@ -403,6 +409,8 @@ func SelfAttention(qkv *Tensor, heads int, o AttentionOptions) *Tensor
 
 func SetEval(eval bool)
 
+func SetFusion(on bool)
+
 func SetModes(next Modes)
 
 func SetPrecision(p Precision)
@@ -466,6 +474,8 @@ func (t *Tensor) AsStrided(offset int, shape []int, strides []int) *Tensor
 func (t *Tensor) At(index ...int) float64
 
 func (t *Tensor) Backward()
+
+func (t *Tensor) BackwardRetaining()
 
 func (t *Tensor) BackwardTo(leaves []*Tensor)
 
@@ -725,15 +735,17 @@ type call struct {
 	report *report
 }
 
-type flow struct {
-	*call
-	pass  *pass
-	grads []*Tensor
+type checkpointed struct {
+	mu          sync.Mutex
+	first       *segment
+	lastStorage uint64
+	again       func(second *segment)
 }
 
-type foundGrad struct {
-	of   *variable
-	grad *Tensor
+type flow struct {
+	*call
+	given map[*variable]pendingGrad
+	grads []*Tensor
 }
 
 type geometry struct {
@@ -751,6 +763,10 @@ type node struct {
 	outputs    []*variable
 	saved      []savedTensor
 	steps      []func(f *flow)
+	hasKernels bool
+	tangent    func(d *tangent) []*Tensor
+	checkpoint *checkpointed
+	running    sync.Mutex
 	lasting    bool
 	spent      atomic.Bool
 	inputRoom  [4]*variable
@@ -759,24 +775,43 @@ type node struct {
 	stepRoom   [2]func(f *flow)
 }
 
-type pass struct {
-	*call
-	pending map[*variable]*Tensor
-	wanted  func(v *variable) bool
-	found   []foundGrad
-	flow    flow
+type pendingGrad struct {
+	sum   *Tensor
+	parts []slicePart
 }
 
 type report struct {
 	watcher *watcher
-	start   kernels.Mark
-	end     kernels.Mark
+	span    *queue.Span
 	event   OpEvent
+}
+
+type savePlace struct {
+	node  *node
+	index int
 }
 
 type savedTensor struct {
 	*Tensor
 	version uint64
+	history *variable
+	source  *Tensor
+}
+
+type segment struct {
+	lastOutside uint64
+	again       bool
+	mu          sync.Mutex
+	read        map[*storage]uint64
+	saves       []savePlace
+	ended       bool
+}
+
+type slicePart struct {
+	axis  int
+	start int
+	step  int
+	grad  *Tensor
 }
 
 type storage struct {
@@ -784,9 +819,16 @@ type storage struct {
 	id          uint64
 	version     atomic.Uint64
 	learned     atomic.Bool
+	whole       *float64
 	mu          sync.Mutex
 	shadow      *storage
 	shadowFresh bool
+}
+
+type tangent struct {
+	*call
+	changes map[*variable]*Tensor
+	saved   map[*Tensor]*Tensor
 }
 
 type variable struct {

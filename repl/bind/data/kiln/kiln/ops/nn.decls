@@ -550,6 +550,7 @@ type Timings struct {
 	Ops    []Timing
 	Layers []Timing
 	Total  Timing
+	Fused  []Timing
 	Wall   time.Duration
 }
 

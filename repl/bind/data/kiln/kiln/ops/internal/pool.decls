@@ -3,32 +3,21 @@
 package pool
 
 import (
-	"kiln/kernels"
 	"sync/atomic"
 )
 
-type Arena struct {
-	blocks       []arenaBlock
-	idle         map[int][]int
-	resting      []int
-	restingBytes int
-}
-
 type Buffer struct {
-	Addr    kernels.Addr
+	ID      ID
 	Bytes   int
 	Op      string
 	Shape   []int
 	holders atomic.Int32
-	slot    int
-	arena   *Arena
 }
 
 func (b *Buffer) Hold()
 
+func (b *Buffer) Leave() (last bool)
+
 func (b *Buffer) Shared() bool
 
-type arenaBlock struct {
-	backing *Buffer
-	user    *Buffer
-}
+type ID int32

@@ -1,0 +1,177 @@
+package queue
+
+import (
+	"errors"
+	"fmt"
+	"runtime/metrics"
+	"slices"
+
+	"kiln/kernels"
+	"kiln/ops/internal/plan"
+)
+
+// flush launches the batch and empties it, even if that fails. The queue is locked.
+func (q *Queue) flush() {
+	b := &q.batch
+	if q.stepState = inForward; b.records == 0 {
+		b.mostUnplaced = 0
+		return
+	}
+	defer func() {
+		for _, buffer := range b.buffers[1:] {
+			if buffer.within == 0 && buffer.id != 0 {
+				q.pool.Unpin(buffer.id)
+			}
+		}
+		b.reset()
+	}()
+	if q.unfused || b.records == 1 || q.usesLost() {
+		q.runInTurn()
+		return
+	}
+	q.findDead()
+	if p := q.planned(); p == nil || !q.runPlan(p) {
+		q.runInTurn()
+	}
+}
+
+func (q *Queue) usesLost() bool {
+	return slices.ContainsFunc(q.batch.buffers, func(b buffer) bool { return q.pool.Entry(b.id).Lost != nil })
+}
+
+// mostDoubts is the number of results, however small, from which a collection costs less than keeping them.
+const mostDoubts = 1500
+
+// findDead runs Go's collector if much of what the batch computes may be dead. Otherwise
+// every result that was not released counts as alive, so the plan does not depend on when Go last collected.
+func (q *Queue) findDead() {
+	count, bytes := 0, 0
+	for _, b := range q.batch.buffers[1:] {
+		if e := q.pool.Entry(b.id); !b.existing && !e.Dead() {
+			count, bytes = count+1, bytes+e.Bytes
+		}
+	}
+	share := max(float64(bytes)/float64(q.settings.CollectAbove), float64(count)/mostDoubts)
+	if count < 2 || share < 1 || share < heapFactor() {
+		return
+	}
+	for _, b := range q.batch.buffers[1:] {
+		q.pool.Doubt(b.id)
+	}
+	q.pool.Collect()
+}
+
+// heapFactor is about how many times longer a collection takes than in a fresh session.
+func heapFactor() float64 {
+	const fresh = 64 << 20
+	sample := []metrics.Sample{{Name: "/gc/scan/heap:bytes"}}
+	metrics.Read(sample)
+	return float64(sample[0].Value.Uint64() / fresh)
+}
+
+// runInTurn makes the calls as they were recorded, each buffer having memory from its first use to its
+// last. If one fails, those that do not need its result still run, and the first failure is raised at the end.
+func (q *Queue) runInTurn() {
+	b := &q.batch
+	records, lastUse := decode(b.tape, b.records), make([]int, len(b.buffers))
+	for i, r := range records {
+		for _, o := range r.Operands {
+			lastUse[o.Buffer] = i
+		}
+	}
+	q.replayer.addrs, q.replayer.words = make([]kernels.Addr, len(b.buffers)), b.words
+	var first *kernels.DeviceError
+	for i, r := range records {
+		if failure := attempt(func() { q.runRecord(r) }); failure != nil {
+			if first == nil {
+				first = failure
+			}
+			q.loseResults(r.Operands, failure)
+		}
+		for _, o := range r.Operands {
+			if buffer := &b.buffers[o.Buffer]; buffer.id != 0 && !buffer.existing && lastUse[o.Buffer] == i {
+				q.pool.Unpin(buffer.id)
+				buffer.id = 0
+			}
+		}
+	}
+	if first != nil {
+		panic(first)
+	}
+}
+
+func (q *Queue) runRecord(r *plan.Record) {
+	for _, o := range r.Operands {
+		b := q.batch.buffers[o.Buffer]
+		q.replayer.addrs[o.Buffer] = q.real(kernels.Addr(b.id)<<offsetBits + kernels.Addr(b.offset))
+	}
+	defer q.time(r.Sources)()
+	q.call(r)
+}
+
+// loseResults marks the new buffers that a failed step was to write, so that using one is an error.
+func (q *Queue) loseResults(operands []plan.Operand, cause *kernels.DeviceError) {
+	for _, o := range operands {
+		if o.Use&plan.Write == 0 || o.Buffer >= len(q.batch.buffers) || q.batch.buffers[o.Buffer].existing {
+			continue
+		}
+		err := cause.Err
+		if !errors.Is(err, errLost) {
+			err = fmt.Errorf("%w: %w", errLost, err)
+		}
+		q.pool.Lose(q.batch.buffers[o.Buffer].id, err)
+	}
+}
+
+var errLost = errors.New("its values were never computed")
+
+func (q *Queue) call(r *plan.Record) {
+	if r.Kind == foreign {
+		addrs := make([]kernels.Addr, len(r.Operands))
+		for i := range addrs {
+			addrs[i] = addressOf(&r.Operands[i], q.replayer.addrs)
+		}
+		if err := q.batch.foreign[r.Flags[0]](addrs); err != nil {
+			panic(&kernels.DeviceError{Call: "a recorded call", Err: err})
+		}
+		return
+	}
+	q.retry(!changesInput(r.Operands), func() { q.replayer.replay(r) })
+}
+
+func changesInput(operands []plan.Operand) bool {
+	if len(operands) > 16 { // Only an update has so many.
+		return true
+	}
+	return slices.ContainsFunc(operands, func(w plan.Operand) bool {
+		return w.Use&plan.Write != 0 && slices.ContainsFunc(operands, func(r plan.Operand) bool { return r.Use&plan.Read != 0 && r.Buffer == w.Buffer })
+	})
+}
+
+// retry calls launch. If that lacks working memory and can be repeated, it is called again after idle memory is given up.
+func (q *Queue) retry(repeatable bool, launch func()) {
+	failure := attempt(launch)
+	if failure != nil && repeatable && errors.Is(failure, kernels.ErrOutOfMemory) {
+		q.pool.Empty()
+		failure = attempt(launch)
+	}
+	if failure == nil {
+		return
+	}
+	if errors.Is(failure, kernels.ErrOutOfMemory) {
+		failure.Err = q.pool.OutOfMemory(0)
+	}
+	panic(failure)
+}
+
+// attempt returns the device error that work panics with, if any.
+func attempt(work func()) (failure *kernels.DeviceError) {
+	defer func() {
+		value, ok := recover(), false
+		if failure, ok = value.(*kernels.DeviceError); !ok && value != nil {
+			panic(value)
+		}
+	}()
+	work()
+	return nil
+}

@@ -1,0 +1,167 @@
+package queue
+
+import (
+	"errors"
+	"runtime"
+	"testing"
+	"unsafe"
+
+	"kiln/kernels"
+	"kiln/kernels/cpu"
+	"kiln/ops/internal/pool"
+)
+
+var testSettings = Settings{BytesPerSecond: 1e30, FLOPS: 1e30, MostSeconds: 1, CollectAbove: 1, LaunchBound: 64}
+
+// A device is the CPU with little memory, of which another program may take some.
+type device struct {
+	kernels.Backend
+	free int
+	// working is the memory that a softmax needs to find free.
+	working int
+}
+
+func newDevice(bytes int) *device { return &device{Backend: cpu.New(), free: bytes} }
+
+func (d *device) Available() int64 { return int64(d.free) }
+
+func (d *device) Alloc(bytes int) (kernels.Addr, error) {
+	if bytes > d.free {
+		return 0, kernels.ErrOutOfMemory
+	}
+	d.free -= bytes
+	return d.Backend.Alloc(bytes)
+}
+
+func (d *device) Free(addr kernels.Addr, bytes int) {
+	d.free += bytes
+	d.Backend.Free(addr, bytes)
+}
+
+func (d *device) Softmax(dst, src kernels.View, log bool) {
+	if d.working > d.free {
+		panic(&kernels.DeviceError{Call: "softmax", Err: kernels.ErrOutOfMemory})
+	}
+	d.Backend.Softmax(dst, src, log)
+}
+
+const mebi = 1 << 20
+
+// An array is a mebibyte of floats.
+type array struct{ *pool.Buffer }
+
+func (a array) view() kernels.View {
+	return kernels.View{Addr: Address(a.Buffer), Shape: []int{a.Bytes / 16, 4}, Strides: []int{4, 1}}
+}
+
+func newArray(t *testing.T, q *Queue) array {
+	t.Helper()
+	a := array{&pool.Buffer{Bytes: mebi}}
+	if err := q.Take(a.Buffer); err != nil {
+		t.Fatal(err)
+	}
+	return a
+}
+
+func filled(t *testing.T, q *Queue, value float64) array {
+	a := newArray(t, q)
+	q.Map(kernels.Map{Op: kernels.Fill, Dst: a.view(), Alpha: value})
+	return a
+}
+
+func plusOne(t *testing.T, q *Queue, x array) array {
+	y := newArray(t, q)
+	q.Map(kernels.Map{Op: kernels.Affine, Dst: y.view(), A: x.view(), Alpha: 1, Beta: 1})
+	runtime.KeepAlive(x)
+	return y
+}
+
+func (a array) first(q *Queue) (value float32, err error) {
+	if failure := attempt(func() { q.Download(unsafe.Slice((*byte)(unsafe.Pointer(&value)), 4), Address(a.Buffer)) }); failure != nil {
+		err = failure
+	}
+	runtime.KeepAlive(a)
+	return value, err
+}
+
+func TestDeadTemporariesTakeNoMemory(t *testing.T) {
+	q := New(newDevice(1<<30), testSettings)
+	x := filled(t, q, 1)
+	q.Flush()
+	y := x
+	for range 20 {
+		y = plusOne(t, q, y)
+	}
+	value, err := y.first(q)
+	q.Memory(func(p *pool.Pool) {
+		if _, peak, _ := p.Stats(); value != 21 || err != nil || peak != 2*mebi {
+			t.Errorf("got %g and %v, with a peak of %d bytes", value, err, peak)
+		}
+	})
+	runtime.KeepAlive(x)
+}
+
+func TestTheOpThatAsksForTooMuchIsRefused(t *testing.T) {
+	q := New(newDevice(16*mebi), testSettings)
+	var kept []array
+	for {
+		a := array{&pool.Buffer{Bytes: mebi}}
+		if err := q.Take(a.Buffer); err != nil {
+			break
+		}
+		q.Map(kernels.Map{Op: kernels.Fill, Dst: a.view(), Alpha: float64(len(kept))})
+		kept = append(kept, a)
+	}
+	for i, a := range kept {
+		if value, err := a.first(q); value != float32(i) || err != nil || len(kept) != 16 {
+			t.Fatalf("array %d of %d has %g: %v", i, len(kept), value, err)
+		}
+	}
+}
+
+func TestWhatCouldNotBeComputedIsNeverRead(t *testing.T) {
+	d := newDevice(64 * mebi)
+	q := New(d, testSettings)
+	old := filled(t, q, 5)
+	q.Flush()
+	fits := plusOne(t, q, old)
+	lost := plusOne(t, q, fits)
+	q.Map(kernels.Map{Op: kernels.Copy, Dst: old.view(), A: lost.view()})
+	d.free = mebi // Another program took the rest.
+	if _, err := fits.first(q); !errors.Is(err, kernels.ErrOutOfMemory) {
+		t.Errorf("the flush gave %v", err)
+	}
+	d.free = 64 * mebi
+	for want, a := range map[float32]array{5: old, 6: fits} {
+		if value, err := a.first(q); value != want || err != nil {
+			t.Errorf("got %g and %v, want %g", value, err, want)
+		}
+	}
+	if _, err := lost.first(q); !errors.Is(err, errLost) {
+		t.Errorf("reading gave %v", err)
+	}
+	if failure := attempt(func() { plusOne(t, q, lost) }); failure == nil || !errors.Is(failure, errLost) {
+		t.Errorf("computing gave %v", failure)
+	}
+}
+
+func TestAKernelThatLacksWorkingMemoryGetsIdleBlocks(t *testing.T) {
+	d := newDevice(16 * mebi)
+	q := New(d, testSettings)
+	x := filled(t, q, 1)
+	var idle []array
+	for range 10 {
+		idle = append(idle, filled(t, q, 0))
+	}
+	q.Flush()
+	for _, a := range idle {
+		q.Release(a.Buffer)
+	}
+	d.working = 8 * mebi
+	y := newArray(t, q)
+	q.Softmax(y.view(), x.view(), false)
+	if value, err := y.first(q); value != 0.25 || err != nil {
+		t.Errorf("got %g and %v", value, err)
+	}
+	runtime.KeepAlive(x)
+}
