@@ -5,7 +5,7 @@ CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(
 
 export CGO_ENABLED := 0
 
-.PHONY: build build-cu test test-pretrained lint bench dist
+.PHONY: build build-cu test test-simulated test-pretrained lint bench dist
 
 build:
 	go build -o bin/kiln ./cmd/kiln
@@ -20,6 +20,10 @@ test: $(TOOLS)/py/ready
 # Downloads about 1.5 GB of published models into Hugging Face's cache, and checks kiln against their known results.
 test-pretrained:
 	go test -timeout 20m -tags pretrained -run '^TestReal' ./ops/models ./repl ./cmd/kiln
+
+# The CUDA back end on a simulated sm_86, which needs no GPU. These tests take about a minute there.
+test-simulated:
+	go test -tags simulator -short ./kernels/cuda -run 'Graph|Map|Reduce|UserKernel|Diagnose|Decoding|ByProducts|GroupedConv|Own(Attention|Conv|MatMul)$$'
 
 lint: $(TOOLS)/py/ready $(TOOLS)/bin/golangci-lint
 	$(TOOLS)/bin/golangci-lint run --build-tags screenshots,pretrained

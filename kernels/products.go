@@ -61,6 +61,29 @@ type Conv struct {
 	TF32       bool
 }
 
+// A Phase is the positions along one side of x that leave the same remainder by the stride. They
+// all meet the same taps, evenly spaced, so their gradient is a convolution of dy with a stride of 1.
+// At the phase's jth position, its ith tap is FirstTap + i·TapStep, and reads dy at j + Start - i·Step.
+type Phase struct{ Taps, FirstTap, TapStep, Start, Step int }
+
+// Phase returns one phase along a side (0 for the height) on which a filter has so many taps.
+func (c Conv) Phase(side, taps, remainder int) Phase {
+	stride, dilation, at := c.Stride[side], c.Dilation[side], remainder+c.Padding[side]
+	p := Phase{Step: 1}
+	for tap := range taps {
+		if (at-tap*dilation)%stride != 0 {
+			continue
+		}
+		switch p.Taps++; p.Taps {
+		case 1:
+			p.FirstTap, p.Start = tap, (at-tap*dilation)/stride
+		case 2:
+			p.TapStep, p.Step = tap-p.FirstTap, (tap-p.FirstTap)*dilation/stride
+		}
+	}
+	return p
+}
+
 // Attention is Out = softmax(Scale·Q·Kᵀ + Mask)·V, without storing the scores. A
 // row with no key left gives zeros, a LogSumExp of -Inf, and zero gradients.
 type Attention struct {

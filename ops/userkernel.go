@@ -12,7 +12,10 @@ import (
 )
 
 // A Kernel is a CUDA function of your own. [CustomGrad] gives it a gradient.
-type Kernel struct{ compiled kernels.UserKernel }
+type Kernel struct {
+	compiled    kernels.UserKernel
+	sharedBytes int
+}
 
 // Dim3 is the size of a grid or of a block. Zero fields mean 1.
 type Dim3 struct{ X, Y, Z int }
@@ -30,7 +33,7 @@ func CompileCUDA(name, source string) ([]*Kernel, error) {
 	compiled, err := compiler.Compile(name, source)
 	all := make([]*Kernel, len(compiled))
 	for i, k := range compiled {
-		all[i] = &Kernel{k}
+		all[i] = &Kernel{compiled: k}
 	}
 	return all, err
 }
@@ -42,6 +45,10 @@ func (k *Kernel) Name() string { return k.compiled.Name() }
 func (k *Kernel) String() string {
 	return fmt.Sprintf("%s(%s)", k.Name(), strings.Join(k.compiled.Params(), ", "))
 }
+
+// WithShared returns the kernel with so many bytes in its extern __shared__ array,
+// as the third value in CUDA's <<<grid, block, bytes>>>.
+func (k *Kernel) WithShared(bytes int) *Kernel { return &Kernel{k.compiled, bytes} }
 
 // Launch runs the kernel. A pointer parameter takes a tensor of the matching type,
 // or nil, and any other a Go number or bool.
@@ -82,7 +89,7 @@ func (k *Kernel) Launch(grid, block Dim3, args ...any) {
 		}
 	}
 	blocks, threads := c.extent(grid), c.extent(block)
-	if err := k.compiled.Check(blocks, threads, 0); err != nil {
+	if err := k.compiled.Check(blocks, threads, k.sharedBytes); err != nil {
 		c.failf("%v", err)
 	}
 	c.working()
@@ -92,7 +99,7 @@ func (k *Kernel) Launch(grid, block Dim3, args ...any) {
 				encoded[i] = binary.LittleEndian.AppendUint64(nil, uint64(addr))
 			}
 		}
-		return k.compiled.Launch(blocks, threads, 0, encoded)
+		return k.compiled.Launch(blocks, threads, k.sharedBytes, encoded)
 	})
 	for i, t := range written {
 		if seen[i].store != t.store {

@@ -27,10 +27,12 @@ func (k *hostKernel) Launch(grid, block [3]int, sharedBytes int, args [][]byte) 
 func TestALaunchPassesItsArguments(t *testing.T) {
 	host := &hostKernel{}
 	k, y := &Kernel{compiled: host}, Zeros(2, 2)
-	k.Launch(Dim3{X: 3}, Dim3{X: 32, Y: 2}, nil, y.T(), -2, 1)
-	Synchronize()
-	if want := "[3 1 1] [32 2 1] 0 0000000000000000 feffffff 0000803f"; host.launched != want {
-		t.Errorf("got %s, want %s", host.launched, want)
+	for shared, launcher := range map[int]*Kernel{0: k, 512: k.WithShared(512)} {
+		launcher.Launch(Dim3{X: 3}, Dim3{X: 32, Y: 2}, nil, y.T(), -2, 1)
+		Synchronize()
+		if want := fmt.Sprintf("[3 1 1] [32 2 1] %d 0000000000000000 feffffff 0000803f", shared); host.launched != want {
+			t.Errorf("got %s, want %s", host.launched, want)
+		}
 	}
 	if got := fmt.Sprint(y.Floats()); got != "[1 3 2 4]" {
 		t.Errorf("a kernel that wrote to a transposed view left %s", got)
@@ -56,5 +58,28 @@ func TestALaunchRefusesArgumentsThatDoNotFit(t *testing.T) {
 			}()
 			k.Launch(Dim3{}, Dim3{}, args...)
 		}()
+	}
+}
+
+func TestAKernelWithDynamicSharedMemory(t *testing.T) {
+	if Device() == "cpu" {
+		t.Skip("needs a GPU")
+	}
+	compiled, err := CompileCUDA("cell", `
+__global__ void reverse(float* x, int gap) {
+  extern __shared__ float room[];
+  room[threadIdx.x * gap] = x[threadIdx.x];
+  __syncthreads();
+  x[threadIdx.x] = room[(blockDim.x - 1 - threadIdx.x) * gap];
+}`)
+	if strings.Contains(fmt.Sprint(err), "needs NVRTC") {
+		t.Skip("needs a GPU toolkit's NVRTC")
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	x := New([]float32{1, 2, 3}, 3)
+	compiled[0].WithShared(80004).Launch(Dim3{}, Dim3{X: 3}, x, 10000)
+	if got := fmt.Sprint(x.Floats()); got != "[3 2 1]" {
+		t.Errorf("got %s", got)
 	}
 }

@@ -61,20 +61,10 @@ func (b *backend) ConvBackwardData(dx, dy, w kernels.View, c kernels.Conv) {
 // phase returns the sweep over dy that gives positions first, first + stride, ... of dx,
 // the filter's tap that is the sweep's first, and the step to its next.
 func phase(first, size, taps int, c kernels.Conv, axis int) (s sweep, tap, step int) {
-	s = sweep{stops: ceilDiv(size-first, c.Stride[axis]), stride: 1, dilation: 1}
-	for t := taps - 1; t >= 0; t-- {
-		position := first + c.Padding[axis] - t*c.Dilation[axis]
-		if position%c.Stride[axis] != 0 {
-			continue
-		}
-		switch s.taps++; s.taps {
-		case 1:
-			s.origin, tap = position/c.Stride[axis], t
-		case 2:
-			s.dilation, step = position/c.Stride[axis]-s.origin, t-tap
-		}
-	}
-	return s, tap, step
+	p := c.Phase(axis, taps, first)
+	last := max(p.Taps-1, 0) // A sweep runs forwards through dy, and so backwards through the taps.
+	s = sweep{stops: ceilDiv(size-first, c.Stride[axis]), taps: p.Taps, origin: p.Start - last*p.Step, stride: 1, dilation: p.Step}
+	return s, p.FirstTap + last*p.TapStep, -p.TapStep
 }
 
 // A method computes channels [first, first+n) of a patch, in one group, with a row of y for each stop.

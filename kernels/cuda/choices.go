@@ -14,7 +14,7 @@ import (
 // A choice is the plan that has some rank among a library's. The zero choice is our kernels.
 type choice struct{ libraryVersion, rank int }
 
-// A choiceFile keeps the winners of contests for later processes. It is only a cache:
+// A choiceFile keeps the fastest way to compute each problem, for later processes. It is only a cache:
 // every choice gives the right result, so a line that is lost or wrong costs only time.
 type choiceFile struct {
 	path    string // empty if there is nowhere to keep it
@@ -36,7 +36,7 @@ func openChoices(gpu driver.Properties) *choiceFile {
 			fmt.Fprint(identity, info.Name(), info.Size())
 		}
 	}
-	f.path = filepath.Join(folder, "kiln", fmt.Sprintf("plans-v1-%016x.tsv", identity.Sum64()))
+	f.path = filepath.Join(folder, "kiln", fmt.Sprintf("plans-v2-%016x.tsv", identity.Sum64()))
 	text, _ := os.ReadFile(f.path)
 	for line := range strings.Lines(string(text)) {
 		var c choice

@@ -77,7 +77,7 @@ func versionText(version int) string { return fmt.Sprintf("%d.%d", version/1000,
 
 var withoutLibrary = map[library.Kind]string{
 	library.CuBLASLt: "Matrix products use kiln's own kernels, which are slower.",
-	library.CuDNN:    "Convolutions use kiln's own kernels, which are slower.",
+	library.CuDNN:    "Convolutions and attention use kiln's own kernels, some of which are slower.",
 	library.NVRTC:    "%%cuda cells cannot be compiled.",
 }
 

@@ -4,45 +4,44 @@ import (
 	"fmt"
 
 	"kiln/kernels"
+	"kiln/kernels/cuda/internal/cudnn"
 )
 
 // Our own convolutions are products over windows of an image, with a batch for
 // each group. The letters are those of [kernels.Conv].
 
-// ownConv is Conv with no vendor library.
-func (b *Backend) ownConv(y, x, w, bias, add kernels.View, c kernels.Conv) {
-	s := newConvShape(y, x, w, c)
-	if b.runPlain(&plainPass{convShape: s, target: y.Addr, source: x.Addr, w: w.Addr, bias: bias.Addr, add: add.Addr}) {
+// ownConv does a pass with no vendor library.
+func (b *Backend) ownConv(c convolution) {
+	if suitsGrouped(c) {
+		b.runGrouped(c)
 		return
 	}
-	p := s.forward(y, x, w)
-	p.c.bias, p.c.add = bias.Addr, add.Addr
-	b.runProduct(&p)
-}
-
-// ownConvBackwardData is ConvBackwardData with no vendor library.
-func (b *Backend) ownConvBackwardData(dx, dy, w kernels.View, c kernels.Conv) {
-	s := newConvShape(dy, dx, w, c)
-	if b.runPlain(&plainPass{convShape: s, backward: true, target: dx.Addr, source: dy.Addr, w: w.Addr}) {
-		return
-	}
-	for row := range min(c.Stride[0], s.x.height) {
-		for column := range min(c.Stride[1], s.x.width) {
-			p := s.backwardData(dx, dy, w, [2]int{row, column})
+	s := newConvShape(c)
+	switch c.pass {
+	case cudnn.Forward:
+		if !b.runPlain(&plainPass{convShape: s, target: c.y.Addr, source: c.x.Addr, w: c.w.Addr, bias: c.bias.Addr, add: c.add.Addr}) {
+			p := s.forward(c.y, c.x, c.w)
+			p.c.bias, p.c.add, p.c.activation = c.bias.Addr, c.add.Addr, int32(c.Activation)
 			b.runProduct(&p)
 		}
+	case cudnn.BackwardData:
+		if b.runPlain(&plainPass{convShape: s, backward: true, target: c.x.Addr, source: c.y.Addr, w: c.w.Addr}) {
+			return
+		}
+		for row := range min(c.Stride[0], s.x.height) {
+			for column := range min(c.Stride[1], s.x.width) {
+				p := s.backwardData(c.x, c.y, c.w, [2]int{row, column})
+				b.runProduct(&p)
+			}
+		}
+	case cudnn.BackwardFilter:
+		if b.suitsHalo(s, c.w.Addr|c.y.Addr|c.x.Addr) && s.taps[1] == haloFilterTaps {
+			b.runHaloFilter(s, c.w, c.y, c.x)
+			return
+		}
+		p := s.backwardFilter(c.w, c.y, c.x)
+		b.runProduct(&p)
 	}
-}
-
-// ownConvBackwardFilter is ConvBackwardFilter with no vendor library.
-func (b *Backend) ownConvBackwardFilter(dw, dy, x kernels.View, c kernels.Conv) {
-	s := newConvShape(dy, x, dw, c)
-	if b.suitsHalo(s, dw.Addr|dy.Addr|x.Addr) && s.taps[1] == haloFilterTaps {
-		b.runHaloFilter(s, dw, dy, x)
-		return
-	}
-	p := s.backwardFilter(dw, dy, x)
-	b.runProduct(&p)
 }
 
 // images is the size of channels-last images.
@@ -78,12 +77,13 @@ type convShape struct {
 	dtype   kernels.DType
 }
 
-func newConvShape(y, x, w kernels.View, c kernels.Conv) convShape {
+func newConvShape(c convolution) convShape {
+	x, w, y := c.x, c.w, c.y
 	if side := max(x.Shape[2]+2*c.Padding[0], x.Shape[3]+2*c.Padding[1]); side >= longestAxis {
 		check(fmt.Errorf("a convolution's padded side must be under %d, got %d", longestAxis, side))
 	}
 	size := func(v kernels.View) images { return images{v.Shape[0], v.Shape[2], v.Shape[3], v.Shape[1]} }
-	return convShape{c, size(x), size(y), loops{w.Shape[2], w.Shape[3], w.Shape[1]}, w.Shape[0] / c.Groups, x.DType}
+	return convShape{c.Conv, size(x), size(y), loops{w.Shape[2], w.Shape[3], w.Shape[1]}, w.Shape[0] / c.Groups, x.DType}
 }
 
 // plain reports a convolution with no groups, stride or dilation.
@@ -115,44 +115,21 @@ func (s convShape) forward(y, x, w kernels.View) product {
 	return p
 }
 
-// A phase is the positions along one side of x that leave one remainder by the
-// stride. They meet the same taps, evenly spaced, so that their gradient is a
-// convolution of dy with a stride of 1.
-type phase struct {
-	sweep
-	firstTap, tapStep, taps int
-}
-
-func (s convShape) phase(side, remainder int) phase {
-	stride, dilation, at := s.Stride[side], s.Dilation[side], remainder+s.Padding[side]
-	var p phase
-	for tap := range s.taps[side] {
-		if (at-tap*dilation)%stride != 0 {
-			continue
-		}
-		switch p.taps++; p.taps {
-		case 1:
-			p.firstTap = tap
-		case 2:
-			p.tapStep = tap - p.firstTap
-		}
-	}
-	p.sweep = sweep{(at - p.firstTap*dilation) / stride, 1, -p.tapStep * dilation / stride}
-	return p
-}
+// backwardSweep is from the pixels of one of x's phases to y's.
+func backwardSweep(p kernels.Phase) sweep { return sweep{p.Start, 1, -p.Step} }
 
 // backwardData is dx[pixel, c] = Σ dy[pixel, (r, s, filter)]·w[filter, r, s, c], for
 // the pixels of one phase down and one across.
 func (s convShape) backwardData(dx, dy, w kernels.View, first [2]int) product {
-	down, across, channels := s.phase(0, first[0]), s.phase(1, first[1]), s.taps[2]
+	down, across, channels := s.Phase(0, s.taps[0], first[0]), s.Phase(1, s.taps[1], first[1]), s.taps[2]
 	pixel, tap := s.x.steps(), s.taps.dense(1)
 	p := s.product(dx, channels)
 	p.m = loops{s.x.count, ceilDiv(s.x.height-first[0], s.Stride[0]), ceilDiv(s.x.width-first[1], s.Stride[1])}
-	p.k, p.bDown = loops{down.taps, across.taps, s.filters}, true
-	p.a = s.y.windows(dy.Addr, s.dtype, s.Groups, down.sweep, across.sweep)
+	p.k, p.bDown = loops{down.Taps, across.Taps, s.filters}, true
+	p.a = s.y.windows(dy.Addr, s.dtype, s.Groups, backwardSweep(down), backwardSweep(across))
 	p.b = weights{
-		data:  advance(w.Addr, s.dtype, down.firstTap*tap[0]+across.firstTap*tap[1]),
-		batch: s.filters * s.taps.size(), k: steps{down.tapStep * tap[0], across.tapStep * tap[1], s.taps.size()}, n: 1,
+		data:  advance(w.Addr, s.dtype, down.FirstTap*tap[0]+across.FirstTap*tap[1]),
+		batch: s.filters * s.taps.size(), k: steps{down.TapStep * tap[0], across.TapStep * tap[1], s.taps.size()}, n: 1,
 	}
 	p.c.data = advance(dx.Addr, dx.DType, first[0]*pixel[1]+first[1]*pixel[2])
 	p.c.batch, p.c.m, p.c.n = channels, steps{pixel[0], s.Stride[0] * pixel[1], s.Stride[1] * pixel[2]}, 1
@@ -172,9 +149,9 @@ func (s convShape) backwardFilter(dw, dy, x kernels.View) product {
 	return p
 }
 
-// fewFilters reports a layer such as a model's last. Windows would read its large
-// input once for every tap, to fill a few columns of a tile, so they move to the
-// small side instead.
+// fewFilters reports a layer with many inputs and few outputs, such as a model's last. The usual
+// product for its filters' gradient would read x once for every tap, only to fill a few columns
+// of a tile. So the windows slide over dy, which is small, and x is read once.
 func (s convShape) fewFilters() bool {
 	return s.plain() && s.filters*s.taps[0]*s.taps[1] <= thinAxis && s.filters < s.x.channels
 }
@@ -184,7 +161,7 @@ func (s convShape) backwardFewFilters(dw, dy, x kernels.View) product {
 	tap := s.taps.dense(1)
 	p := s.product(dw, s.x.channels)
 	p.m, p.k, p.aDown, p.bDown = loops{s.taps[0], s.taps[1], s.filters}, s.x.pixels(), true, true
-	p.a = s.y.windows(dy.Addr, s.dtype, 1, s.phase(0, 0).sweep, s.phase(1, 0).sweep)
+	p.a = s.y.windows(dy.Addr, s.dtype, 1, backwardSweep(s.Phase(0, s.taps[0], 0)), backwardSweep(s.Phase(1, s.taps[1], 0)))
 	p.b = weights{data: x.Addr, k: s.x.steps(), n: 1}
 	p.c.m, p.c.n = steps{tap[0], tap[1], s.taps.size()}, 1
 	return p

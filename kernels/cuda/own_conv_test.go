@@ -6,13 +6,16 @@ import (
 	"testing"
 
 	"kiln/kernels"
+	"kiln/kernels/cuda/internal/cudnn"
 )
 
 type convCase struct {
 	n, c, h, w, k, r, s       int
 	stride, padding, dilation [2]int
 	groups, shift             int
-	fused                     bool
+	// fused asks for a bias, for an addend unless the convolution is depthwise and of odd width,
+	// and for an activation that depends on the sizes.
+	fused bool
 }
 
 // sameConv is a square convolution that keeps the size.
@@ -48,9 +51,16 @@ func (c convCase) build(r *rig) *convTrial {
 	result := func(shape []int) *operand { return r.result(r.dtype, shape, laidOut(shape, 0, 0, 2, 3, 1)) }
 	t := &convTrial{r, c, input(x), input(w), &operand{}, &operand{}, result(y), input(y), result(x), result(w)}
 	if c.fused {
-		t.bias, t.add = r.input(kernels.Float32, []int{c.k}, []int{1}), input(y)
+		t.bias = r.input(kernels.Float32, []int{c.k}, []int{1})
+	}
+	if c.fused && (c.groups < c.c || c.w%2 == 0) {
+		t.add = input(y)
 	}
 	return t
+}
+
+func (c convCase) activation() kernels.Activation {
+	return kernels.Activation((c.h + c.n) % 4 * int(flag(c.fused)))
 }
 
 func (t *convTrial) geometry() kernels.Conv {
@@ -80,7 +90,7 @@ func (t *convTrial) wantY(i []int) float64 {
 			sum += t.read(i[0], i[1], i[2], i[3], c, tap/t.s, tap%t.s) * t.w.at(i[1], c, tap/t.s, tap%t.s)
 		}
 	}
-	return sum
+	return activated(t.activation(), sum)
 }
 
 func (t *convTrial) wantDW(i []int) (sum float64) {
@@ -121,18 +131,24 @@ func (t *convTrial) wantDX(i []int) (sum float64) {
 
 // A convPass is the forward pass or one of the gradients.
 type convPass struct {
-	name   string
+	name string
+	call convolution
+	// work does call with no vendor library.
 	work   func()
 	result *operand
 	want   func([]int) float64
 }
 
 func (t *convTrial) passes() []convPass {
-	b, c := t.gpu, t.geometry()
+	pass := func(name string, call convolution, result *operand, want func([]int) float64) convPass {
+		return convPass{name, call, func() { t.gpu.ownConv(call) }, result, want}
+	}
+	c, activating := t.geometry(), t.geometry()
+	activating.Activation = t.activation()
 	return []convPass{
-		{"y", func() { b.ownConv(t.y.View, t.x.View, t.w.View, t.bias.View, t.add.View, c) }, t.y, t.wantY},
-		{"dx", func() { b.ownConvBackwardData(t.dx.View, t.dy.View, t.w.View, c) }, t.dx, t.wantDX},
-		{"dw", func() { b.ownConvBackwardFilter(t.dw.View, t.dy.View, t.x.View, c) }, t.dw, t.wantDW},
+		pass("y", convolution{cudnn.Forward, t.x.View, t.w.View, t.y.View, t.bias.View, t.add.View, activating}, t.y, t.wantY),
+		pass("dx", convolution{pass: cudnn.BackwardData, x: t.dx.View, w: t.w.View, y: t.dy.View, Conv: c}, t.dx, t.wantDX),
+		pass("dw", convolution{pass: cudnn.BackwardFilter, x: t.x.View, w: t.dw.View, y: t.dy.View, Conv: c}, t.dw, t.wantDW),
 	}
 }
 
@@ -181,8 +197,41 @@ func TestOwnConv(t *testing.T) {
 	}
 }
 
+// randomGroupedConv has many small groups. Most suit a kernel of their own, and the rest are merged.
+func randomGroupedConv(random *rand.Rand) convCase {
+	pick := func(from ...int) int { return from[random.IntN(len(from))] }
+	group, taps := pick(1, 1, 1, 1, 2, 4, 8, 16, 32), 3
+	channels := max(roundUp(pick(4, 8, 24, 72, 144), group), 2*group)
+	if group == 1 {
+		taps = pick(3, 3, 5, 7)
+	}
+	c := sameConv(pick(1, 2, 5), channels, 0, channels, taps).grouped(channels / group).strided(pick(1, 1, 2))
+	c.padding, c.fused = [2]int{pick(taps/2, taps/2, 0, 4), pick(taps/2, taps/2, 0, 3)}, pick(0, 1) == 1
+	c.h, c.w = max(1, taps-2*c.padding[0])+random.IntN(18), max(1, taps-2*c.padding[1])+random.IntN(18)
+	if random.IntN(8) == 0 {
+		c.k, c.r, c.h = c.k*pick(1, 2), 1, 1
+	}
+	return c
+}
+
+func TestGroupedConv(t *testing.T) {
+	random := rand.New(rand.NewPCG(13, 14))
+	cases := []convCase{sameConv(7, 40, 19, 40, 7).grouped(40), sameConv(35, 16, 7, 16, 7).grouped(16), sameConv(3, 8, 45, 8, 5).grouped(8)}
+	for range 60 {
+		cases = append(cases, randomGroupedConv(random))
+	}
+	for _, c := range cases {
+		inEachPrecision(t, fmt.Sprint(c), func(r *rig) {
+			for _, pass := range c.build(r).passes() {
+				r.run(func() { r.gpu.convolve(pass.call) })
+				r.expect(pass.name, pass.result, 2000, pass.want)
+			}
+		})
+	}
+}
+
 // haloTrials have partial tiles on every axis, and more units than the smallest grid has blocks.
-func haloTrials(t *testing.T, test func(trial *convTrial, s convShape)) {
+func haloTrials(t *testing.T, test func(trial *convTrial)) {
 	if openGPU(t).gpu.Capability != 90 {
 		t.Skip("needs a Hopper GPU, off the portable path")
 	}
@@ -194,17 +243,16 @@ func haloTrials(t *testing.T, test func(trial *convTrial, s convShape)) {
 		{2, 72, 6, 20, 16, 2, 5, one, [2]int{1, 2}, one, 1, 0, true},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
-			trial := c.build(newRig(t, productPrecisions[0]))
-			test(trial, newConvShape(trial.y.View, trial.x.View, trial.w.View, trial.geometry()))
+			test(c.build(newRig(t, productPrecisions[0])))
 		})
 	}
 }
 
 func TestEveryHaloPlan(t *testing.T) {
-	haloTrials(t, func(trial *convTrial, s convShape) {
+	haloTrials(t, func(trial *convTrial) {
 		try := func(pixels, resident int, p plainPass, want convPass) {
 			result := trial.result(trial.dtype, want.result.Shape, want.result.Strides)
-			p.convShape, p.w, p.target = s, trial.w.Addr, result.Addr
+			p.convShape, p.w, p.target = newConvShape(want.call), trial.w.Addr, result.Addr
 			if plan := p.plan(pixels, resident, trial.gpu.gpu.Properties); plan.weightSlots >= 3 {
 				plan.units = min(plan.units, 2)
 				trial.run(func() { trial.gpu.runHaloPlan(&p, plan) })
@@ -221,7 +269,7 @@ func TestEveryHaloPlan(t *testing.T) {
 }
 
 func TestHaloFilterGradient(t *testing.T) {
-	haloTrials(t, func(trial *convTrial, _ convShape) {
+	haloTrials(t, func(trial *convTrial) {
 		pass := trial.passes()[2]
 		trial.run(pass.work)
 		trial.expect(pass.name, pass.result, 2000, pass.want)
@@ -231,9 +279,9 @@ func TestHaloFilterGradient(t *testing.T) {
 func TestHalvesMakeAWholeConv(t *testing.T) {
 	for _, c := range []convCase{sameConv(2, 2, 9, 4, 3).strided(2), sameConv(1, 1, 5, 2, 7)} {
 		trial := c.build(newRig(t, productPrecisions[2]))
-		shape := newConvShape(trial.y.View, trial.x.View, trial.w.View, trial.geometry())
+		shape := newConvShape(trial.passes()[0].call)
 		forward := shape.forward(trial.y.View, trial.x.View, trial.w.View)
-		forward.c.bias, forward.c.add = trial.bias.Addr, trial.add.Addr
+		forward.c.bias, forward.c.add, forward.c.activation = trial.bias.Addr, trial.add.Addr, int32(c.activation())
 		trial.run(func() {
 			trial.gpu.runInHalves(forward, 4)
 			trial.gpu.runInHalves(shape.backwardFilter(trial.dw.View, trial.dy.View, trial.x.View), 4)
@@ -243,14 +291,13 @@ func TestHalvesMakeAWholeConv(t *testing.T) {
 	}
 }
 
-// convBenchmarks are layers of the UNet and of the autoencoder, and a depthwise one.
+// convBenchmarks are layers of the UNet and of the autoencoder.
 var convBenchmarks = []convCase{
 	sameConv(32, 64, 64, 64, 3), sameConv(32, 192, 64, 64, 3), sameConv(32, 128, 64, 64, 1),
 	sameConv(32, 128, 32, 128, 3), sameConv(32, 320, 32, 128, 3),
 	sameConv(32, 192, 16, 192, 3), sameConv(32, 448, 16, 192, 3),
 	sameConv(32, 256, 8, 256, 3), sameConv(32, 512, 8, 256, 3),
 	sameConv(32, 3, 64, 64, 3), sameConv(32, 64, 64, 3, 3), sameConv(64, 3, 32, 256, 3), sameConv(64, 256, 32, 3, 3),
-	sameConv(32, 128, 32, 128, 3).grouped(128),
 }
 
 func BenchmarkOwnConv(b *testing.B) {

@@ -7,13 +7,14 @@ import (
 	"kiln/kernels/cuda/internal/driver"
 )
 
-// The sizes of src/halo.cu, which has Hopper's fast convolutions.
+// The sizes of src/halo.cu, which has Hopper's fast convolutions. They fetch each tile of an image
+// once, with its halo: the border of further pixels that the filters reach.
 const (
 	haloChannels     = 64
 	haloPixelBytes   = 128
 	haloStrip        = 8
 	haloMostSlots    = 16
-	haloGateBytes    = 2 * 8 * haloMostSlots
+	haloBarrierBytes = 2 * 8 * haloMostSlots
 	haloWeightBytes  = haloChannels * haloPixelBytes
 	haloFilterTaps   = 3
 	haloFilterPixels = 128
@@ -28,8 +29,8 @@ var haloKernels = map[int][2]kernel{
 	128: {{"halo", "halo_forward_128"}, {"halo", "halo_backward_128"}},
 }
 
-// suitsHalo reports whether the halo kernels can do a pass whose operands' addresses
-// have the given bits, and whether it fills their tiles well enough.
+// suitsHalo reports whether the halo kernels can do a pass, and whether it fills their tiles well
+// enough. addresses is the bitwise or of its operands' addresses, which shows their alignment.
 func (b *Backend) suitsHalo(s convShape, addresses kernels.Addr) bool {
 	return b.gpu.Capability == 90 && s.dtype == kernels.BFloat16 && s.plain() && addresses%16 == 0 &&
 		(s.x.channels|s.y.channels)%8 == 0 && min(s.x.channels, s.y.channels) >= 16 &&
@@ -82,18 +83,19 @@ func (b *Backend) filterMap(data kernels.Addr, s convShape) driver.TensorMap {
 	}))
 }
 
-// A haloPlan is a tiling, with how many blocks share a multiprocessor and their slots.
+// A haloPlan is a tiling, and the use of shared memory. units counts the pairs of a tile and 64 output
+// channels. resident blocks share a multiprocessor, each with a ring of buffers (slots) for patches and one for weights.
 type haloPlan struct {
 	haloTiling
 	pixels, units, resident, patchSlots, weightSlots int
 }
 
-// plan has weightSlots under 3 if so many blocks do not fit.
+// plan shares out the memory of a multiprocessor. Fewer than 3 weightSlots mean that so many blocks do not fit.
 func (p *plainPass) plan(pixels, resident int, gpu driver.Properties) haloPlan {
 	_, target := p.sides()
 	plan := haloPlan{haloTiling: target.tiling(pixels, p.start(), p.halo()), pixels: pixels, resident: resident}
 	plan.units = int(plan.count) * ceilDiv(target.channels, haloChannels)
-	room := (gpu.SharedBytes+reservedSharedBytes)/resident - reservedSharedBytes - 2*haloGateBytes
+	room := (gpu.SharedBytes+reservedSharedBytes)/resident - reservedSharedBytes - 2*haloBarrierBytes
 	weightRoom := min(room/2, haloWeightBytes*3*p.taps[0]*p.taps[1])
 	plan.patchSlots = min(max(2, (room-weightRoom)/int(plan.patchSpace)), haloMostSlots)
 	plan.weightSlots = min((room-plan.patchSlots*int(plan.patchSpace))/haloWeightBytes, haloMostSlots)
@@ -112,29 +114,30 @@ func (b *Backend) runHalo(p *plainPass) {
 func (b *Backend) runHaloPlan(p *plainPass, plan haloPlan) {
 	source, target := p.sides()
 	args := struct {
-		x, w, y, add                          driver.TensorMap
-		bias                                  kernels.Addr
-		tiling                                haloTiling
-		tapsDown, tapsAcross, inputs, outputs int32
-		patchSlots, weightSlots, hasAdd       int32
-		_                                     [14]int32
+		x, w, y, add                                driver.TensorMap
+		bias                                        kernels.Addr
+		tiling                                      haloTiling
+		tapsDown, tapsAcross, inputs, outputs       int32
+		patchSlots, weightSlots, hasAdd, activation int32
+		_                                           [13]int32
 	}{
 		x: b.imageMap(p.source, source, plan.haloTiling, p.halo()), w: b.filterMap(p.w, p.convShape),
 		y: b.imageMap(p.target, target, plan.haloTiling, [2]int{}), bias: p.bias, tiling: plan.haloTiling,
 		tapsDown: int32(p.taps[0]), tapsAcross: int32(p.taps[1]), inputs: int32(source.channels), outputs: int32(target.channels),
-		patchSlots: int32(plan.patchSlots), weightSlots: int32(plan.weightSlots),
+		patchSlots: int32(plan.patchSlots), weightSlots: int32(plan.weightSlots), activation: int32(p.Activation),
 	}
 	if p.add != 0 {
 		args.add, args.hasAdd = b.imageMap(p.add, target, plan.haloTiling, [2]int{}), 1
 	}
 	launch(b, haloKernels[plan.pixels][flag(p.backward)], grid{
 		x:       min(plan.units, plan.resident*b.gpu.Multiprocessors),
-		threads: teamThreads + 64,
-		shared:  plan.patchSlots*int(plan.patchSpace) + plan.weightSlots*haloWeightBytes + 2*haloGateBytes,
+		threads: warpgroupThreads + 64,
+		shared:  plan.patchSlots*int(plan.patchSpace) + plan.weightSlots*haloWeightBytes + 2*haloBarrierBytes,
 	}, &args)
 }
 
-// haloFilterSplits is into how many shares the tiles go. Adding shares up takes as long as 8 tiles do.
+// haloFilterSplits is among how many blocks the tiles are divided. Adding up their results takes as
+// long as 8 tiles do, so a split must save more than that.
 func haloFilterSplits(tiles, blocks, multiprocessors int) int {
 	share := ceilDiv(tiles, max(1, multiprocessors/blocks))
 	if tiles-share <= 8 {
@@ -149,7 +152,7 @@ func (b *Backend) runHaloFilter(s convShape, dw, dy, x kernels.View) {
 	blocks := ceilDiv(s.x.channels, haloChannels) * ceilDiv(s.filters, haloChannels) * s.taps[0]
 	splits := haloFilterSplits(int(t.count), blocks, b.gpu.Multiprocessors)
 	slotBytes := int(t.patchSpace) + haloFilterPixels*haloPixelBytes
-	slots := (b.gpu.SharedBytes - haloGateBytes) / slotBytes
+	slots := (b.gpu.SharedBytes - haloBarrierBytes) / slotBytes
 	args := struct {
 		x, dy                              driver.TensorMap
 		dw                                 kernels.Addr
@@ -160,14 +163,13 @@ func (b *Backend) runHaloFilter(s convShape, dw, dy, x kernels.View) {
 		x: b.imageMap(x.Addr, s.x, t, halo), dy: b.imageMap(dy.Addr, s.y, t, [2]int{}), dw: dw.Addr, tiling: t,
 		tapsDown: int32(s.taps[0]), channels: int32(s.x.channels), filters: int32(s.filters), slots: int32(slots),
 	}
-	k, g := kernel{"halo", "halo_filter"}, grid{x: blocks, y: splits, threads: teamThreads + 32, shared: slots*slotBytes + haloGateBytes}
+	k, g := kernel{"halo", "halo_filter"}, grid{x: blocks, y: splits, threads: warpgroupThreads + 32, shared: slots*slotBytes + haloBarrierBytes}
 	if splits == 1 {
 		launch(b, k, g, &args)
 		return
 	}
-	whole := product{c: output{data: dw.Addr, n: 1, dtype: int32(dw.DType)}, batches: 1, m: loops{1, 1, 1}, n: dw.Len()}
-	shares := b.paddedOutput(splits, whole.m, whole.n)
-	args.dw = shares.data
-	launch(b, k, g, &args)
-	b.sumShares(&whole, shares, splits)
+	b.sumFilterShares(dw, splits, func(shares kernels.Addr, _ int) {
+		args.dw = shares
+		launch(b, k, g, &args)
+	})
 }

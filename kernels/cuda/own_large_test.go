@@ -28,7 +28,7 @@ func (r *rig) whole(views ...*kernels.View) {
 func TestOwnConvOfLargeImages(t *testing.T) {
 	for _, c := range []convCase{
 		sameConv(1, 64, 32, 64, 3), sameConv(1, 64, 32, 256, 3).strided(2), sameConv(1, 3, 32, 64, 3), sameConv(1, 64, 32, 3, 3),
-		sameConv(1, 64, 32, 64, 3).grouped(64), sameConv(1, 1, 32, 1, 3),
+		sameConv(1, 64, 32, 64, 3).grouped(64), sameConv(1, 64, 32, 64, 3).grouped(8), sameConv(1, 1, 32, 1, 3),
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			r := largeRig(t, max(c.c, c.k/c.stride[0]/c.stride[1])*c.h*c.w)
@@ -39,7 +39,7 @@ func TestOwnConvOfLargeImages(t *testing.T) {
 				r.whole(&(*o).View)
 			}
 			for i, pass := range last.passes() {
-				r.run(all.passes()[i].work)
+				r.run(func() { r.gpu.convolve(all.passes()[i].call) })
 				r.expect(pass.name, pass.result, 2000, pass.want)
 			}
 		})
@@ -91,8 +91,8 @@ func TestOwnAttentionOfLargeBatches(t *testing.T) {
 	a, dq, dk, dv, dOut := trial.call(), trial.dq.View, trial.dk.View, trial.dV.View, trial.dOut.View
 	r.whole(&a.Q, &a.K, &a.V, &a.Out, &a.LogSumExp, &dq, &dk, &dv, &dOut)
 	r.run(func() {
-		r.gpu.ownAttention(a)
-		r.gpu.ownAttentionBackward(dq, dk, dv, dOut, a)
+		r.gpu.attend(a, nil)
+		r.gpu.attend(a, &attentionGradients{dOut, dq, dk, dv})
 	})
 	trial.checkForward(2)
 	trial.checkBackward(2)

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"testing"
 
@@ -14,9 +15,20 @@ type matMulCase struct {
 	layout                    string
 	gap, shift                int
 	fused, wide, sharedWeight bool
+	activation                kernels.Activation
 }
 
 var matMulLayouts = []string{"nn", "nt", "tn", "tt"}
+
+func activated(a kernels.Activation, x float64) float64 {
+	return [...]float64{x, max(x, 0), x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x))), x / (1 + math.Exp(-x))}[a]
+}
+
+// ownMatMul is MatMul with no vendor library.
+func (b *Backend) ownMatMul(m kernels.MatMul) {
+	p := matMulProduct(m)
+	b.runProduct(&p)
+}
 
 // build returns the call, and a check of its result.
 func (c matMulCase) build(r *rig, samples int) (kernels.MatMul, func()) {
@@ -40,13 +52,13 @@ func (c matMulCase) build(r *rig, samples int) (kernels.MatMul, func()) {
 	if c.fused {
 		bias, add = r.input(dtype, []int{c.n}, []int{1}), r.input(dtype, shape, out.Strides)
 	}
-	return kernels.MatMul{C: out.View, A: a.View, B: b.View, Bias: bias.View, Add: add.View, TF32: r.tf32}, func() {
+	return kernels.MatMul{C: out.View, A: a.View, B: b.View, Bias: bias.View, Add: add.View, Activation: c.activation, TF32: r.tf32}, func() {
 		r.expect("C", out, samples, func(i []int) float64 {
 			sum := bias.at(i[2]) + add.at(i...)
 			for k := range c.k {
 				sum += a.at(i[0], i[1], k) * b.at(i[0], k, i[2])
 			}
-			return sum
+			return activated(c.activation, sum)
 		})
 	}
 }
@@ -69,7 +81,13 @@ func TestOwnMatMul(t *testing.T) {
 		size := func() int { return unit * (1 + random.IntN(150/unit)) }
 		cases = append(cases, matMulCase{
 			1 + random.IntN(2), size(), size(), size(), matMulLayouts[i%4], unit * random.IntN(2), random.IntN(5) / 4,
-			random.IntN(2) == 0, random.IntN(3) == 0, random.IntN(3) == 0,
+			random.IntN(2) == 0, random.IntN(3) == 0, random.IntN(3) == 0, kernels.Activation(random.IntN(4)),
+		})
+	}
+	for i := range 24 { // These have few rows.
+		cases = append(cases, matMulCase{
+			1 + i%5/4, []int{1, 1, 2, 4, 7, 16}[random.IntN(6)], 8*(1+random.IntN(30)) - i%4/3*3, 8 * (1 + random.IntN(20<<(i%3*2))), matMulLayouts[i%2], 8 * random.IntN(2), 0,
+			random.IntN(2) == 0, random.IntN(3) == 0, random.IntN(3) == 0, kernels.Activation(random.IntN(4)),
 		})
 	}
 	for _, c := range cases {
@@ -82,10 +100,10 @@ func TestOwnMatMul(t *testing.T) {
 }
 
 func TestEveryProductPlan(t *testing.T) {
-	for _, layout := range matMulLayouts {
+	for i, layout := range matMulLayouts {
 		inEachPrecision(t, layout, func(r *rig) {
 			try := func(plan func(p *product) productPlan) {
-				m, verify := matMulCase{batch: 2, m: 136, n: 136, k: 328, layout: layout, fused: true}.build(r, 1<<13)
+				m, verify := matMulCase{batch: 2, m: 136, n: 136, k: 328, layout: layout, fused: true, activation: kernels.Activation(i)}.build(r, 1<<13)
 				p := matMulProduct(m)
 				r.run(func() { r.gpu.runPlan(&p, plan(&p)) })
 				verify()
@@ -114,7 +132,7 @@ func (b *Backend) runInHalves(p product, depth int) {
 func TestHalvesMakeAWholeMatMul(t *testing.T) {
 	for _, layout := range matMulLayouts {
 		r := newRig(t, productPrecisions[2])
-		m, verify := matMulCase{batch: 2, m: 41, n: 39, k: 43, layout: layout, fused: true}.build(r, 1<<16)
+		m, verify := matMulCase{batch: 2, m: 41, n: 39, k: 43, layout: layout, fused: true, activation: kernels.WithSiLU}.build(r, 1<<16)
 		r.run(func() { r.gpu.runInHalves(matMulProduct(m), 3) })
 		verify()
 	}

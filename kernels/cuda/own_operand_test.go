@@ -2,11 +2,13 @@ package cuda
 
 import (
 	"encoding/binary"
+	"hash/crc32"
 	"math"
 	"math/rand/v2"
 	"testing"
 
 	"kiln/kernels"
+	"kiln/kernels/cuda/internal/driver"
 )
 
 // A productPrecision comes with the error allowed in it, relative to a result's typical size.
@@ -39,8 +41,13 @@ func newRig(t testing.TB, p productPrecision) *rig {
 	return &rig{TB: t, productPrecision: p, gpu: openGPU(t), random: rand.New(rand.NewPCG(1, 2))}
 }
 
+// inEachPrecision takes just one, which depends on the name, in a short run on the simulator.
 func inEachPrecision(t *testing.T, name string, test func(r *rig)) {
-	for _, p := range productPrecisions {
+	precisions := productPrecisions
+	if driver.Simulated && testing.Short() {
+		precisions = precisions[crc32.ChecksumIEEE([]byte(name))%3:][:1]
+	}
+	for _, p := range precisions {
 		t.Run(name+"/"+p.name, func(t *testing.T) { test(newRig(t, p)) })
 	}
 }

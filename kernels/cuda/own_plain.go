@@ -61,6 +61,7 @@ func (b *Backend) runFewFilters(p *plainPass) {
 		w = b.swapChannels(p)
 	}
 	y := output{data: p.target, add: p.add, bias: p.bias, m: target.steps(), n: 1, dtype: int32(p.dtype), biasType: int32(kernels.Float32)}
+	y.activation = int32(p.Activation)
 	args := struct {
 		x, w                                               kernels.Addr
 		y                                                  output

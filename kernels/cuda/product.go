@@ -15,14 +15,16 @@ type product struct {
 	c          output
 	batches, n int
 	m, k       loops
-	// aDown and bDown say that the operand is contiguous along m or n, not along k.
-	// A's pixels are then k and its taps m, where otherwise it is the other way
-	// round.
+	// aDown and bDown say that k runs down the operand, which is contiguous along m or n.
+	// Otherwise k runs across it, and is contiguous. A's taps are its contiguous axis,
+	// so they are m if aDown is set, and else k; its pixels are the other one.
 	aDown, bDown bool
 	dtype        kernels.DType // of A and B
 	tf32         bool
 	// direct asks for the kernel that uses no tiles.
 	direct bool
+	// matrices is set if m and k are single loops, and A has no windows.
+	matrices bool
 }
 
 // loops are the lengths of three nested loops, outermost first, and steps are an
@@ -51,11 +53,11 @@ type (
 		n     int
 	}
 	output struct {
-		data, add, bias kernels.Addr
-		batch           int
-		m               steps
-		n, biasBatch    int
-		dtype, biasType int32
+		data, add, bias                kernels.Addr
+		batch                          int
+		m                              steps
+		n, biasBatch                   int
+		dtype, biasType, activation, _ int32
 	}
 )
 
@@ -91,7 +93,7 @@ func (p *product) halves() (first, second product) {
 		loop := cut(&first.k, &second.k)
 		second.a.skip(p.dtype, !p.aDown, loop, first.k[loop])
 		second.b.data = advance(p.b.data, p.dtype, first.k[loop]*p.b.k[loop])
-		second.c.add, second.c.bias = p.c.data, 0
+		first.c.activation, second.c.add, second.c.bias = 0, p.c.data, 0
 	}
 	return first, second
 }
@@ -220,7 +222,7 @@ func (b *Backend) paddedOutput(batches int, m loops, n int) output {
 // dense returns the steps that visit neighbouring rows of the given width.
 func (l loops) dense(width int) steps { return steps{l[1] * l[2] * width, l[2] * width, width} }
 
-// sumShares writes p's output from what its splits left in shares.
+// sumShares adds up the partial sums that p's splits of k left in shares, and writes p's output.
 func (b *Backend) sumShares(p *product, shares output, splits int) {
 	quads, depth := p.batches*shares.batch/4, 1
 	for depth < 32 && depth*4 < splits && quads*depth < 1024*b.gpu.Multiprocessors {
@@ -234,4 +236,12 @@ func (b *Backend) sumShares(p *product, shares output, splits int) {
 		aligned, _                       int32
 	}{shares.data, p.c, p.m.axis(), uint32(p.n), uint32(shares.m[2]), uint32(p.batches), uint32(splits), uint32(depth), flag(p.alignedC()), 0}
 	launch(b, kernel{"direct", "sum_shares"}, grid{x: ceilDiv(quads*depth, directThreads), threads: directThreads}, &args)
+}
+
+// sumFilterShares has write fill so many float32 arrays like dw, stride elements apart, and adds them up into dw.
+func (b *Backend) sumFilterShares(dw kernels.View, count int, write func(shares kernels.Addr, stride int)) {
+	whole := product{c: output{data: dw.Addr, n: 1, dtype: int32(dw.DType)}, batches: 1, m: loops{1, 1, 1}, n: dw.Len()}
+	shares := b.paddedOutput(count, whole.m, whole.n)
+	write(shares.data, shares.batch)
+	b.sumShares(&whole, shares, count)
 }

@@ -54,19 +54,29 @@ var (
 
 	directAcross = floatKernels("direct", "direct_across")
 	directDown   = floatKernels("direct", "direct_down")
+	fewRowsDown  = floatKernels("few_rows", "few_rows_down")
 	thinDepth    = floatKernels("thin", "thin_depth")
 	thinRows     = floatKernels("thin", "thin_rows")
 )
 
+// fewRowsAcross has two kernels for each type, with the most rows that each takes.
+var fewRowsAcross = [2][2]struct {
+	kernel
+	rows int
+}{
+	kernels.Float32:  {{kernel{"few_rows", "few_rows_across_1_f32"}, 1}, {kernel{"few_rows", "few_rows_across_4_f32"}, 4}},
+	kernels.BFloat16: {{kernel{"few_rows", "few_rows_across_8_bf16"}, 8}, {kernel{"few_rows", "few_rows_across_16_bf16"}, 16}},
+}
+
 const (
-	teamThreads   = 128
-	teamRows      = 64
-	stepBytes     = 128 // of k, in one turn of the tiled loop
-	directThreads = 256
-	directRows    = 4
-	thinAxis      = 32
-	thinSpan      = 64
-	thinRowsWarps = 12
+	warpgroupThreads = 128
+	tileRows         = 64
+	stepBytes        = 128 // of k, in one turn of the tiled loop
+	directThreads    = 256
+	directRows       = 4
+	thinAxis         = 32
+	thinSpan         = 64
+	thinRowsWarps    = 12
 )
 
 // A productPlan is a launch, and into how many shares it splits k so that a small
@@ -106,17 +116,45 @@ func (p *product) plan(gpu driver.Properties) productPlan {
 	spans, multiprocessors := ceilDiv(p.n, thinSpan), gpu.Multiprocessors
 	thin := p.tensorCores() && p.batches == 1 && p.n%8 == 0 && spans <= multiprocessors
 	switch {
+	case p.hasFewRows():
+		return p.fewRowsPlan(multiprocessors)
 	case p.direct:
 		return p.directPlan(max(1, min(2048*multiprocessors/p.directThreads(), p.k.size()/32)))
 	case thin && !p.aDown && p.k.size() <= thinAxis && p.alignedC() && p.c.dtype == int32(p.dtype):
-		blocks := min(3*multiprocessors/spans, ceilDiv(p.m.size(), teamRows))
-		return productPlan{thinDepth[p.dtype], grid{x: blocks, y: spans, threads: teamThreads}, 1}
+		blocks := min(3*multiprocessors/spans, ceilDiv(p.m.size(), tileRows))
+		return productPlan{thinDepth[p.dtype], grid{x: blocks, y: spans, threads: warpgroupThreads}, 1}
 	case thin && p.aDown && p.bDown && p.m.size() <= thinAxis && p.alignedB():
 		splits := min(multiprocessors/spans, ceilDiv(p.k.size(), 16*thinRowsWarps))
 		g := grid{x: splits, y: spans, threads: 32 * thinRowsWarps, shared: 4 * thinRowsWarps * thinAxis * thinSpan}
 		return productPlan{thinRows[p.dtype], g, splits}
 	}
 	return p.tiledPlan(p.bestTiling(gpu))
+}
+
+// hasFewRows reports whether src/few_rows.cu has a kernel for p.
+func (p *product) hasFewRows() bool {
+	rows := fewRowsAcross[p.dtype][1].rows
+	if p.bDown {
+		rows = 4
+	}
+	return p.matrices && p.m.size() <= rows && !p.aDown && p.alignedA() && p.alignedB() && p.batches <= maxGridYZ &&
+		(p.k.size() <= 1<<16 || p.n >= 512) // A block goes through all of k.
+}
+
+// fewRowsPlan gives each thread one turn of four loads, unless there are blocks enough to keep memory busy without.
+func (p *product) fewRowsPlan(multiprocessors int) productPlan {
+	const columns, rowBytes, rowsInATurn, warpBytes = 8, 128, 128, 256
+	if p.bDown {
+		blocks := ceilDiv(p.n*p.dtype.Size(), rowBytes)
+		splits := max(1, min(3*multiprocessors/(blocks*p.batches), p.k.size()/rowsInATurn))
+		return productPlan{fewRowsDown[p.dtype], grid{x: blocks, y: splits, z: p.batches, threads: 256}, splits}
+	}
+	blocks := ceilDiv(p.n, columns)
+	warps := min(ceilDiv(p.k.size()*p.dtype.Size(), warpBytes), max(32*multiprocessors/(blocks*p.batches), 8), 16)
+	// There is a thread to write each result.
+	threads := max(warps*warpSize, roundUp(p.m.size()*columns, warpSize))
+	both := &fewRowsAcross[p.dtype]
+	return productPlan{both[flag(p.m.size() > both[0].rows)].kernel, grid{x: blocks, z: p.batches, threads: threads}, 1}
 }
 
 func (p *product) directPlan(splits int) productPlan {
@@ -128,7 +166,7 @@ func (p *product) directPlan(splits int) productPlan {
 }
 
 func (p *product) tiledPlan(t *tiling, splits int) productPlan {
-	g := grid{x: p.tiles(t), y: splits, threads: teamThreads, shared: t.sharedBytes()}
+	g := grid{x: p.tiles(t), y: splits, threads: warpgroupThreads, shared: t.sharedBytes()}
 	return productPlan{t.kernels[flag(p.aDown)][flag(p.bDown)], g, splits}
 }
 
@@ -154,7 +192,8 @@ func (p *product) cycles(t *tiling, splits int, gpu driver.Properties) int {
 		sumLatency = 4000 // of the kernel that sums shares
 	)
 	blocks := ceilDiv(p.tiles(t)*splits, gpu.Multiprocessors)
-	alone, crowded := 300+4*(t.m+t.n), 30+3*(t.m+t.n) // a turn's latency, and its share of a busy multiprocessor
+	// A turn of the loop over k takes the first when it waits for memory, and the second when others fill that wait.
+	alone, crowded := 300+4*(t.m+t.n), 30+3*(t.m+t.n)
 	cycles := (ceilDiv(p.turns(), splits) + endTurns) * max(alone*ceilDiv(blocks, t.resident(gpu)), crowded*blocks)
 	if splits > 1 {
 		cycles += sumLatency + splits*p.batches*p.m.size()*p.n/(3*gpu.Multiprocessors)

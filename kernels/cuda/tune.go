@@ -13,25 +13,39 @@ import (
 	"kiln/kernels/cuda/internal/cudnn"
 )
 
-// A contest is a product that our kernels can compute, and perhaps a library's.
-// Both ways only overwrite the result, so either may run any number of times.
-type contest struct {
+// A task is a call that our kernels can compute, and perhaps a library's. The first time that its
+// problem is met, they are all timed. Each only overwrites the result, so may run any number of times.
+type task struct {
 	problem
 	flops int
-	// open is set if the operands suit the library.
-	open     bool
-	own      func()
-	borrowed func(*libraryPlan)
+	// fitsLibrary is set if the operands suit the library.
+	fitsLibrary bool
+	own         func()
+	library     func(*libraryPlan)
 }
 
-// A problem is all that the choice of a kernel depends on: a convolution, or else a product.
+// A problem is all that the choice of a kernel depends on: one of a convolution, an attention and a product.
 type problem struct {
-	conv     cudnn.Conv
-	finishes bool
-	matMul   cublaslt.MatMul
+	conv      cudnn.Conv
+	attention cudnn.Attention
+	matMul    cublaslt.MatMul
+	// extraPass is set if the library leaves a bias, an addend or an activation to a kernel of ours.
+	extraPass bool
 }
 
-func (p problem) isConv() bool { return p.conv != cudnn.Conv{} }
+// compiles reports whether the library builds each plan with NVRTC.
+func (p problem) compiles() bool { return p.attention != cudnn.Attention{} }
+
+// forCuDNN returns nil for a product.
+func (p problem) forCuDNN() cudnn.Problem {
+	switch {
+	case p.conv != cudnn.Conv{}:
+		return p.conv
+	case p.compiles():
+		return p.attention
+	}
+	return nil
+}
 
 // A libraryPlan is one of cuDNN's or cuBLASLt's ways to compute a problem.
 type libraryPlan struct {
@@ -42,7 +56,7 @@ type libraryPlan struct {
 
 type runner interface {
 	Workspace() int
-	Run(stream uintptr, operands [5]kernels.Addr, workspace kernels.Addr) error
+	Run(stream uintptr, operands []kernels.Addr, workspace kernels.Addr) error
 }
 
 // vendor is the state of cuBLASLt and cuDNN. Its zero value is ready.
@@ -52,7 +66,8 @@ type vendor struct {
 	// winners has nil where our kernels won.
 	winners map[problem]*libraryPlan
 	choices *choiceFile
-	plans   int
+	// plans numbers the plans, and compiled counts the problems whose plans had to be compiled.
+	plans, compiled int
 	// untimed is set by KILN_CUDA_TUNE=off: a library's first plan then always wins.
 	untimed bool
 }
@@ -74,77 +89,71 @@ func (o *optional[T]) get(open func(int) (*T, error), driverVersion int) *T {
 }
 
 const (
-	// smallestContest is the work below which no library repays the time to ask it.
-	smallestContest = 1 << 24
-	// entrants is how many of a library's plans are timed.
-	entrants = 4
+	// smallestTimed is the work below which no library repays the time to ask it.
+	smallestTimed = 1 << 24
+	// mostCompiled bounds the attentions that cuDNN may compile for one process, at up to a second each.
+	mostCompiled = 8
 )
 
-// fastest computes c in the best way, which it finds when it first meets the problem.
-func (b *Backend) fastest(c contest) {
+// fastest computes t in the best way, which it finds when it first meets the problem.
+func (b *Backend) fastest(t task) {
 	v := &b.vendor
 	if v.winners == nil {
 		v.winners, v.untimed = map[problem]*libraryPlan{}, os.Getenv("KILN_CUDA_TUNE") == "off"
 	}
-	if !c.open || c.flops < smallestContest && !v.untimed {
-		c.own()
+	if !t.fitsLibrary || t.flops < smallestTimed && !v.untimed {
+		t.own()
 		return
 	}
-	winner, known := v.winners[c.problem]
-	if !known {
-		winner = b.decide(c)
-		v.winners[c.problem] = winner
+	winner, known := v.winners[t.problem]
+	// Only a step that will repeat, as a captured one does, repays compiling.
+	if !known && (!t.compiles() || b.holder != nil && v.compiled < mostCompiled) {
+		winner = b.decide(t)
+		v.winners[t.problem] = winner
+		v.compiled += int(flag(t.compiles()))
 	}
-	c.run(winner)
+	t.run(winner)
 }
 
-func (c contest) run(plan *libraryPlan) {
+func (t task) run(plan *libraryPlan) {
 	if plan == nil {
-		c.own()
+		t.own()
 	} else {
-		c.borrowed(plan)
+		t.library(plan)
 	}
 }
 
-func (b *Backend) runLibrary(p *libraryPlan, operands [5]kernels.Addr) {
+func (b *Backend) runLibrary(p *libraryPlan, operands ...kernels.Addr) {
 	workspace := b.scratch(p.Workspace())
-	key := [...]kernels.Addr{p.id, workspace, operands[0], operands[1], operands[2], operands[3], operands[4]}
+	key := [11]kernels.Addr{p.id, workspace}
+	copy(key[2:], operands)
 	b.enqueue(bytesOf(&key), func(stream uintptr) error { return p.Run(stream, operands, workspace) })
 }
 
-// decide repeats an earlier process's choice, or else times the ways to compute c.
-func (b *Backend) decide(c contest) *libraryPlan {
+// decide repeats an earlier process's choice, or else times the ways to compute t.
+func (b *Backend) decide(t task) *libraryPlan {
 	v := &b.vendor
 	if v.untimed {
-		return first(b.libraryPlans(c.problem, 0))
+		return first(b.libraryPlans(t.problem, 0))
 	}
 	if v.choices == nil {
 		v.choices = openChoices(b.gpu.Properties)
 	}
-	if earlier, known := v.choices.get(c.problem); known {
+	if earlier, known := v.choices.get(t.problem); known {
 		if earlier == (choice{}) {
 			return nil
 		}
-		if plan := first(b.libraryPlans(c.problem, earlier.rank)); plan != nil && plan.choice == earlier {
+		if plan := first(b.libraryPlans(t.problem, earlier.rank)); plan != nil && plan.choice == earlier {
 			return plan
 		}
 	}
-	field := []*libraryPlan{nil}
-	for plan := range b.libraryPlans(c.problem, 0) {
-		if field = append(field, plan); len(field) > entrants {
-			break
-		}
-	}
-	if len(field) == 1 {
-		return nil
-	}
-	winner, fair := b.race(c, field)
+	winner, fair := b.timeAll(t, b.libraryPlans(t.problem, 0))
 	if fair {
 		var outcome choice
 		if winner != nil {
 			outcome = winner.choice
 		}
-		v.choices.put(c.problem, outcome)
+		v.choices.put(t.problem, outcome)
 	}
 	return winner
 }
@@ -159,9 +168,9 @@ func first(plans iter.Seq[*libraryPlan]) *libraryPlan {
 // libraryPlans yields nothing where the library is missing.
 func (b *Backend) libraryPlans(p problem, from int) iter.Seq[*libraryPlan] {
 	v := &b.vendor
-	if p.isConv() {
+	if forCuDNN := p.forCuDNN(); forCuDNN != nil {
 		if h := v.cudnn.get(cudnn.Open, b.gpu.Version); h != nil {
-			return numbered(v, h.Version, h.Plans(p.conv, from))
+			return numbered(v, h.Version, h.Plans(forCuDNN, from))
 		}
 	} else if h := v.cublasLt.get(cublaslt.Open, b.gpu.Version); h != nil {
 		return numbered(v, h.Version, h.Plans(p.matMul, from))
@@ -180,34 +189,61 @@ func numbered[R runner](v *vendor, version int, plans iter.Seq2[int, R]) iter.Se
 	}
 }
 
-// race returns the fastest of the field that works, where nil is our kernels. It is
-// not fair if one was short of memory, which says nothing of a later process.
-func (b *Backend) race(c contest, field []*libraryPlan) (winner *libraryPlan, fair bool) {
-	b.flush()
+// timeAll returns the fastest of our kernels, as nil, and of the plans that seem worth timing. The result is not fair
+// to keep if there was no plan, or if one was short of memory, since that says nothing of a later process.
+func (b *Backend) timeAll(t task, plans iter.Seq[*libraryPlan]) (winner *libraryPlan, fair bool) {
+	const never = time.Duration(math.MaxInt64)
 	holder, used := b.holder, b.workspace.used
 	defer func() { b.holder, b.workspace.used = holder, used }()
-	best, fair := time.Duration(math.MaxInt64), true
-	for _, plan := range field {
-		var took time.Duration
+	timeOf := func(plan *libraryPlan) (took time.Duration) {
 		err := attempt(func() {
 			took = b.clock(func() {
-				b.workspace.used = used
-				c.run(plan)
+				b.releaseScratch(used)
+				t.run(plan)
 			})
 		})
-		switch failure, failed := errors.AsType[*kernels.DeviceError](err); {
-		case !failed && took < best:
-			winner, best = plan, took
-		case failed && failure.Lost:
+		if failure, failed := errors.AsType[*kernels.DeviceError](err); failed && failure.Lost {
 			panic(failure)
-		case errors.Is(err, kernels.ErrOutOfMemory):
-			fair = false
+		} else if failed {
+			took, fair = never, fair && !errors.Is(err, kernels.ErrOutOfMemory)
 		}
+		return took
+	}
+	own, best, timed := never, never, 0
+	for plan := range plans {
+		if timed++; timed == 1 {
+			b.flush()
+			fair = true
+			own = timeOf(nil)
+		}
+		if took := timeOf(plan); took < best {
+			winner, best = plan, took
+		}
+		if timed >= t.plansToTime(own, best) {
+			break
+		}
+	}
+	if own <= best {
+		winner = nil
 	}
 	return winner, fair
 }
 
-// clock returns the device time of a few runs of work. They are replayed from a
+// plansToTime says how far down a library's list to go, given our time and the library's best so far.
+// Its first few plans are mostly within a fifth of its best, and each more takes milliseconds to load.
+func (p problem) plansToTime(own, best time.Duration) int {
+	switch {
+	case p.compiles():
+		return 2 - int(flag(p.attention.Backward))
+	case own < best/6*5:
+		return 2
+	case best < 12*time.Microsecond:
+		return 4
+	}
+	return 12
+}
+
+// clock returns the device time of work. A few runs of it are replayed from a
 // graph, since launching a short kernel takes longer than running it.
 func (b *Backend) clock(work func()) time.Duration {
 	const runs = 3
@@ -233,5 +269,5 @@ func (b *Backend) clock(work func()) time.Duration {
 	took := must(b.gpu.Elapsed(start, end))
 	check(b.gpu.DestroyEvent(start))
 	check(b.gpu.DestroyEvent(end))
-	return took
+	return took / runs
 }

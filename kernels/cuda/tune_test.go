@@ -3,24 +3,34 @@ package cuda
 import (
 	"fmt"
 	"os"
+	"slices"
 	"testing"
+	"time"
 
 	"kiln/kernels"
 	"kiln/kernels/cuda/internal/cublaslt"
 	"kiln/kernels/cuda/internal/cudnn"
 	"kiln/kernels/cuda/internal/driver"
+	"kiln/kernels/cuda/internal/library"
 )
 
-// checkEntrants checks each plan that could win c.
-func (r *rig) checkEntrants(c contest, result *operand, verify func()) {
-	var plans []*libraryPlan
-	r.run(func() {
-		for plan := range r.gpu.libraryPlans(c.problem, 0) {
-			if plans = append(plans, plan); len(plans) == entrants {
-				break
-			}
+// firstPlans returns up to so many of a library's plans for t.
+func (b *Backend) firstPlans(t task, most int) (plans []*libraryPlan) {
+	defer b.enter().leave()
+	if !t.fitsLibrary {
+		return nil
+	}
+	for plan := range b.libraryPlans(t.problem, 0) {
+		if plans = append(plans, plan); len(plans) == most {
+			break
 		}
-	})
+	}
+	return plans
+}
+
+// checkPlans checks each plan that could be chosen for c.
+func (r *rig) checkPlans(c task, result *operand, verify func()) {
+	plans := r.gpu.firstPlans(c, c.plansToTime(time.Second, time.Second))
 	if len(plans) == 0 {
 		r.Skip("needs a GPU library that has a plan for this")
 	}
@@ -34,12 +44,12 @@ func (r *rig) checkEntrants(c contest, result *operand, verify func()) {
 func TestCuBLASLtPlans(t *testing.T) {
 	for i, layout := range matMulLayouts {
 		for _, c := range []matMulCase{
-			{batch: 1, m: 136, n: 72, k: 2048, layout: layout, fused: i%2 == 0},
+			{batch: 1, m: 136, n: 72, k: 2048, layout: layout, fused: i%2 == 0, activation: kernels.Activation(i)},
 			{batch: 3, m: 33, n: 17, k: 65, layout: layout, gap: 3, fused: i%2 == 1, sharedWeight: i > 1},
 		} {
 			inEachPrecision(t, fmt.Sprint(c), func(r *rig) {
 				m, verify := c.build(r, 500)
-				r.checkEntrants(r.gpu.matMulContest(m, nil), &operand{View: m.C}, verify)
+				r.checkPlans(r.gpu.matMulTask(m, nil), &operand{View: m.C}, verify)
 			})
 		}
 	}
@@ -52,19 +62,45 @@ func TestLibraryConvPlans(t *testing.T) {
 	} {
 		for pass := range cudnn.BackwardFilter + 1 {
 			inEachPrecision(t, fmt.Sprint(c, pass), func(r *rig) {
-				trial, none := c.build(r), kernels.View{}
-				x, w, y, bias, add := trial.x.View, trial.w.View, trial.y.View, trial.bias.View, trial.add.View
-				switch pass {
-				case cudnn.BackwardData:
-					x, y, bias, add = trial.dx.View, trial.dy.View, none, none
-				case cudnn.BackwardFilter:
-					w, y, bias, add = trial.dw.View, trial.dy.View, none, none
-				}
-				p := trial.passes()[pass]
-				r.checkEntrants(r.gpu.convContest(pass, x, w, y, bias, add, trial.geometry(), nil), p.result,
-					func() { r.expect(p.name, p.result, 300, p.want) })
+				p := c.build(r).passes()[pass]
+				r.checkPlans(r.gpu.convTask(p.call), p.result, func() { r.expect(p.name, p.result, 300, p.want) })
 			})
 		}
+	}
+}
+
+func TestCuDNNsAttentionInAGraph(t *testing.T) {
+	for _, c := range []attentionCase{
+		{b: 3, h: 12, tq: 1000, tk: 1000, d: 64, dv: 64, gap: 2 * 12 * 64},
+		{b: 14, h: 6, tq: 640, tk: 640, d: 64, dv: 64, causal: true, group: 2},
+		{b: 14, h: 8, tq: 1024, tk: 477, d: 40, dv: 40},
+	} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			r := newRig(t, productPrecisions[0])
+			if !library.Installed(library.CuDNN, r.gpu.gpu.Version) {
+				t.Skip("needs a GPU and cuDNN")
+			}
+			trial, g := c.build(r), r.gpu.NewGraph()
+			defer g.Close()
+			var calls []func()
+			for _, gradients := range []*attentionGradients{nil, trial.gradients()} {
+				task := r.gpu.attentionTask(trial.call(), gradients)
+				plan := append(r.gpu.firstPlans(task, 1), nil)[0]
+				if t.Log("cuDNN has a plan:", plan != nil); plan == nil && gradients == nil {
+					t.Errorf("cuDNN has no plan for %+v", task.problem)
+				}
+				calls = append(calls, func() { task.run(plan) })
+			}
+			for range 4 {
+				g.Begin()
+				r.gpu.Map(kernels.Map{Op: kernels.Fill, Dst: trial.out.View})
+				r.gpu.Map(kernels.Map{Op: kernels.Fill, Dst: trial.dq.View})
+				r.run(calls...)
+				g.End()
+			}
+			trial.checkForward(trial.group)
+			trial.checkBackward(trial.group)
+		})
 	}
 }
 
@@ -94,22 +130,22 @@ func TestChoicesOutliveAProcessAndADamagedLine(t *testing.T) {
 	}
 }
 
-func TestARaceSaysWhyAnEntrantFailed(t *testing.T) {
+func TestTimingSaysWhyAPlanFailed(t *testing.T) {
 	b := openGPU(t)
 	fill := kernels.Map{Op: kernels.Fill, Dst: kernels.View{Addr: allocate(t, b, 4), Shape: []int{1}, Strides: []int{1}}}
-	race := func(failure *kernels.DeviceError) (winner *libraryPlan, fair bool, err error) {
+	timeAll := func(failure *kernels.DeviceError) (winner *libraryPlan, fair bool, err error) {
 		defer b.enter().leave()
-		c := contest{own: func() { b.apply(fill) }, borrowed: func(*libraryPlan) { panic(failure) }}
-		err = attempt(func() { winner, fair = b.race(c, []*libraryPlan{nil, {}}) })
+		c := task{own: func() { b.apply(fill) }, library: func(*libraryPlan) { panic(failure) }}
+		err = attempt(func() { winner, fair = b.timeAll(c, slices.Values([]*libraryPlan{{}})) })
 		return winner, fair, err
 	}
-	if winner, fair, err := race(&kernels.DeviceError{Err: os.ErrInvalid}); winner != nil || !fair || err != nil {
+	if winner, fair, err := timeAll(&kernels.DeviceError{Err: os.ErrInvalid}); winner != nil || !fair || err != nil {
 		t.Errorf("against a plan that does not work: %v, %v, %v", winner, fair, err)
 	}
-	if winner, fair, err := race(&kernels.DeviceError{Err: noRoom(1)}); winner != nil || fair || err != nil {
+	if winner, fair, err := timeAll(&kernels.DeviceError{Err: noRoom(1)}); winner != nil || fair || err != nil {
 		t.Errorf("against a plan that is short of memory: %v, %v, %v", winner, fair, err)
 	}
-	if _, _, err := race(&kernels.DeviceError{Err: os.ErrInvalid, Lost: true}); err == nil {
+	if _, _, err := timeAll(&kernels.DeviceError{Err: os.ErrInvalid, Lost: true}); err == nil {
 		t.Error("a lost device was not reported")
 	}
 }

@@ -98,7 +98,7 @@ func (k *userKernel) geometry(grid, block [3]int, sharedBytes int) (driver.Geome
 		return g, fmt.Errorf("a block of this kernel can be given at most %d bytes of shared memory, got %d", k.maxShared, sharedBytes)
 	}
 	if sharedBytes == 0 && k.signature.NeedsShared {
-		return g, errors.New("the kernel has an extern __shared__ array, which this launch gives no room; declare it with a fixed size")
+		return g, errors.New("the kernel has an extern __shared__ array; give its size with WithShared")
 	}
 	return g, nil
 }

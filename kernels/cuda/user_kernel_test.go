@@ -16,7 +16,7 @@ func TestALaunchMustSizeSharedMemory(t *testing.T) {
 	if g, err := k.geometry(one, one, 1024); err != nil || g.SharedBytes != 1024 {
 		t.Errorf("got %+v, %v", g, err)
 	}
-	for bytes, want := range map[int]string{0: "fixed size", -4: "at most 1024", 1025: "at most 1024"} {
+	for bytes, want := range map[int]string{0: "WithShared", -4: "at most 1024", 1025: "at most 1024"} {
 		if err := k.Launch(one, one, bytes, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%d bytes gave %v, want %q", bytes, err, want)
 		}

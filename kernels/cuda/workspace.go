@@ -50,6 +50,9 @@ func (b *Backend) scratch(bytes int) kernels.Addr {
 	return b.borrow(w.addr+kernels.Addr(start), bytes)
 }
 
+// releaseScratch lets the call under way use again the scratch memory that it took since workspace.used had a value.
+func (b *Backend) releaseScratch(used int) { b.workspace.used = used }
+
 // dropWorkspace frees the workspace, as soon as the call under way is not using it.
 func (b *Backend) dropWorkspace() {
 	if w := &b.workspace; w.addr != 0 {

@@ -62,8 +62,8 @@ DEVICE void await_stores() { asm volatile("cp.async.bulk.wait_group.read 0;" :::
 // show_to_copies lets copies that start after the next barrier see what this thread wrote to shared memory.
 DEVICE void show_to_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// sync_first_team is a barrier for the block's first 128 threads.
-DEVICE void sync_first_team() { asm volatile("bar.sync 1, 128;" ::: "memory"); }
+// sync_first_warpgroup is a barrier for the block's first 128 threads.
+DEVICE void sync_first_warpgroup() { asm volatile("bar.sync 1, 128;" ::: "memory"); }
 
 // store_matrices undoes load_matrices<true>.
 DEVICE void store_matrices(void* row, const u32 (&r)[4]) {

@@ -3,7 +3,7 @@
 
 constexpr int kThreads = 256;
 
-// direct_product serves many narrow products, as in a depthwise convolution. A thread sums four rows of one column,
+// direct_product serves many narrow products, as in a convolution with tiny groups. A thread sums four rows of one column,
 // and its neighbours take the next columns and batches.
 template <typename T, Depth D>
 DEVICE void direct_product(const Product& p) {
@@ -52,6 +52,7 @@ DEVICE void write_four(const Output& c, u32 batch, i64 row, u32 column, float (&
   i64 i = batch * c.batch + row + column;
   Pack<Out, 4> addend = c.add ? load<4>((const Out*)c.add + i) : Pack<Out, 4>{};
   UNROLL for (int e = 0; e < 4; e++) sums[e] += c.bias_at(batch, column + e) + addend[e];
+  activate(c.activation, sums);
   store((Out*)c.data + i, sums);
 }
 

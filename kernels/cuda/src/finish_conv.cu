@@ -1,4 +1,5 @@
-// y += bias + add, for channels-last images that cuDNN convolved. Either term may be null.
+// y = activation(y + bias + add), for channels-last images that cuDNN convolved. Either term may be null.
+#include "activation.cuh"
 #include "block.cuh"
 
 struct FinishConvArgs {
@@ -6,6 +7,8 @@ struct FinishConvArgs {
   const float* bias;
   const void* add;
   u32 packs, packs_in_a_row;
+  Activation activation;
+  int unused;
 };
 
 template <class T, int N>
@@ -21,6 +24,7 @@ DEVICE void finish_conv(const FinishConvArgs& a) {
   float sum[N];
 #pragma unroll
   for (int i = 0; i < N; i++) sum[i] = product[i] + bias[i] + add[i];
+  activate(a.activation, sum);
   store<N>(y, sum);
 }
 

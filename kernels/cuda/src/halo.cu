@@ -3,13 +3,14 @@
 //
 // A strip is 8 pixels side by side, of 64 channels: the unit that wgmma steps by. A tile's strips go through its
 // images first and then down, so that they are evenly spaced in a patch whatever the size of an image. One thread
-// drives the copy engine for each ring of slots, and one team multiplies.
+// drives the copy engine for each ring of slots, and one warpgroup multiplies.
+#include "activation.cuh"
 #include "bulk.cuh"
 #include "tile.cuh"
 
 #if HAS_WGMMA
 
-constexpr int kChannels = 64, kPixelBytes = 128, kStrip = 8, kMostSlots = 16, kWarps = kTeamThreads / 32;
+constexpr int kChannels = 64, kPixelBytes = 128, kStrip = 8, kMostSlots = 16, kWarps = kWarpgroup / 32;
 
 // A Tiling cuts images into tiles that are one strip wide.
 struct Tiling {
@@ -26,7 +27,7 @@ struct Tiling {
   }
 };
 
-struct Gates {
+struct RingBarriers {
   Barrier full[kMostSlots], empty[kMostSlots];
 
   DEVICE void start() {
@@ -35,9 +36,9 @@ struct Gates {
   }
 };
 
-// A Ring is one thread's place in a ring of slots, which one thread fills and the team empties in the same order.
+// A Ring is one thread's place in a ring of slots, which one thread fills and the warpgroup empties in the same order.
 struct Ring {
-  Gates& gates;
+  RingBarriers& barriers;
   char* memory;
   int slots, slot_bytes, index = -1;
   u32 parity = 0;
@@ -46,12 +47,12 @@ struct Ring {
     if (++index == slots) index = 0, parity ^= 1;
     return memory + index * slot_bytes;
   }
-  DEVICE Barrier& full() const { return gates.full[index]; }
+  DEVICE Barrier& full() const { return barriers.full[index]; }
 
   // claim waits for the next slot to be free, and says how many bytes will be copied to it.
   DEVICE char* claim(u32 bytes) {
     char* slot = turn();
-    gates.empty[index].await(parity ^ 1);
+    barriers.empty[index].await(parity ^ 1);
     full().announce(bytes);
     return slot;
   }
@@ -61,9 +62,9 @@ struct Ring {
     full().await(parity);
     return slot;
   }
-  // release is called by every thread of the team. A slot of -1 is none.
+  // release is called by every thread of the warpgroup. A slot of -1 is none.
   DEVICE void release(int slot) const {
-    if (slot >= 0 && threadIdx.x % 32 == 0) gates.empty[slot].arrive();
+    if (slot >= 0 && threadIdx.x % 32 == 0) barriers.empty[slot].arrive();
   }
 };
 
@@ -74,7 +75,8 @@ struct HaloConv {
   Tiling tiling;
   int taps_down, taps_across, inputs, outputs;  // the last two are channels
   int patch_slots, weight_slots, has_add;
-  int unused[14];
+  Activation activation;
+  int unused[13];
 };
 
 // A Convolver works through units: 64 output channels, down the sums, by the Pixels of a tile, across them. A unit
@@ -89,10 +91,10 @@ struct Convolver {
   Ring patches, weights;
   int taps, storing = -1;  // the slot that is being stored
 
-  DEVICE Convolver(const HaloConv& p, char* weight_memory, Gates* gates)
+  DEVICE Convolver(const HaloConv& p, char* weight_memory, RingBarriers* barriers)
       : p(p),
-        patches{gates[0], tile_memory(), p.patch_slots, p.tiling.patch_space},
-        weights{gates[1], weight_memory, p.weight_slots, Weights::kBytes},
+        patches{barriers[0], tile_memory(), p.patch_slots, p.tiling.patch_space},
+        weights{barriers[1], weight_memory, p.weight_slots, Weights::kBytes},
         taps(p.taps_down * p.taps_across) {}
 
   template <typename F>
@@ -151,7 +153,7 @@ struct Convolver {
   DEVICE void finish_storing() {
     if (storing >= 0 && threadIdx.x == 0) {
       await_stores();
-      patches.gates.empty[storing].arrive(kWarps);
+      patches.barriers.empty[storing].arrive(kWarps);
     }
     storing = -1;
   }
@@ -170,14 +172,18 @@ struct Convolver {
       bf16* row = result.at(j * 8 + threadIdx.x % 32 / 16 * 8 + threadIdx.x % 8, warp_row() + threadIdx.x % 16 / 8 * 8);
       u32 pairs[4] = {};
       if (p.has_add) load_matrices<true>(pairs, row);
+      float values[8];
       UNROLL for (int q = 0; q < 4; q++) {
         const float* v = sums.v[0][j + q / 2] + q % 2 * 2;
-        pairs[q] = pack_bf16(v[0] + bias[q % 2] + low_bf16(pairs[q]), v[1] + bias[q % 2] + high_bf16(pairs[q]));
+        values[2 * q] = v[0] + bias[q % 2] + low_bf16(pairs[q]);
+        values[2 * q + 1] = v[1] + bias[q % 2] + high_bf16(pairs[q]);
       }
+      if (D == Across) activate(p.activation, values);
+      UNROLL for (int q = 0; q < 4; q++) pairs[q] = pack_bf16(values[2 * q], values[2 * q + 1]);
       store_matrices(row, pairs);
     }
     show_to_copies();
-    sync_first_team();
+    sync_first_warpgroup();
     auto at = p.tiling.spot(tile);
     if (threadIdx.x == 0) store_box(result.memory, p.y, output, at.x, at.image, at.y);
     storing = patches.index;
@@ -188,29 +194,29 @@ template <int Pixels, Depth D>
 DEVICE void halo_conv(const HaloConv& p) {
   using C = Convolver<Pixels, D>;
   char* weights = tile_memory() + p.patch_slots * p.tiling.patch_space;
-  auto gates = (Gates*)(weights + p.weight_slots * C::Weights::kBytes);
-  if (threadIdx.x == kTeamThreads) {
+  auto barriers = (RingBarriers*)(weights + p.weight_slots * C::Weights::kBytes);
+  if (threadIdx.x == kWarpgroup) {
     p.x.prefetch(), p.w.prefetch(), p.y.prefetch();
     if (p.has_add) p.add.prefetch();
   }
-  gates[0].start(), gates[1].start();
+  barriers[0].start(), barriers[1].start();
   __syncthreads();
   follow_previous_kernel();
 
-  C c(p, weights, gates);
-  if (team_index() == 0) {
+  C c(p, weights, barriers);
+  if (warpgroup_index() == 0) {
     c.each_unit([&](u32 tile, int output) { c.convolve(tile, output); });
     c.finish_storing();
-  } else if (threadIdx.x == kTeamThreads) {
+  } else if (threadIdx.x == kWarpgroup) {
     c.each_unit([&](u32 tile, int output) { c.fetch_patches(tile, output); });
-  } else if (threadIdx.x == kTeamThreads + 32) {
+  } else if (threadIdx.x == kWarpgroup + 32) {
     c.each_unit([&](u32, int output) { c.fetch_weights(output); });
   }
 }
 
 #define HALO_CONV(Pixels)                                                                               \
-  EARLY_KERNEL(halo_forward_##Pixels, HaloConv, kTeamThreads + 64, 3) { halo_conv<Pixels, Across>(a); } \
-  EARLY_KERNEL(halo_backward_##Pixels, HaloConv, kTeamThreads + 64, 3) { halo_conv<Pixels, Down>(a); }
+  EARLY_KERNEL(halo_forward_##Pixels, HaloConv, kWarpgroup + 64, 3) { halo_conv<Pixels, Across>(a); } \
+  EARLY_KERNEL(halo_backward_##Pixels, HaloConv, kWarpgroup + 64, 3) { halo_conv<Pixels, Down>(a); }
 
 HALO_CONV(64)
 HALO_CONV(128)
@@ -241,20 +247,20 @@ DEVICE void write_filter_row(const HaloFilter& p, const FilterSums& sums, int fi
 
 // halo_filter is the gradient of filters 3 taps wide. A block sums 64 filters by 64 channels of one row of taps, over
 // every gridDim.y-th tile. The three taps are three panels of one operand, each a pixel on from the last.
-EARLY_KERNEL(halo_filter, HaloFilter, kTeamThreads + 32, 1) {
+EARLY_KERNEL(halo_filter, HaloFilter, kWarpgroup + 32, 1) {
   using Gradient = Tile<bf16, kFilterPixels, kChannels>;
   constexpr int strip_bytes = (kStrip + kFilterTaps - 1) * kPixelBytes,
                 patch_bytes = kFilterPixels / kStrip * strip_bytes;
   constexpr int slot_bytes = patch_bytes + Gradient::kBytes;
-  Ring ring{*(Gates*)(tile_memory() + a.slots * slot_bytes), tile_memory(), a.slots, slot_bytes};
-  if (threadIdx.x == kTeamThreads) a.x.prefetch(), a.dy.prefetch();
-  ring.gates.start();
+  Ring ring{*(RingBarriers*)(tile_memory() + a.slots * slot_bytes), tile_memory(), a.slots, slot_bytes};
+  if (threadIdx.x == kWarpgroup) a.x.prefetch(), a.dy.prefetch();
+  ring.barriers.start();
   __syncthreads();
   follow_previous_kernel();
 
   u32 across = (a.channels + kChannels - 1) / kChannels, square = blockIdx.x / a.taps_down;
   int row = blockIdx.x % a.taps_down, channel = square % across * kChannels, filter = square / across * kChannels;
-  if (team_index() == 0) {
+  if (warpgroup_index() == 0) {
     FilterSums sums;
     int used = -1;
     ROLLED for (int tile = blockIdx.y; tile < a.tiling.count; tile += gridDim.y) {
@@ -275,7 +281,7 @@ EARLY_KERNEL(halo_filter, HaloFilter, kTeamThreads + 32, 1) {
       write_filter_row<bf16>(a, sums, filter, row, channel);
     else
       write_filter_row<float>(a, sums, filter, row, channel);
-  } else if (threadIdx.x == kTeamThreads) {
+  } else if (threadIdx.x == kWarpgroup) {
     ROLLED for (int tile = blockIdx.y; tile < a.tiling.count; tile += gridDim.y) {
       auto at = a.tiling.spot(tile);
       char* slot = ring.claim(slot_bytes);

@@ -4,6 +4,7 @@
 #ifndef KILN_PRODUCT_CUH
 #define KILN_PRODUCT_CUH
 
+#include "activation.cuh"
 #include "tile.cuh"
 
 // A Radix divides numbers below 2^31 by multiplying.
@@ -83,22 +84,28 @@ struct Output {
   Steps m;
   i64 n, bias_batch;
   DType type, bias_type;
+  Activation activation;
+  int unused;
 
   static DEVICE float read(const void* p, DType type, i64 i) {
     return type == BFloat16 ? float(((const bf16*)p)[i]) : ((const float*)p)[i];
   }
   DEVICE float bias_at(i64 b, u32 column) const { return bias ? read(bias, bias_type, b * bias_batch + column) : 0; }
 
-  // write takes as row the offset of m.
-  DEVICE void write(i64 b, i64 row, u32 column, float sum) const {
-    i64 i = b * batch + row + column * n;
-    sum += bias_at(b, column);
-    if (add) sum += read(add, type, i);
-    if (type == BFloat16)
-      ((bf16*)data)[i] = bf16(sum);
-    else
-      ((float*)data)[i] = sum;
+  // These take as row the offset of m. write is put, after adding the addend.
+  DEVICE float addend(i64 b, i64 row, u32 column) const {
+    return bias_at(b, column) + (add ? read(add, type, b * batch + row + column * n) : 0);
   }
+  DEVICE void put(i64 b, i64 row, u32 column, float sum) const {
+    i64 i = b * batch + row + column * n;
+    float value[1] = {sum};
+    activate(activation, value);
+    if (type == BFloat16)
+      ((bf16*)data)[i] = bf16(value[0]);
+    else
+      ((float*)data)[i] = value[0];
+  }
+  DEVICE void write(i64 b, i64 row, u32 column, float sum) const { put(b, row, column, sum + addend(b, row, column)); }
 };
 
 struct Product {

@@ -6,23 +6,6 @@
 // The thin axis has at most kThin elements, and a warp takes kSpan of the wide one.
 constexpr int kThin = 32, kSpan = 64;
 
-template <int N>
-DEVICE u32 word(const Pack<bf16, N>& p, int i) {
-  return p.pairs[i];
-}
-template <int N>
-DEVICE u32 word(const Pack<float, N>& p, int i) {
-  return round_to_tf32(p.items[i]);
-}
-
-// mma_packs adds a product whose depth is shared by four lanes: each holds N of it for rows g and g+8 and for column g.
-template <typename T, int N>
-DEVICE void mma_packs(float (&sums)[4], const Pack<T, N>& upper, const Pack<T, N>& lower, const Pack<T, N>& right) {
-  UNROLL for (int i = 0; i < N * sizeof(T) / 4; i += 2)
-    mma<T>(sums, {word(upper, i), word(lower, i), word(upper, i + 1), word(lower, i + 1)}, word(right, i),
-           word(right, i + 1));
-}
-
 // element and gather take packs apart and put them together, without a detour through float.
 template <typename T, int N>
 DEVICE T element(const Pack<T, N>& p, int i) {
@@ -55,7 +38,7 @@ DEVICE void thin_depth(const Product& p) {
   __shared__ __align__(16) float bias[kSpan];
   Digits k = p.k.digits(threadIdx.x % kThin);
   const T* b = (const T*)p.b.data + p.b.k.offset(k);
-  UNROLL for (int i = 0; i < kSpan; i += kTeamThreads / kThin) {
+  UNROLL for (int i = 0; i < kSpan; i += kWarpgroup / kThin) {
     u32 n = i + threadIdx.x / kThin;
     staged[n][threadIdx.x % kThin] = k.inside ? b[min(first + n, p.n - 1) * p.b.n] : T{};
   }
@@ -86,6 +69,7 @@ DEVICE void thin_depth(const Product& p) {
         Pack<float, 8> biases = load<8>(bias + n - first);
         float values[8];
         UNROLL for (int i = 0; i < 8; i++) values[i] = sums[i / 2][2 * r + i % 2] + biases[i] + addend[i];
+        activate(p.c.activation, values);
         store((T*)p.c.data + rows[r] + n, values);
       }
     }
@@ -195,6 +179,6 @@ DEVICE void few_filters(const FewFilters& p) {
 }
 
 // Float32 is rounded to tf32 here.
-FLOAT_KERNELS(thin_depth, Product, kTeamThreads, 3)
+FLOAT_KERNELS(thin_depth, Product, kWarpgroup, 3)
 FLOAT_KERNELS(thin_rows, Product, kThinRowsWarps * 32)
 FLOAT_KERNELS(few_filters, FewFilters, kFewSide* kFewSide, 2)

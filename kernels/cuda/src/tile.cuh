@@ -1,19 +1,15 @@
-// Tiles in shared memory, and their products. A team of four warps multiplies together. Its sums lie in registers in
-// the same way on every GPU and in every precision, so that a kernel is written once, whether wgmma, mma or plain
-// multiply-adds do the work.
+// Tiles in shared memory, and their products. A warpgroup, which is four warps, multiplies together. Its sums lie in
+// registers in the same way on every GPU and in every precision, so that a kernel is written once, whether wgmma, mma
+// or plain multiply-adds do the work.
 #ifndef KILN_TILE_CUH
 #define KILN_TILE_CUH
 
 #include "tensorcore.cuh"
 
-#define PRAGMA(text) _Pragma(#text)
-#define UNROLL _Pragma("unroll")
-#define UNROLL_BY(turns) PRAGMA(unroll turns)
-#define ROLLED UNROLL_BY(1)
+// The threads of a warpgroup, and the rows that it multiplies at once.
+constexpr int kWarpgroup = 128, kTileRows = 64;
 
-constexpr int kTeamThreads = 128, kTeamRows = 64;
-
-// The precisions.
+// The precisions. kBackground says that a product goes on after the call that starts it, until finish.
 struct BF16 {
   using Element = bf16;
   static constexpr bool kTensorCores = true, kBackground = HAS_WGMMA;
@@ -27,7 +23,7 @@ struct FP32 {
   static constexpr bool kTensorCores = false, kBackground = false;
 };
 
-// Depth says which way the summed index runs through a tile.
+// Depth says which way the summed index runs through a tile: across its rows, which are contiguous, or down them.
 enum Depth { Across, Down };
 
 // describe tells wgmma of a swizzled operand, given the bytes in a row, from 8 rows to the next 8, and from panel to
@@ -36,15 +32,16 @@ DEVICE u64 describe(const void* start, u32 row, u32 group, u32 panel) {
   return u64((row == 128 ? 1u : 2u) << 30 | group / 16) << 32 | (shared_address(start) / 16 + (panel / 16 << 16));
 }
 
-// A Tile is panels side by side, each with rows of at most 128 bytes. The 16-byte pieces of a row are permuted so
-// that 8 rows of a column fall in different banks. These are wgmma's 128-byte and 64-byte swizzles.
+// A Tile is panels side by side, each with rows of 64 or 128 bytes; the last may be partly unused. The 16-byte pieces
+// of a row are permuted so that 8 rows of a column fall in different banks. These are wgmma's swizzles.
 template <typename T, int R, int C>
 struct Tile {
   using Element = T;
-  static constexpr int kRows = R, kColumns = C, kBytes = R * C * sizeof(T);
+  static constexpr int kRows = R, kColumns = C;
   static constexpr u32 kPiece = 16 / sizeof(T);
-  static constexpr u32 kRowBytes = C * sizeof(T) < 128 ? C * sizeof(T) : 128;
+  static constexpr u32 kRowBytes = C * sizeof(T) <= 64 ? 64 : 128;
   static constexpr u32 kPanelColumns = kRowBytes / sizeof(T), kPanelBytes = R * kRowBytes;
+  static constexpr int kBytes = (C + kPanelColumns - 1) / kPanelColumns * kPanelBytes;
 
   char* memory;
 
@@ -69,18 +66,18 @@ struct Tile {
 
 DEVICE u32 lane_g() { return threadIdx.x % 32 / 4; }
 DEVICE u32 lane_t() { return threadIdx.x % 4; }
-DEVICE u32 warp_row() { return threadIdx.x % kTeamThreads / 32 * 16; }
+DEVICE u32 warp_row() { return threadIdx.x % kWarpgroup / 32 * 16; }
 
 // The shuffle shows the compiler that a warp's lanes agree, which wgmma needs in order to run in the background.
-DEVICE int team_index() { return __shfl_sync(kAllLanes, threadIdx.x / kTeamThreads, 0); }
+DEVICE int warpgroup_index() { return __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0); }
 
-// Sums is one thread's share of a team's (M, N) result: v[i][j][e] is at row(i, e) and column(j, e).
+// Sums is one thread's share of a warpgroup's (M, N) result: v[i][j][e] is at row(i, e) and column(j, e).
 template <int M, int N>
 struct Sums {
-  static constexpr int I = M / kTeamRows, J = N / 8;
+  static constexpr int I = M / kTileRows, J = N / 8;
   float v[I][J][4];
 
-  static DEVICE u32 row(int i, int e) { return i * kTeamRows + warp_row() + e / 2 * 8 + lane_g(); }
+  static DEVICE u32 row(int i, int e) { return i * kTileRows + warp_row() + e / 2 * 8 + lane_g(); }
   static DEVICE u32 column(int j, int e) { return j * 8 + lane_t() * 2 + e % 2; }
 
   template <typename F>
@@ -96,6 +93,17 @@ struct Sums {
     each([](float& x, int, int, int) { pin(x); });
   }
 };
+
+// Four lanes share a row of sums.
+DEVICE float row_max(float x) {
+  x = fmaxf(x, __shfl_xor_sync(kAllLanes, x, 1));
+  return fmaxf(x, __shfl_xor_sync(kAllLanes, x, 2));
+}
+
+DEVICE float row_sum(float x) {
+  x += __shfl_xor_sync(kAllLanes, x, 1);
+  return x + __shfl_xor_sync(kAllLanes, x, 2);
+}
 
 // finish must come between multiplying into sums and using them. The latest Pending multiplications may go on.
 template <typename Math, int Pending = 0, typename S>
@@ -143,7 +151,7 @@ DEVICE void mma_step(S& sums, const u32 (&left)[S::I][4], B b, u32 k) {
 
 // fma_step adds depth k to sums. upper and lower are the left factor in this thread's two rows.
 template <Depth D, int N, typename B>
-DEVICE void fma_step(Sums<kTeamRows, N>& sums, float upper, float lower, B b, u32 k) {
+DEVICE void fma_step(Sums<kTileRows, N>& sums, float upper, float lower, B b, u32 k) {
   sums.each([&](float& x, int, int j, int e) {
     x = fmaf(e < 2 ? upper : lower, *b.template along<D>(sums.column(j, e), k), x);
   });
@@ -158,7 +166,7 @@ DEVICE void multiply(S& sums, A a, B b, bool add = true) {
     wgmma_begin();
     UNROLL for (int k = 0; k < depth; k += step)
       UNROLL for (int i = 0; i < S::I; i++)
-        wgmma<DA == Down, DB == Down>(sums.v[i], a.template descriptor<DA>(i * kTeamRows, k),
+        wgmma<DA == Down, DB == Down>(sums.v[i], a.template descriptor<DA>(i * kTileRows, k),
                                       b.template descriptor<DB>(0, k), add || k > 0);
     wgmma_commit();
   } else if constexpr (Math::kTensorCores) {
@@ -166,7 +174,7 @@ DEVICE void multiply(S& sums, A a, B b, bool add = true) {
     if (!add) sums.clear();
     UNROLL for (int k = 0; k < depth; k += step) {
       u32 left[S::I][4];
-      UNROLL for (int i = 0; i < S::I; i++) load_fragment<DA, true, paired>(left[i], a, i * kTeamRows + warp_row(), k);
+      UNROLL for (int i = 0; i < S::I; i++) load_fragment<DA, true, paired>(left[i], a, i * kTileRows + warp_row(), k);
       mma_step<DB, paired>(sums, left, b, k);
     }
   } else {
@@ -178,7 +186,7 @@ DEVICE void multiply(S& sums, A a, B b, bool add = true) {
 
 // multiply_sums starts sums += a·b, where a is an earlier result and the depth runs down b.
 template <typename Math, int N, int K, typename B>
-DEVICE void multiply_sums(Sums<kTeamRows, N>& sums, const Sums<kTeamRows, K>& a, B b) {
+DEVICE void multiply_sums(Sums<kTileRows, N>& sums, const Sums<kTileRows, K>& a, B b) {
   const auto& v = a.v[0];
   if constexpr (Math::kTensorCores) {
     constexpr int step = 2 * B::kPiece;

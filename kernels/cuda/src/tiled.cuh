@@ -1,4 +1,4 @@
-// The tiled main loop of a Product. A block is one team. It copies tiles of A and B into a ring of stages ahead of
+// The tiled main loop of a Product. A block is one warpgroup. It copies tiles of A and B into a ring of stages ahead of
 // multiplying them, then turns its sums through shared memory so as to write whole rows.
 #ifndef KILN_TILED_CUH
 #define KILN_TILED_CUH
@@ -33,7 +33,7 @@ struct SourceB {
 template <typename Target, Depth D, typename Source>
 struct Copier {
   using T = typename Target::Element;
-  static constexpr int kRowStep = kTeamThreads / 8, kRows = Target::kRows / kRowStep,
+  static constexpr int kRowStep = kWarpgroup / 8, kRows = Target::kRows / kRowStep,
                        kPanels = Target::kColumns / Target::kPanelColumns;
 
   Source source;
@@ -105,7 +105,7 @@ struct alignas(32) Staged {
 // write_rows adds the bias and the addend to 8 neighbouring sums in each of a thread's rows, and stores them.
 template <typename Out, int M, int N>
 DEVICE void write_rows(const Product& p, const Staged<N>* rows, i64 batch, u32 first) {
-  constexpr int kRowStep = kTeamThreads / (N / 8), kTogether = 4;
+  constexpr int kRowStep = kWarpgroup / (N / 8), kTogether = 4;
   u32 column = threadIdx.x % (N / 8) * 8;
   if (first + column >= p.n) return;
   i64 start = batch * p.c.batch + first + column;
@@ -123,6 +123,7 @@ DEVICE void write_rows(const Product& p, const Staged<N>* rows, i64 batch, u32 f
       Pack<float, 8> sums = load<8>(row.sums + column);
       float values[8];
       UNROLL for (int e = 0; e < 8; e++) values[e] = sums[e] + bias[e] + addends[i][e];
+      activate(p.c.activation, values);
       if (row.offset >= 0) store((Out*)p.c.data + start + row.offset, values);
     }
   }
@@ -144,7 +145,7 @@ DEVICE void write_tile(const Product& p, Sums<M, N>& sums, Corner at) {
   i64 batch = i64(at.batch) * p.splits + blockIdx.y;
   if (!p.c_aligned) {
     u32 width = min(u32(N), p.n - at.n);
-    UNROLL_BY(2) for (u32 i = threadIdx.x; i < M * width; i += kTeamThreads) {
+    UNROLL_BY(2) for (u32 i = threadIdx.x; i < M * width; i += kWarpgroup) {
       u32 m = p.c.n == 1 ? i / width : i % M, n = p.c.n == 1 ? i % width : i / M;  // Neighbours go the way that C does.
       if (rows[m].offset >= 0) p.c.write(batch, rows[m].offset, at.n + n, rows[m].sums[n]);
     }
@@ -191,7 +192,7 @@ DEVICE void tiled_product(const Product& p) {
 // TILED defines a tile's kernels, named for the ways that k runs through A and B. Blocks is how many fit a
 // multiprocessor.
 #define TILED_LAYOUT(name, Math, M, N, Stages, Blocks, DA, DB) \
-  KERNEL(name, Product, kTeamThreads, Blocks) { tiled_product<Math, M, N, Stages, DA, DB>(a); }
+  KERNEL(name, Product, kWarpgroup, Blocks) { tiled_product<Math, M, N, Stages, DA, DB>(a); }
 #define TILED(type, Math, M, N, Stages, Blocks)                                                      \
   TILED_LAYOUT(tiled_##type##_##M##x##N##_across_across, Math, M, N, Stages, Blocks, Across, Across) \
   TILED_LAYOUT(tiled_##type##_##M##x##N##_across_down, Math, M, N, Stages, Blocks, Across, Down)     \

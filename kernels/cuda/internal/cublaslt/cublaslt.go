@@ -22,11 +22,13 @@ const (
 	computeTF32  = 77 // CUBLAS_COMPUTE_32F_FAST_TF32
 	transposed   = 1  // CUBLAS_OP_T
 
-	descTransposeA = 3 // CUBLASLT_MATMUL_DESC_TRANSA
-	descTransposeB = 4 // CUBLASLT_MATMUL_DESC_TRANSB
-	descEpilogue   = 7 // CUBLASLT_MATMUL_DESC_EPILOGUE
-	descBias       = 8 // CUBLASLT_MATMUL_DESC_BIAS_POINTER
-	epilogueBias   = 4 // CUBLASLT_EPILOGUE_BIAS
+	descTransposeA = 3  // CUBLASLT_MATMUL_DESC_TRANSA
+	descTransposeB = 4  // CUBLASLT_MATMUL_DESC_TRANSB
+	descEpilogue   = 7  // CUBLASLT_MATMUL_DESC_EPILOGUE
+	descBias       = 8  // CUBLASLT_MATMUL_DESC_BIAS_POINTER
+	epilogueReLU   = 2  // CUBLASLT_EPILOGUE_RELU
+	epilogueBias   = 4  // CUBLASLT_EPILOGUE_BIAS
+	epilogueGELU   = 32 // CUBLASLT_EPILOGUE_GELU
 
 	layoutBatches     = 5 // CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT
 	layoutBatchStride = 6 // CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET
@@ -98,12 +100,20 @@ type Matrix struct {
 }
 
 // MatMul is C = A·B, plus a bias for each column and another matrix if they are
-// asked for. A is M by K, B is K by N, and C is dense and by rows.
+// asked for. A is M by K, B is K by N, and C is by rows.
 type MatMul struct {
 	Batch, M, N, K  int
-	A, B            Matrix
+	A, B, C         Matrix
 	In, Out         kernels.DType
 	Bias, Add, TF32 bool
+	// Activation is applied last. It must be one that [Applies] allows.
+	Activation kernels.Activation
+}
+
+// Applies reports whether cuBLASLt computes an activation as kiln does, for results of a type.
+// It has no SiLU, and its GELU is too coarse for float32.
+func Applies(a kernels.Activation, out kernels.DType) bool {
+	return a == kernels.WithReLU || a == kernels.WithGELUTanh && out == kernels.BFloat16
 }
 
 // layout describes a matrix. cuBLASLt's are by columns, so it sees one by rows as its transpose.
@@ -134,7 +144,7 @@ func (b *builder) describe(m MatMul) Plan {
 	p := Plan{
 		handle: b.Handle, description: b.create("cublasLtMatmulDescCreate", compute, typeFloat32),
 		a: b.layout(m.In, m.Batch, m.M, m.K, m.A), b: b.layout(m.In, m.Batch, m.K, m.N, m.B),
-		c: b.layout(m.Out, m.Batch, m.M, m.N, Matrix{Stride: m.N, BatchStride: m.M * m.N}),
+		c: b.layout(m.Out, m.Batch, m.M, m.N, m.C),
 	}
 	if m.B.ByColumns {
 		set(b, setDescription, p.description, descTransposeA, int32(transposed))
@@ -142,9 +152,13 @@ func (b *builder) describe(m MatMul) Plan {
 	if m.A.ByColumns {
 		set(b, setDescription, p.description, descTransposeB, int32(transposed))
 	}
+	epilogue := map[kernels.Activation]uint32{kernels.WithReLU: epilogueReLU, kernels.WithGELUTanh: epilogueGELU}[m.Activation]
 	if m.Bias {
-		set(b, setDescription, p.description, descEpilogue, uint32(epilogueBias))
+		epilogue |= epilogueBias
 		set(b, setDescription, p.description, descBias, uintptr(Alignment)) // The search looks only at its alignment.
+	}
+	if epilogue != 0 {
+		set(b, setDescription, p.description, descEpilogue, epilogue)
 	}
 	return p
 }
@@ -189,7 +203,7 @@ type Plan struct {
 func (p *Plan) Workspace() int { return p.workspace }
 
 // Run queues the product. The operands are A, B, C, the bias and the matrix to add.
-func (p *Plan) Run(stream uintptr, operands [5]kernels.Addr, workspace kernels.Addr) error {
+func (p *Plan) Run(stream uintptr, operands []kernels.Addr, workspace kernels.Addr) error {
 	a, b, c, bias, add := operands[0], operands[1], operands[2], operands[3], operands[4]
 	setup := &builder{Handle: p.handle}
 	if bias != 0 {

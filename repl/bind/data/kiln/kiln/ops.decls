@@ -212,7 +212,8 @@ func Jacobian(output *Tensor, input *Tensor) *Tensor
 func KLDiv(logProbabilities *Tensor, target *Tensor, options ...LossOptions) *Tensor
 
 type Kernel struct {
-	compiled kernels.UserKernel
+	compiled    kernels.UserKernel
+	sharedBytes int
 }
 
 func (k *Kernel) Launch(grid Dim3, block Dim3, args ...any)
@@ -220,6 +221,8 @@ func (k *Kernel) Launch(grid Dim3, block Dim3, args ...any)
 func (k *Kernel) Name() string
 
 func (k *Kernel) String() string
+
+func (k *Kernel) WithShared(bytes int) *Kernel
 
 func L1(prediction *Tensor, target *Tensor, options ...LossOptions) *Tensor
 
