@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 
-	"kiln/kernel/internal/early"
 	"kiln/kernel/internal/zmtp"
 )
 
@@ -83,14 +82,9 @@ func (c Connection) address(port int) (network, address string) {
 
 // listen binds all of the ports, or none.
 func (c Connection) listen() (map[int]net.Listener, error) {
-	sockets := map[string]*os.File{}
-	for address, descriptor := range early.Take() {
-		sockets[address] = os.NewFile(uintptr(descriptor), address)
-		defer sockets[address].Close()
-	}
 	listeners := map[int]net.Listener{}
 	for _, port := range []int{c.ShellPort, c.ControlPort, c.StdinPort, c.IOPubPort, c.HeartbeatPort} {
-		listener, err := c.listenOn(port, sockets)
+		listener, err := zmtp.Listen(c.address(port))
 		if err != nil {
 			for _, bound := range listeners {
 				bound.Close()
@@ -100,12 +94,4 @@ func (c Connection) listen() (map[int]net.Listener, error) {
 		listeners[port] = listener
 	}
 	return listeners, nil
-}
-
-func (c Connection) listenOn(port int, alreadyBound map[string]*os.File) (net.Listener, error) {
-	network, address := c.address(port)
-	if socket := alreadyBound[address]; socket != nil {
-		return net.FileListener(socket)
-	}
-	return zmtp.Listen(network, address)
 }

@@ -64,14 +64,22 @@ func Install(prefix string, command []string) (string, error) {
 	return dir, atomicfile.SaveBytes(filepath.Join(dir, "kernel.json"), append(spec, '\n'))
 }
 
+// searchPath returns the folders in which Jupyter looks for kernels, in its order.
+func searchPath() []string {
+	dirs := slices.DeleteFunc(filepath.SplitList(os.Getenv("JUPYTER_PATH")), func(dir string) bool { return dir == "" })
+	if jupyter, err := exec.LookPath("jupyter"); err == nil { // Its environment is the folder above bin.
+		dirs = append(dirs, filepath.Join(filepath.Dir(filepath.Dir(jupyter)), "share", "jupyter"))
+	}
+	if user, err := userDataDir(); err == nil {
+		dirs = append(dirs, user)
+	}
+	return append(dirs, "/usr/local/share/jupyter", "/usr/share/jupyter")
+}
+
 // Installed returns the folder where Jupyter will find the kernel, or why it would fail to start it.
 func Installed() (string, error) {
-	prefixes := []string{"", "/usr/local", "/usr"}
-	if jupyter, err := exec.LookPath("jupyter"); err == nil {
-		prefixes = slices.Insert(prefixes, 0, filepath.Dir(filepath.Dir(jupyter)))
-	}
-	for _, prefix := range prefixes {
-		dir, _ := specDir(prefix) // With no home, there is no file either.
+	for _, dataDir := range searchPath() {
+		dir := filepath.Join(dataDir, "kernels", "kiln")
 		data, err := os.ReadFile(filepath.Join(dir, "kernel.json"))
 		if err != nil {
 			continue

@@ -166,6 +166,11 @@ func TestRunRefusesBeforeItStarts(t *testing.T) {
 	log := filepath.Join(t.TempDir(), "log")
 	finish(t, command(t, "sh", "-c", `"$0" run "$1" -o "$2" >"$2"`, kiln, path, log)).expect(1, "own output")
 	invoke(t, "run", "absent.ipynb").expect(1, "absent.ipynb: no such file")
+	invoke(t, "doctor").expect(0, "missing  Kernel")
+	prefix := t.TempDir()
+	invoke(t, "install", "--prefix", prefix).expect(0)
+	t.Setenv("JUPYTER_PATH", "/nowhere:"+filepath.Join(prefix, "share", "jupyter"))
+	invoke(t, "doctor").expect(0, "ok       Kernel      "+prefix)
 	t.Setenv("KILN_DEVICE", "cuda:99")
 	earlier := write(t, filepath.Join(t.TempDir(), "out.ipynb"), "earlier")
 	if invoke(t, "run", path, "-o", earlier).expect(1, "cuda").prints(""); read(t, earlier) != "earlier" {

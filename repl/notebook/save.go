@@ -67,7 +67,7 @@ func (nb *Notebook) Save(path string) (string, error) {
 	cells, taken := []object{}, map[string]bool{}
 	for i, cell := range nb.Cells {
 		id := cell.id
-		for n := i + 1; !validID.MatchString(id) || taken[id]; n++ {
+		for n := i + 1; !validID.MatchString(id) || len(id) > 64 || taken[id]; n++ {
 			id = fmt.Sprint("cell-", n)
 		}
 		taken[id] = true
@@ -80,7 +80,7 @@ func (nb *Notebook) Save(path string) (string, error) {
 	return path, atomicfile.SaveBytes(path, data)
 }
 
-var validID = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
+var validID = regexp.MustCompile(`^[a-zA-Z0-9_-]+$`)
 
 type object = map[string]any
 
