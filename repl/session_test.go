@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"go/version"
 	"io"
 	"os"
 	"runtime"
@@ -218,6 +219,18 @@ func TestErrorsKeepTheirPlace(t *testing.T) {
 	c.fails("type T int\nfunc (T) Display() any { panic(\"no picture\") }\nT(1)", "no picture")
 	c.fails("//"+strings.Repeat("x", maxCell), "the limit is 8.0 MiB")
 	c.fails(strings.Repeat("%time ", 100)+"1", "nested")
+}
+
+func TestNewerGoIsRefusedClearly(t *testing.T) {
+	c := start(t)
+	if version.Compare(runtime.Version(), "go1.27") < 0 {
+		c.fails("type T int\nfunc (T) M[X any]() {}", "CompileError", "type parameters")
+		c.fails(`strings.CutLast("a", "b")`, "undefined: strings.CutLast")
+		return
+	}
+	c.fails("type T int\nfunc (T) M[X any]() {}", "CompileError", "go1.27")
+	c.fails("type A struct{ x int }; type B struct{ A }; B{x: 1}", "CompileError", "go1.27")
+	c.fails(`strings.CutLast("a", "b")`, "strings.CutLast")
 }
 
 func TestUserExpressions(t *testing.T) {

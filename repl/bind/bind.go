@@ -10,7 +10,8 @@
 //	go generate -run kiln ./repl/bind
 package bind
 
-//go:generate go run ./internal/generate std
+//go:generate env GOTOOLCHAIN=go1.26.8 go run ./internal/generate std
+//go:generate env GOTOOLCHAIN=go1.27.0 go run ./internal/generate types
 //go:generate go run ./internal/generate kiln
 
 import (

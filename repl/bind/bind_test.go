@@ -5,6 +5,7 @@ import (
 	"go/types"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -67,6 +68,36 @@ func BenchmarkFirstImport(b *testing.B) {
 	for b.Loop() {
 		if _, err := New().Import("fmt"); err != nil {
 			b.Fatal(err)
+		}
+	}
+}
+
+// Cells are checked against the decoded types, and then use the compiled ones. A version of Go may add a field or a method.
+func TestTypesHaveTheLayoutOfThisProgram(t *testing.T) {
+	l := New()
+	for _, p := range l.Packages() {
+		pkg, _ := l.Import(p.Path)
+		for name, value := range l.Symbols(p.Path) {
+			o, isType := pkg.Scope().Lookup(name).(*types.TypeName)
+			if !isType {
+				continue
+			}
+			var decoded, compiled []string
+			switch u := o.Type().Underlying().(type) {
+			case *types.Struct:
+				for f := range u.Fields() {
+					decoded = append(decoded, f.Name())
+				}
+				for f := range value.Type().Elem().Fields() {
+					compiled = append(compiled, f.Name)
+				}
+			case *types.Interface:
+				decoded, compiled = make([]string, u.NumMethods()), make([]string, value.Type().Elem().NumMethod())
+			}
+			size := types.SizesFor("gc", runtime.GOARCH).Sizeof(o.Type())
+			if !slices.Equal(decoded, compiled) || size != int64(value.Type().Elem().Size()) {
+				t.Errorf("%s.%s is decoded as %d bytes, %q, and compiled as %d, %q", p.Path, name, size, decoded, value.Type().Elem().Size(), compiled)
+			}
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 	"sync"
 
@@ -19,7 +20,7 @@ import (
 //	PATH.decls              its types, as Go declarations without bodies
 //
 // kiln's own packages change often, so they use the text forms, which git can
-// merge. What std.zip holds comes from Go's distribution, under data/LICENSE.go.txt.
+// merge. What std.zip and go1.27.zip hold comes from Go's distribution, under data/LICENSE.go.txt.
 var (
 	//go:embed data/std.zip
 	stdArchive string
@@ -29,7 +30,7 @@ var (
 
 var folders = sync.OnceValue(func() []fs.FS {
 	all := []fs.FS{must(fs.Sub(kilnFiles, "data/kiln"))}
-	for _, archive := range append([]string{stdArchive}, optionalArchives...) {
+	for _, archive := range slices.Concat(versionArchives, []string{stdArchive}, optionalArchives) {
 		all = append(all, must(zip.NewReader(strings.NewReader(archive), int64(len(archive)))))
 	}
 	return all

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"kiln/repl/internal/engine/rtype"
 	"kiln/repl/internal/reach"
 )
 
@@ -136,23 +137,9 @@ func (index typeIndex) add(queue ...reflect.Type) {
 	}
 }
 
-// typelinks lists the program's pointer, slice and map types. It is the only way
-// to an unexported type that sits in an interface, and Go promises to keep it.
-//
-//go:linkname typelinks reflect.typelinks
-func typelinks() (sections []unsafe.Pointer, offsets [][]int32)
-
 func compiledTypes() typeIndex {
-	var all []reflect.Type
-	sections, offsets := typelinks()
-	for i, section := range sections {
-		for _, offset := range offsets[i] {
-			value := [2]unsafe.Pointer{unsafe.Add(section, offset)} // an interface: the type, and no data
-			all = append(all, reflect.TypeOf(*(*any)(unsafe.Pointer(&value))))
-		}
-	}
 	index := typeIndex{}
-	index.add(all...)
+	index.add(rtype.Compiled()...)
 	return index
 }
 

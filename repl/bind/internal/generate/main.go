@@ -1,5 +1,6 @@
 // Generate writes the tables and data of package bind, from that package's
-// folder. Its argument is the part to write: std, kiln or cu.
+// folder. Its argument is the part to write: std, kiln or cu, or types
+// for only the standard library's types, as the version of Go that runs it has them.
 package main
 
 import (
@@ -10,11 +11,14 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"go/version"
 	"log"
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/tools/go/gcexportdata"
@@ -23,12 +27,27 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	if len(os.Args) != 2 || parts[os.Args[1]] == nil {
-		log.Fatal("usage: generate std|kiln|cu")
+	var err error
+	switch part := strings.Join(os.Args[1:], " "); {
+	case part == "types":
+		err = writeTypes()
+	case parts[part] != nil:
+		err = write(part)
+	default:
+		err = errors.New("usage: generate std|kiln|cu|types")
 	}
-	if err := write(os.Args[1]); err != nil {
+	if err != nil {
 		log.Fatal(err)
 	}
+}
+
+func writeTypes() error {
+	_, entries, err := generate("std")
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(entries, func(name string, _ []byte) bool { return !strings.HasSuffix(name, ".types") })
+	return writeArchive(version.Lang(runtime.Version()), entries)
 }
 
 func write(part string) error {
@@ -42,11 +61,7 @@ func write(part string) error {
 	if part == "kiln" {
 		return writeFolder("data/kiln", entries)
 	}
-	archive, err := pack(entries)
-	if err != nil {
-		return err
-	}
-	return renameio.WriteFile("data/"+part+".zip", archive, 0o644)
+	return writeArchive(part, entries)
 }
 
 // writeFolder makes dir hold the entries and nothing else.
@@ -161,18 +176,20 @@ func addExportData(entries map[string][]byte, pkgs []*packages.Package, suffix s
 	return nil
 }
 
-func pack(entries map[string][]byte) ([]byte, error) {
+func writeArchive(stem string, entries map[string][]byte) error {
 	var b bytes.Buffer
 	archive := zip.NewWriter(&b)
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
 		w, err := archive.Create(name)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if _, err := w.Write(entries[name]); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	err := archive.Close()
-	return b.Bytes(), err
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return renameio.WriteFile("data/"+stem+".zip", b.Bytes(), 0o644)
 }

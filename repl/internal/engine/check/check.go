@@ -231,7 +231,7 @@ func (c *checker) pass(decls ...ast.Decl) {
 	for obj := range maps.Values(c.visible) {
 		scope.Insert(obj)
 	}
-	config := types.Config{Context: c.Context, Error: c.report}
+	config := types.Config{Context: c.Context, Error: c.report, GoVersion: "go1.26"} // even if a later Go built kiln
 	_ = types.NewChecker(&config, c.Files.Set, c.Package, c.Info).Files([]*ast.File{c.File(decls...)})
 	for _, name := range scope.Names() {
 		c.visible[name] = scope.Lookup(name)

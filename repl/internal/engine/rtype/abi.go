@@ -5,7 +5,8 @@
 // It also gives every type a [Shape], which is all that the interpreter sees.
 //
 // This is the only package that knows how the Go runtime lays out types. The
-// structs in abi.go mirror internal/abi, and the tests fail if they drift.
+// structs in abi.go mirror internal/abi, go126.go and go127.go have what differs
+// between versions, and the tests fail if any of them drifts.
 package rtype
 
 import (
@@ -49,7 +50,7 @@ type (
 
 var tailWords = map[reflect.Kind]uintptr{
 	reflect.Array: 3, reflect.Chan: 2, reflect.Func: 1, reflect.Interface: 4,
-	reflect.Map: 8, reflect.Pointer: 1, reflect.Slice: 1, reflect.Struct: 4,
+	reflect.Map: mapTailWords, reflect.Pointer: 1, reflect.Slice: 1, reflect.Struct: 4,
 }
 
 type structField struct {
@@ -98,18 +99,6 @@ type (
 type siteCache struct{ mask, firstKey uintptr }
 
 const assertionEntryWords, switchEntryWords = 2, 3
-
-// moduleData says where the parts of the program are.
-type moduleData struct {
-	_            [26]uintptr
-	data         unsafe.Pointer // the initialized variables that may hold pointers
-	_            [10]uintptr
-	types        unsafe.Pointer
-	typesEnd     uintptr
-	_            [29]uintptr
-	dataWords    int32
-	dataPointers *byte // a bit for each word
-}
 
 const word = unsafe.Sizeof(uintptr(0))
 
@@ -180,6 +169,15 @@ func nameOffset(name, pkgPath string) int32 {
 }
 
 func typeOffset(t reflect.Type) int32 { return offsetOf(unsafe.Pointer(headerOf(t))) }
+
+// Compiled returns the program's pointer, slice, array, map and channel types. Through them
+// every type can be reached whose values have been put in an interface, even an unexported one.
+func Compiled() (types []reflect.Type) {
+	for _, h := range listedTypes() {
+		types = append(types, h.reflected())
+	}
+	return types
+}
 
 // Linked returns the named type of that package that is compiled into this
 // program and prints as name, or nil.

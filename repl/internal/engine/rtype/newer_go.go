@@ -1,7 +1,7 @@
-//go:build go1.27
+//go:build go1.28
 
 package rtype
 
-// This package mirrors the type descriptors and interface tables of Go 1.26, and Go 1.27
-// changed both. Built with that, cells would corrupt memory, so the build stops here.
-var _ int = "kiln must be built with Go 1.26: set GOTOOLCHAIN=go1.26.8"
+// This package mirrors the type descriptors and interface tables of Go 1.26 and 1.27. If a later
+// Go changed them, cells would corrupt memory, so the build stops here until someone has checked.
+var _ int = "kiln must be built with Go 1.26 or 1.27: put GOTOOLCHAIN=go1.26.8 before the command"

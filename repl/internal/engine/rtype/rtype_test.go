@@ -6,6 +6,7 @@ import (
 	"io"
 	"reflect"
 	"runtime"
+	"slices"
 	"testing"
 	"unsafe"
 )
@@ -128,4 +129,46 @@ func TestUnwrap(t *testing.T) {
 	if got := Unwrap(fn)([]reflect.Value{reflect.ValueOf(4)})[0].Int(); got != 4 {
 		t.Errorf("got %d", got)
 	}
+}
+
+var initialized = &point{X: 1}
+
+func TestModuleDataMatchesTheRuntime(t *testing.T) {
+	if !isInterface(uintptr(unsafe.Pointer(headerOf(reflect.TypeFor[io.Reader]())))) || isInterface(uintptr(unsafe.Pointer(&initialized))) {
+		t.Error("the section of types is not where moduleData says")
+	}
+	if !slices.Contains(slices.Collect(pointerVariables), unsafe.Pointer(&initialized)) {
+		t.Error("a variable that holds a pointer is not where moduleData says")
+	}
+	if !slices.Contains(itabs(), (*itab)(Tag(reflect.TypeFor[io.Writer](), reflect.TypeOf(io.Discard)))) {
+		t.Error("the runtime's table lacks an itab")
+	}
+}
+
+func TestCompiledListsEveryTypeThatReflectFinds(t *testing.T) {
+	all := Compiled()
+	if len(all) < 100 || !slices.Contains(all, reflect.TypeOf(initialized)) {
+		t.Fatalf("%d types, which should include *point", len(all))
+	}
+	for _, listed := range all {
+		if !slices.Contains(typesByString(listed.String()), headerOf(listed)) {
+			t.Fatalf("the runtime does not list %v", listed)
+		}
+	}
+	if last := all[len(all)-1]; last.String() < "map" {
+		t.Errorf("the list, which is sorted, ends early, at %v", last)
+	}
+}
+
+func TestRetypeAndFailAssertionMatchTheRuntime(t *testing.T) {
+	type celsius float64
+	if got := Retype(reflect.ValueOf(1.5), reflect.TypeFor[celsius]()).Interface(); got != celsius(1.5) {
+		t.Errorf("retyped as %#v", got)
+	}
+	defer func() {
+		if got, want := fmt.Sprint(recover()), "interface conversion: interface {} is int, not string"; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}()
+	FailAssertion(reflect.TypeFor[any](), reflect.TypeFor[string](), Tag(reflect.TypeFor[any](), reflect.TypeFor[int]()))
 }
