@@ -4,8 +4,11 @@ PYTHON_PACKAGES := jupyter_client nbclient nbformat jupyterlab ipykernel ipywidg
 CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 
 export CGO_ENABLED := 0
+# kiln builds with these two versions of Go. Any other fetches the first.
+export GOTOOLCHAIN ?= go1.26.8
+NEXT_GO := go1.27.0
 
-.PHONY: build build-cu test test-simulated test-pretrained lint bench dist
+.PHONY: build build-cu test test-simulated test-next-go test-pretrained lint bench dist
 
 build:
 	go build -o bin/kiln ./cmd/kiln
@@ -16,6 +19,10 @@ build-cu: $(TOOLS)/cuda/ready
 
 test: $(TOOLS)/py/ready
 	PATH="$(TOOLS)/py/bin:$$PATH" go test -timeout 20m ./...
+
+# Only repl and internal/scope rely on Go's insides.
+test-next-go:
+	GOTOOLCHAIN=$(NEXT_GO) go test -timeout 20m -short -vet=off ./repl/... ./internal/scope
 
 # Downloads about 1.5 GB of published models into Hugging Face's cache, and checks kiln against their known results.
 test-pretrained:

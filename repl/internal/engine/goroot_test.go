@@ -20,12 +20,23 @@ var lighter = map[string][]string{"divmod.go": {"gen2(2, 64, 1, 64, checkdiv1)",
 // that need only a few standard packages. Each must succeed and print nothing.
 func TestGoDistribution(t *testing.T) { everyWay(t, testGoDistribution) }
 
-func testGoDistribution(t *testing.T) {
-	out, err := exec.Command("go", "env", "GOROOT").Output()
-	if err != nil {
-		t.Fatal(err)
+// testDirectory returns that of the first Go on the PATH that has one. A toolchain that GOTOOLCHAIN fetched has none.
+func testDirectory(t *testing.T) string {
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		ask := exec.Command(filepath.Join(dir, "go"), "env", "GOROOT")
+		ask.Env = append(os.Environ(), "GOTOOLCHAIN=local", "GOROOT=")
+		out, _ := ask.Output()
+		root := filepath.Join(strings.TrimSpace(string(out)), "test")
+		if _, err := os.Stat(filepath.Join(root, "ken")); err == nil {
+			return root
+		}
 	}
-	root, count := filepath.Join(strings.TrimSpace(string(out)), "test"), 0
+	t.Fatal("no Go on the PATH has its test directory: install one from go.dev/dl")
+	return ""
+}
+
+func testGoDistribution(t *testing.T) {
+	root, count := testDirectory(t), 0
 	for _, dir := range []string{".", "ken", "interface", "typeparam"} {
 		paths, _ := filepath.Glob(filepath.Join(root, dir, "*.go"))
 		for _, path := range paths {
@@ -40,7 +51,7 @@ func testGoDistribution(t *testing.T) {
 					source = strings.NewReplacer(lighter[filepath.Base(path)]...).Replace(source)
 				}
 				printed, err := s.run(source)
-				if err != nil {
+				if err != nil && !strings.Contains(err.Report(), "requires go1.27") { // cells are Go 1.26
 					t.Error(err.Report())
 				}
 				if printed += s.stderr.String(); printed != "" {

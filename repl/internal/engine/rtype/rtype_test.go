@@ -131,6 +131,42 @@ func TestUnwrap(t *testing.T) {
 	}
 }
 
+// This fails if a function of the runtime that memory.go links to has another signature, or a map's iterator another layout.
+func TestMemoryAndMapsMatchTheRuntime(t *testing.T) {
+	texts := LayoutOf(reflect.TypeFor[string]())
+	source, s := []string{"a", "b"}, texts.Grow(texts.Make(1, 1), 2)
+	texts.CopySlice(s, *(*Slice)(unsafe.Pointer(&source)))
+	grown := *(*[]string)(unsafe.Pointer(&s))
+	texts.Copy(unsafe.Pointer(&grown[2]), s.Data)
+	texts.Clear(s.Data, 1)
+	if !slices.Equal(grown, []string{"", "b", "a"}) || *(*string)(texts.New()) != "" {
+		t.Errorf("got %q", grown)
+	}
+	checkMap(t, "kept", "deleted")
+	checkMap(t, 1, 2)
+	checkMap(t, 1.5, 2.5)
+}
+
+func checkMap[K comparable](t *testing.T, kept, deleted K) {
+	m := map[K]int{deleted: 1}
+	layout, table := LayoutOf(reflect.TypeOf(m)), reflect.ValueOf(m).UnsafePointer()
+	find, insert := MapFuncs(reflect.TypeOf(m))
+	*(*int)(insert(table, unsafe.Pointer(&kept))) = 7
+	layout.Delete(table, unsafe.Pointer(&deleted))
+	if len(m) != 1 || m[kept] != 7 || *(*int)(find(table, unsafe.Pointer(&kept))) != 7 || find(table, unsafe.Pointer(&deleted)) != nil {
+		t.Errorf("got %v", m)
+	}
+	guarded := new(struct {
+		MapIterator
+		after [8]uintptr
+	})
+	layout.First(table, &guarded.MapIterator)
+	key, elem := *(*K)(guarded.Key), *(*int)(guarded.Elem)
+	if guarded.Next(); key != kept || elem != 7 || guarded.Key != nil || guarded.after != [8]uintptr{} {
+		t.Errorf("the loop over %v met %v: %v, and left %v", m, key, elem, guarded)
+	}
+}
+
 var initialized = &point{X: 1}
 
 func TestModuleDataMatchesTheRuntime(t *testing.T) {
