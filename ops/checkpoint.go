@@ -8,8 +8,8 @@ import (
 )
 
 // Checkpoint returns f(x) without keeping what f computes on the way. The backward pass calls f
-// again for that, in the same modes and with the same random numbers, so the gradients are the
-// same. It trades time for memory, as torch.utils.checkpoint does:
+// again for that, with the same modes, random numbers and edits of nn.Intervene, so the gradients
+// are the same. It trades time for memory, as torch.utils.checkpoint does:
 //
 //	for _, block := range blocks {
 //		h = ops.Checkpoint(block.Forward, h)
@@ -25,7 +25,7 @@ func Checkpoint(f func(x *Tensor) *Tensor, x *Tensor) *Tensor {
 	if modes.NoGrad {
 		return f(x)
 	}
-	first, outer := newSegment(), segments.Get()
+	first, outer, forward := newSegment(), segments.Get(), scope.NewBookmark()
 	first.again = outer != nil && outer.again
 	y := first.run(f, x)
 	s := &checkpointed{first: first, lastStorage: storageCount.Load()}
@@ -34,7 +34,7 @@ func Checkpoint(f func(x *Tensor) *Tensor, x *Tensor) *Tensor {
 			panic(Errorf(op, "its function edited a tensor of shape %v from outside, which running it again would edit twice", store.Shape))
 		}
 	}
-	forward, input := scope.Current(), x.alias()
+	input := x.alias()
 	input.variable = x.history()
 	s.again = func(second *segment) {
 		defer forward.Enter()()

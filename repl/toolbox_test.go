@@ -25,6 +25,12 @@ func check(name string, got *ops.Tensor) {
 	}
 }
 
+func same(what string, got, want *ops.Tensor) {
+	if !(got.Sub(want).Norm().Item() <= 2e-5*want.Norm().Item()) {
+		panic(fmt.Sprintf("%%s is %%v, want %%v", what, got, want))
+	}
+}
+
 func load(model any, prefix string) {
 	state := map[string]*ops.Tensor{}
 	for name, t := range data {
@@ -93,4 +99,6 @@ nn.Intervene(unet, func() { images = diffusion.DDIM(unet, schedule, noise, 4) },
 	nn.EditInput("mid", func(x *ops.Tensor) *ops.Tensor { steps = append(steps, nn.Step()); return x }).AtSteps(1, 3))
 silent := diffusion.ModelFunc(func(x, _ *ops.Tensor) *ops.Tensor { return ops.ZerosLike(x) })
 fmt.Println(steps, images.Sub(diffusion.DDIM(silent, schedule, noise, 4)).Norm().Item() == 0)`, "[1 3] true\n")
+	mentions(t, c.must(`nn.Intervene(unet, func() { diffusion.DDIM(unet, schedule, noise, 4) }, nn.Ablate("mid").AtSteps(99))`),
+		"none of its steps is among the 4 that ran")
 }

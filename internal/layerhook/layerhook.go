@@ -12,12 +12,12 @@ import "kiln/internal/scope"
 // layer must go on with that one. Either may panic.
 type Hook func(layer any, inputs []any) (exit func(outputs []any))
 
-var installed = scope.NewKey[Hook]()
+var installed = scope.NewKey[Hook]().Bookmarked(nil)
 
 // Attention holds the function that runs in place of each attention op, or nil.
 // Its type is func(q, k, v *ops.Tensor, o ops.AttentionOptions) *ops.Tensor, which
 // cannot be named here because ops imports this package.
-var Attention = scope.NewKey[any]()
+var Attention = scope.NewKey[any]().Bookmarked(nil)
 
 // Install makes hook the listener of the calling goroutine, and of those that it
 // starts, until restore is called.

@@ -55,7 +55,7 @@ func attend(q, k, v *ops.Tensor, o ops.AttentionOptions) *ops.Tensor {
 	}
 	heads = pass(to, part("heads"), heads)
 	for i, f := range to {
-		if f.attended != nil {
+		if f.attended != nil && !f.rerunning() {
 			f.attended(weightsIn(i), a, heads)
 		}
 	}
@@ -76,10 +76,10 @@ func mix(weights, values *ops.Tensor) *ops.Tensor {
 }
 
 // outsideLayers returns a call, with no name, for an attention that no layer ran.
-func (t *tracer) outsideLayers() *call {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (f frame) outsideLayers() *call {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	c := &call{node: &fields.Node{}}
-	t.count(c)
+	f.count(c)
 	return c
 }

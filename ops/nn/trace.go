@@ -2,6 +2,7 @@ package nn
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -70,14 +71,45 @@ type tracer struct {
 type frame struct {
 	*tracer
 	current *call
+	// recount is nil unless ops.Checkpoint is running layers for the second time. Their calls are then
+	// numbered from here, and edited as before, even if the tracer has finished, but not shown to it again.
+	recount map[string]int
+}
+
+// forRerun returns frames that number their calls from now on as the given ones will.
+func forRerun(given []frame) (forks []frame) {
+	for _, f := range given {
+		if f.ended() {
+			continue
+		}
+		f.mu.Lock()
+		f.recount = maps.Clone(f.callCounts())
+		f.mu.Unlock()
+		if c := f.current; c != nil {
+			f.current = &call{name: c.name, node: c.node, parent: c.parent, depth: c.depth, number: c.number}
+			f.current.attentions.Store(c.attentions.Load())
+		}
+		forks = append(forks, f)
+	}
+	return forks
+}
+
+func (f frame) rerunning() bool { return f.recount != nil }
+
+func (f frame) ended() bool { return f.finished.Load() && !f.rerunning() }
+
+// callCounts needs mu to be held.
+func (f frame) callCounts() map[string]int {
+	if f.rerunning() {
+		return f.recount
+	}
+	return f.counts
 }
 
 // frames has one for each tracer at work, outermost first, so that one can run inside another.
-var frames = scope.NewKey[[]frame]()
+var frames = scope.NewKey[[]frame]().Bookmarked(forRerun)
 
-func activeFrames() []frame {
-	return slices.DeleteFunc(slices.Clone(frames.Get()), func(f frame) bool { return f.finished.Load() })
-}
+func activeFrames() []frame { return slices.DeleteFunc(slices.Clone(frames.Get()), frame.ended) }
 
 // trace runs f. Layers are named by their path from root, or if that is nil, from
 // the outermost layer that runs.
@@ -151,7 +183,7 @@ func pass(to []frame, part func(i int) string, x *ops.Tensor) *ops.Tensor {
 		}
 	}
 	for i, f := range to {
-		if f.see != nil {
+		if f.see != nil && !f.rerunning() {
 			f.see(site{f.current, part(i)}, x)
 		}
 	}
@@ -234,16 +266,16 @@ func (f frame) begin(layer any) *call {
 		c.depth = f.current.depth + 1
 	}
 	f.count(c)
-	if f.enter != nil {
+	if f.enter != nil && !f.rerunning() {
 		f.enter(c)
 	}
 	return c
 }
 
 // count numbers a call. mu must be held.
-func (t *tracer) count(c *call) {
-	t.counts[c.name]++
-	c.number = t.counts[c.name]
+func (f frame) count(c *call) {
+	f.callCounts()[c.name]++
+	c.number = f.callCounts()[c.name]
 }
 
 func (t *tracer) watch(event ops.OpEvent) {

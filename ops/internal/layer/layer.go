@@ -31,7 +31,7 @@ func Call(l any, forward func() *ops.Tensor, inputs ...**ops.Tensor) *ops.Tensor
 	return outputs[0].(*ops.Tensor)
 }
 
-var steps = scope.NewKey[*int]()
+var steps = scope.NewKey[*int]().Bookmarked(nil)
 
 // AtStep says that layers run as part of a step of generation or sampling,
 // counted from 0, until leave is called.
@@ -45,7 +45,7 @@ func Step() (step int, ok bool) {
 	return 0, false
 }
 
-var unfused = scope.NewKey[bool]()
+var unfused = scope.NewKey[bool]().Bookmarked(nil)
 
 // Unfuse makes layers run their plain twins until restore is called, so that
 // the output of each one exists and can be looked at.

@@ -111,6 +111,10 @@ def interventions():
             effects[layer, head, position] = model(ids)[:, -1, 3].mean()
     keep("want/sweep", effects)
 
+    vector = keep("vector", torch.arange(88.0).sin().reshape(11, 8))
+    slope = torch.autograd.grad(model(ids).square().mean(), model.embed.weight, create_graph=True)[0]
+    keep("want/hessian vector", torch.autograd.grad((slope * vector).sum(), model.embed.weight)[0])
+
     a, b = keep("a", torch.randn(2, 8)), keep("b", torch.randn(8, 2)).requires_grad_()
     with torch.no_grad():
         original = blocks[1].q.weight.clone()
@@ -141,6 +145,11 @@ def attributions():
     keep("want/saliency", Saliency(net).attribute(x, target=[1, 4]))
     keep("want/integrated", IntegratedGradients(net).attribute(x, baselines=0.5, target=best).float())
     keep("want/cam", LayerGradCam(net, net[5]).attribute(x, target=2, relu_attributions=True)[:, 0])
+    scores = net(x)[:, 0]
+    slope = torch.autograd.grad(scores.sum(), x, create_graph=True)[0]
+    loss = scores.mean() + 10 * (slope.flatten(1).norm(dim=1) - 1).square().mean()
+    keep("want/penalty gradient", torch.autograd.grad(loss, next(net.parameters()))[0])
+    keep("want/jacobian", torch.autograd.functional.jacobian(net, x))
     net[4].train()
     keep("want/partly in eval", net(x))
 
@@ -151,6 +160,8 @@ def operations():
     kernel, gram = keep("kernel", torch.randn(3, 4, 2, 3, 3)), x @ x.T + torch.eye(4)
     u, s, vt = torch.linalg.svd(x, full_matrices=False)
     values, vectors = torch.linalg.eigh(gram)
+    turns = torch.polar(torch.ones(4, 3), torch.arange(4.0)[:, None] * 10000 ** (-torch.arange(3.0) / 3))
+    centred = torch.linalg.svd(x.T - x.T.mean(0), full_matrices=False)
     results = {
         "Einsum": torch.einsum("ij,kj,k...->i...", x, y, x),
         "Sort": x.sort(1).values + x.argsort(0),
@@ -181,6 +192,8 @@ def operations():
         "Cholesky": torch.linalg.cholesky(gram),
         "Solve": torch.linalg.solve(gram, y),
         "FFTMagnitude": torch.fft.fft2(x).abs(),
+        "Rotary": torch.view_as_real(torch.view_as_complex(x.reshape(4, 3, 2)) * turns).flatten(1),
+        "PCA": (centred.U * centred.S)[:, :2].abs(),
     }
     for name, result in results.items():
         keep("want/" + name, result)
