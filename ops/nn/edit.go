@@ -85,6 +85,9 @@ func (e Edit) At(axis int, positions ...int) Edit {
 	if e.kind == editsMode {
 		panic(ops.Errorf(e.op, "holds for whole layers, and so takes no At"))
 	}
+	if len(positions) == 0 {
+		panic(ops.Errorf(e.op, "At needs an axis and then positions along it, as At(1, 3) for head 3; got only %d", axis))
+	}
 	e.places = append(slices.Clip(e.places), axisPlaces{axis, slices.Clone(positions)})
 	return e
 }

@@ -1,6 +1,8 @@
 package nn
 
 import (
+	"fmt"
+	"os"
 	"slices"
 	"sync"
 
@@ -37,7 +39,7 @@ func intervene(op string, root *fields.Node, f func(), edits ...Edit) {
 		if e.op == "" {
 			panic(ops.Errorf(op, "got an empty Edit; make one with a function such as nn.EditOutput"))
 		}
-		in.edits = append(in.edits, &activeEdit{Edit: e, selector: newSelector(op, root, e.name, e.kind == editsMode)})
+		in.edits = append(in.edits, &activeEdit{Edit: e, passed: map[int]bool{}, selector: newSelector(op, root, e.name, e.kind == editsMode)})
 	}
 	in.tracer = tracer{evaluates: in.evaluates}
 	if slices.ContainsFunc(edits, func(e Edit) bool { return e.kind != editsMode }) {
@@ -60,9 +62,10 @@ type intervention struct {
 type activeEdit struct {
 	Edit
 	*selector
-	// matched says that its site came up, and stepped that it did so within a step.
-	// The intervention's mu guards them.
-	matched, stepped bool
+	// The intervention's mu guards these. matched says that its site came up, and applied that
+	// this happened at one of the edit's steps. passed has the steps at which it came up.
+	matched, applied bool
+	passed           map[int]bool
 }
 
 // due notes that an edit's site has come up, and reports whether it applies at this step.
@@ -70,8 +73,12 @@ func (in *intervention) due(e *activeEdit) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	step, stepped := layer.Step()
-	e.matched, e.stepped = true, e.stepped || stepped
-	return e.steps == nil || stepped && e.steps(step)
+	if stepped {
+		e.passed[step] = true
+	}
+	applies := e.steps == nil || stepped && e.steps(step)
+	e.matched, e.applied = true, e.applied || applies
+	return applies
 }
 
 func (in *intervention) evaluates(c *call) (found bool) {
@@ -123,8 +130,12 @@ func (in *intervention) requireUsed(op string) {
 			panic(ops.Errorf(op, "%q was never reached: the function did not run it. In compiled Go, a layer of your own needs nn.Call", e.name))
 		case !e.matched:
 			panic(unknownName(op, "the function never reached", e.name, in.seenLike(e)))
-		case e.steps != nil && !e.stepped:
+		case e.steps != nil && len(e.passed) == 0:
 			panic(ops.Errorf(op, "the edit of %q is for some steps, but the function took none; a loop of your own needs nn.WithStep", e.name))
+		case !e.applied && e.passed[0] && e.passed[1]:
+			// No error, as a text may end early. A function that takes a single step, or goes on with a run, gets no note.
+			fmt.Fprintf(os.Stderr, "%s: the edit of %q changed nothing, as none of its steps is among the %d that ran, which count from 0\n",
+				op, e.name, len(e.passed))
 		}
 	}
 }

@@ -56,6 +56,8 @@ func TestEditsThatCannotApplyAreErrors(t *testing.T) {
 		`no layer "block.cnov1"; the nearest names are ["block.conv1"`: nn.Ablate("block.cnov1"),
 		`no layer "norm2"; the nearest names are ["block.norm2"`:       nn.Ablate("norm2"),
 		`no layer "scale.*"; the nearest names are ["scales.*"`:        nn.Ablate("scale.*"),
+		`no layer "block.cnov2"; the nearest names are ["block.conv2"`: nn.Ablate("block.{conv1,cnov2}"),
+		`no part "ouput"`:                                  nn.Ablate("block:{input2,ouput}"),
 		`no part "pattern"`:                                nn.Ablate("block:pattern"),
 		`never reached "scales.0"`:                         nn.Ablate("scales.0"),
 		`never reached "head:heads"`:                       nn.Ablate("head:heads"),
@@ -70,6 +72,7 @@ func TestEditsThatCannotApplyAreErrors(t *testing.T) {
 	} {
 		expect.Panic(t, want, func() { nn.Intervene(net, func() { net.Forward(x, emb) }, edit) })
 	}
+	expect.Panic(t, "an axis and then positions", func() { nn.Ablate("head").At(3) })
 	expect.Panic(t, "did not run it", func() { nn.Intervene(net, func() {}, nn.Ablate("head")) })
 	expect.Equal(t, "the output after those failures", net.Forward(x, emb).Norm().Item() > 0, "true")
 }

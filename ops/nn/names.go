@@ -70,24 +70,46 @@ func compilePattern(pattern string) *regexp.Regexp {
 	return regexp.MustCompile("^" + expression + "$")
 }
 
+var alternatives = regexp.MustCompile(`\{[^{}]*\}`)
+
+// unmatched returns the pattern if it matches none of names, or else the pattern narrowed to a
+// choice in braces that matches none. It returns false if there is no such choice.
+func unmatched(pattern string, names []string) (string, bool) {
+	variants := []string{pattern}
+	for _, span := range alternatives.FindAllStringIndex(pattern, -1) {
+		for choice := range strings.SplitSeq(pattern[span[0]+1:span[1]-1], ",") {
+			variants = append(variants, pattern[:span[0]]+strings.TrimSpace(choice)+pattern[span[1]:])
+		}
+	}
+	for _, variant := range variants {
+		if !slices.ContainsFunc(names, compilePattern(variant).MatchString) {
+			return variant, true
+		}
+	}
+	return "", false
+}
+
 // matchNodes returns the nodes, of those that keep accepts, whose path a pattern matches. It panics
-// if there are none, calling them what. The model itself is "", "**" or the name of its type.
+// if there are none, or none for a choice in braces, calling them what. The model itself is "", "**"
+// or the name of its type.
 func matchNodes(op, what string, root *fields.Node, pattern string, keep func(*fields.Node) bool) (found []*fields.Node) {
 	expression := compilePattern(pattern)
-	var known []string
+	var matched, others []string
+	literal := false
 	root.Each(func(n *fields.Node) {
 		switch {
 		case n == root && (pattern == "" || pattern == "**" || pattern == fields.TypeName(n.Value)):
-			found = append(found, n)
+			found, literal = append(found, n), true
 		case n == root || !keep(n):
 		case n.Path == pattern || expression.MatchString(n.Path):
-			found = append(found, cmp.Or(n.First, n))
+			found, matched = append(found, cmp.Or(n.First, n)), append(matched, n.Path)
+			literal = literal || n.Path == pattern
 		default:
-			known = append(known, n.Path)
+			others = append(others, n.Path)
 		}
 	})
-	if found == nil {
-		panic(unknownName(op, "has no "+what, pattern, known))
+	if missing, ok := unmatched(pattern, matched); ok && !literal {
+		panic(unknownName(op, "has no "+what, missing, append(others, matched...)))
 	}
 	return found
 }
@@ -171,10 +193,12 @@ func orAnyParent(matches func(path string) bool) func(path string) bool {
 	}
 }
 
+var digits = regexp.MustCompile(`\d+`)
+
 func compilePart(op, pattern string) *regexp.Regexp {
 	parts := append([]string{"input", "output"}, attentionParts...)
-	if !slices.ContainsFunc(parts, compilePattern(partKind(pattern)).MatchString) {
-		panic(ops.Errorf(op, "a layer has no part %q; the parts are %q", pattern, parts))
+	if missing, ok := unmatched(digits.ReplaceAllString(pattern, ""), parts); ok {
+		panic(ops.Errorf(op, "a layer has no part %q; the parts are %q", missing, parts))
 	}
 	return compilePattern(pattern)
 }

@@ -48,7 +48,7 @@ func membersOf(pkg *types.Package) []suggestion {
 		switch member := pkg.Scope().Lookup(name).(type) {
 		case *types.Func:
 			usage := pkg.Name() + "." + callOf(member, "")
-			members = append(members, suggestion{name, usage}, suggestion{strings.TrimPrefix(name, "New"), usage})
+			members = append(members, suggestion{name, usage}, suggestion{strings.TrimPrefix(name, "New"), usage + resultNote(member)})
 		case *types.TypeName:
 			if member.Exported() {
 				members, methods = append(members, suggestion{name, pkg.Name() + "." + name}), append(methods, methodsOf(member.Type(), strings.ToLower(name))...)
@@ -58,6 +58,14 @@ func membersOf(pkg *types.Package) []suggestion {
 		}
 	}
 	return append(members, methods...)
+}
+
+// resultNote names a constructor's result, for one who took nn.NewDropout's to be an nn.Dropout.
+func resultNote(constructor *types.Func) string {
+	if constructor.Signature().Results().Len() == 0 {
+		return ""
+	}
+	return ", which returns a " + types.TypeString(constructor.Signature().Results().At(0).Type(), (*types.Package).Name)
 }
 
 func methodsOf(t types.Type, receiver string) (found []suggestion) {
