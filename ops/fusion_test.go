@@ -247,11 +247,19 @@ func compareFused(t *testing.T, smooth bool, agree func(got, want []float32) boo
 	for seed := *firstProgram; seed < *firstProgram+*fusedPrograms; seed++ {
 		var results [2][][]float32
 		var s *script
-		for i := range results {
-			ops.SetFusion(i == 1)
+		run := func(draws int) (read [][]float32) {
 			s = &script{Rand: rand.New(rand.NewPCG(uint64(seed), 3)), smooth: smooth}
-			ops.WithModes(ops.Modes{Seed: uint64(seed)}, func() { results[i] = s.run() })
+			ops.WithModes(ops.Modes{Seed: uint64(draws)}, func() { read = s.run() })
+			return read
 		}
+		ops.SetFusion(false)
+		results[0] = run(seed)
+		ops.SetFusion(true)
+		// Some programs first run on other values, so that they are then replayed over what those left.
+		for i := 0; seed%4 == 0 && i < 4; i++ {
+			run(seed + 1 + i)
+		}
+		results[1] = run(seed)
 		for i, want := range results[0] {
 			if got := results[1][i]; !agree(got, want) {
 				t.Errorf("program %d, result %d of %d: got %v..., want %v...\n%s",

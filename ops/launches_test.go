@@ -116,3 +116,17 @@ func TestARepeatedStepFollowsItsScalarsAndSlices(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestAReplayedChainKeepsItsOrder(t *testing.T) {
+	const length = 300
+	ones := ops.Ones(16)
+	sum := ones
+	for i := range 8 {
+		for range length {
+			sum = sum.Add(ones)
+		}
+		if got, want := sum.At(0), float64(length*(i+1)+1); got != want {
+			t.Fatalf("run %d gave %g, want %g", i, got, want)
+		}
+	}
+}

@@ -61,10 +61,10 @@ func (b *Backend) extentsOf(p *kernels.Program) []region {
 		switch in.Kind {
 		case kernels.Load, kernels.Store:
 			last := lastOffset(kernels.View{Shape: p.Shape, Strides: p.Arrays[in.Array].Strides})
-			extents[in.Array] = region{to: advance(0, in.DType, last+1), written: in.Kind == kernels.Store}
+			extents[in.Array] = region{to: kernels.Addr((last + 1) * in.DType.Size()), written: in.Kind == kernels.Store}
 		case kernels.SumColumns:
 			batch, _, columns := p.Sizes()
-			extents[in.Array] = region{to: advance(0, kernels.Float32, batch*b.Parts(p)*columns), written: true}
+			extents[in.Array] = region{to: kernels.Addr(batch * b.Parts(p) * columns * kernels.Float32.Size()), written: true}
 		}
 	}
 	return extents

@@ -46,7 +46,6 @@ func (g Generator) Generate(prompt []int, n int, sampling Sampling) iter.Seq[int
 	prompt = slices.Clone(prompt[max(0, len(prompt)-g.Context):])
 	return func(yield func(int) bool) {
 		run := newGeneration(g, prompt, n, sampling)
-		defer run.graph.Close()
 		for run.step < n {
 			for _, token := range run.advance(min(n-run.step, lookahead())) {
 				if !yield(token) {

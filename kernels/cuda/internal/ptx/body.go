@@ -114,9 +114,9 @@ func (w *writer) findVariations() {
 func (w *writer) locateThread() {
 	p, thread := &w.place, w.emit(word, "mov.u32", "%tid.x")
 	if w.across {
-		p.lane, p.row = w.emit(word, "div.u32", thread, literal(w.height)), w.emit(word, "rem.u32", thread, literal(w.height))
+		p.lane, p.row = w.divideByConstant(thread, w.height)
 	} else {
-		p.lane, p.row = w.emit(word, "rem.u32", thread, literal(w.lanes)), w.emit(word, "div.u32", thread, literal(w.lanes))
+		p.row, p.lane = w.divideByConstant(thread, w.lanes)
 	}
 	p.tile, p.part, p.matrix = w.emit(word, "mov.u32", "%ctaid.x"), "0", "0"
 	if w.FirstColumn > 0 {

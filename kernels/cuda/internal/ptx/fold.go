@@ -49,8 +49,9 @@ func (w *writer) foldRows(instructions []int) {
 		return
 	}
 	ofRow := w.shared(w.emit(word, "mul.lo.u32", w.place.row, literal(warps)))
-	own := w.emit(word, "mad.lo.u32", w.emit(word, "div.u32", w.place.lane, literal(w.lanesInWarp())), "4", ofRow)
-	leads := w.emit(predicate, "setp.eq.u32", w.emit(word, "rem.u32", w.place.lane, literal(w.lanesInWarp())), "0")
+	warp, inWarp := w.divideByConstant(w.place.lane, w.lanesInWarp())
+	own := w.emit(word, "mad.lo.u32", warp, "4", ofRow)
+	leads := w.emit(predicate, "setp.eq.u32", inWarp, "0")
 	start, floats := w.sharedBytes/4, w.height*warps
 	w.sharedBytes += 4 * floats * len(instructions)
 	for j, i := range instructions {

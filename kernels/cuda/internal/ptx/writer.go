@@ -138,6 +138,13 @@ func (w *writer) divide(n string, by divisor) (quotient, remainder string) {
 	return quotient, w.emit(word, "sub.u32", n, w.emit(word, "mul.lo.u32", quotient, by.value))
 }
 
+// divideByConstant divides a thread's number in its block. The assembler would make a general division of div.
+func (w *writer) divideByConstant(n string, d int) (quotient, remainder string) {
+	const shift = 21 // exact while n and d are at most 1024
+	quotient = w.emit(word, "shr.u32", w.emit(word, "mul.lo.u32", n, literal((1<<shift+d-1)/d)), literal(shift))
+	return quotient, w.emit(word, "sub.u32", n, w.emit(word, "mul.lo.u32", quotient, literal(d)))
+}
+
 // both returns a predicate that is true where a and b are. An empty one is always true.
 func (w *writer) both(a, b string) string {
 	if a == "" || b == "" {
