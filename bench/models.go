@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"os"
 	"time"
 
 	"kiln/ops"
@@ -50,11 +51,7 @@ func languageLoss(batch, length int) workload {
 
 func reconstructionLoss() workload {
 	net, x := models.NewAutoencoder(models.AutoencoderConfig{}), ops.Rand(64, 3, 32, 32).ChannelsLast()
-	return workload{net, func() *ops.Tensor {
-		y := net.Forward(x)
-		defer ops.Discard(y)
-		return ops.MSE(y, x)
-	}}
+	return workload{net, func() *ops.Tensor { return ops.MSE(net.Forward(x), x) }}
 }
 
 type modelCase struct {
@@ -124,10 +121,12 @@ func (c modelCase) run(lines *json.Encoder) error {
 	return lines.Encode(result)
 }
 
-// check compares got, the result of the last warm-up step, with that of plain
+// check compares got, the result of the last warm-up step, with that of unfused
 // float32 steps. Two updates lie behind it, so it checks the gradients too.
 func (c modelCase) check(got *ops.Tensor) error {
 	defer ops.SetModes(ops.CurrentModes())
+	ops.SetFusion(false)
+	defer ops.SetFusion(os.Getenv("KILN_FUSION") != "off")
 	var want *ops.Tensor
 	step := c.start(ops.FP32, &want)
 	for range warmUpRuns {

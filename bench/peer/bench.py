@@ -1,31 +1,32 @@
 """Times PyTorch on the project's benchmark workloads, one JSON line each.
 
-usage: bench.py WORKLOAD:PRECISION:MODE ...     for example unet:bf16:compile
-  WORKLOAD   unet, unet-small, sample, gpt2, gpt2-small, autoencoder, or ops (no further parts)
+usage: bench.py [--wait] WORKLOAD:PRECISION:MODE ...     for example unet:bf16:compile
+  WORKLOAD   a key of WORKLOADS; or ops or tiny, with no further parts
   PRECISION  fp32, tf32 or bf16 (autocast, float32 master weights)
   MODE       eager, graph (eager, captured as one CUDA graph), compile, or compile-graph (both)
+  --wait     once a case is compiled, print an empty line and wait for one before timing it
+
+peak_gib is that of eager steps in every mode.
 """
 
+import argparse
 import json
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+import written
 from models import GPT2, UNet, autoencoder
-from torch import Tensor, nn
+from torch import Tensor
+from workload import DEVICE, NHWC, Workload, placed
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-NHWC = torch.channels_last
 Step = Callable[[], object]
-Workload = tuple[nn.Module | None, Callable[[], Tensor]]
-
-
-def placed(model: nn.Module) -> nn.Module:
-    return model.to(DEVICE, memory_format=NHWC)  # type: ignore[call-overload]
+Line = dict[str, Any]
+# A Timer is a case that has been compiled.
+Timer = Callable[[], list[Line]]
 
 
 def sync() -> None:
@@ -90,6 +91,12 @@ def reconstruction_loss() -> Workload:
     return model, lambda: F.mse_loss(model(x).float(), x)
 
 
+def from_diffusers(name: str) -> Workload:
+    import published  # Only these workloads need diffusers.
+
+    return published.WORKLOADS[name]()
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "unet": lambda: diffusion_loss(32, 3, 64, 64),
     "unet-small": lambda: diffusion_loss(8, 1, 32, 32),
@@ -97,20 +104,27 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "gpt2": lambda: language_loss(16, 1024),
     "gpt2-small": lambda: language_loss(4, 64),
     "autoencoder": reconstruction_loss,
+    "dit": written.dit,
+    "llama": written.llama,
+    "resnet": written.resnet,
+    "convnext": written.convnext,
+    "encoder": written.encoder,
+    "sd15": lambda: from_diffusers("sd15"),
+    "vae": lambda: from_diffusers("vae"),
+    "ddpm": lambda: from_diffusers("ddpm"),
 }
 
 
-def bench_model(workload: str, precision: str, mode: str) -> dict[str, float]:
-    torch.backends.cudnn.benchmark = True
+def prepare_model(case: str) -> Timer:
+    workload, precision, mode = case.split(":")
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "fp32"
-    model, forward = WORKLOADS[workload]()
-    if "compile" in mode:
-        forward = torch.compile(forward)
+    model, eager = WORKLOADS[workload]()
+    forward = torch.compile(eager) if "compile" in mode else eager
     optimizer = None
     if model is not None:
         optimizer = torch.optim.AdamW(model.parameters(), 1e-4, weight_decay=0, fused=True, capturable="graph" in mode)
 
-    def step() -> None:
+    def step(forward: Callable[[], Tensor] = forward) -> None:
         with torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False):
             out = forward()
         if optimizer:
@@ -119,16 +133,21 @@ def bench_model(workload: str, precision: str, mode: str) -> dict[str, float]:
             optimizer.zero_grad()
 
     start = time.perf_counter()
-    run = captured(step) if "graph" in mode else step
-    run()
+    step()
     sync()
-    result = {"first_step_s": round(time.perf_counter() - start, 2)}
-    if DEVICE == "cuda" and "graph" not in mode:
-        torch.cuda.reset_peak_memory_stats()
-    result["ms"] = round(median_ms(run, 10 if DEVICE == "cuda" else 1), 3)
-    if DEVICE == "cuda" and "graph" not in mode:
-        result["peak_gib"] = round(torch.cuda.max_memory_allocated() / 2**30, 2)
-    return result
+    line: Line = {"case": case, "first_step_s": round(time.perf_counter() - start, 2)}
+
+    def timer() -> list[Line]:
+        if DEVICE == "cuda":
+            step(eager)
+            torch.cuda.reset_peak_memory_stats()
+            step(eager)
+            line["peak_gib"] = round(torch.cuda.max_memory_allocated() / 2**30, 2)
+        run = captured(step) if "graph" in mode else step
+        run()
+        return [{**line, "ms": round(median_ms(run, 10 if DEVICE == "cuda" else 1), 3)}]
+
+    return timer
 
 
 def time_op(fn: Callable[..., Any], args: list[Tensor], upstream: list[Tensor]) -> dict[str, float]:
@@ -138,7 +157,7 @@ def time_op(fn: Callable[..., Any], args: list[Tensor], upstream: list[Tensor]) 
     return {"forward_ms": round(forward, 4), "both_ms": round(both, 4)}
 
 
-def bench_ops() -> None:
+def prepare_ops() -> Timer:
     """Device time of single bf16 ops, forward and forward + backward, without launch gaps."""
 
     def rand(*shape: int) -> Tensor:
@@ -157,21 +176,42 @@ def bench_ops() -> None:
         "causal attention 16x12x1024x64": (
             lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True), [(16, 12, 1024, 64)] * 3),
     }  # fmt: skip
-    torch.backends.cudnn.benchmark = True
+    runs = []
     for name, (op, shapes) in cases.items():
         for mode, fn in (("eager", op), ("compile", torch.compile(op))):
             args = [rand(*shape) for shape in shapes]
             with torch.no_grad():
-                out = op(*args)
+                out = fn(*args)
                 upstream = [torch.randn_like(o) for o in (out if isinstance(out, tuple) else [out])]
-            print(json.dumps({"case": name, "mode": mode, **time_op(fn, args, upstream)}), flush=True)
+            torch.autograd.grad(fn(*args), args, upstream)
+            runs.append(({"case": name, "mode": mode}, fn, args, upstream))
+    return lambda: [{**line, **time_op(fn, args, upstream)} for line, fn, args, upstream in runs] + time_tiny_op()
+
+
+def time_tiny_op() -> list[Line]:
     tiny = torch.ones(16, device=DEVICE)
-    print(json.dumps({"case": "one tiny eager op", "us": round(1e3 * median_ms(lambda: tiny + tiny, 2000), 2)}))
+    return [{"case": "one tiny eager op", "us": round(1e3 * median_ms(lambda: tiny + tiny, 2000), 2)}]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--wait", action="store_true")
+    parser.add_argument("cases", nargs="+")
+    arguments = parser.parse_args()
+    cudnn = torch.backends.cudnn
+    for case in arguments.cases:
+        # cuDNN must time its plans when the GPU is free. Those that it picks while compiling are
+        # cached as deterministic ones, so they are not used again.
+        cudnn.benchmark, cudnn.deterministic = False, True
+        timer = time_tiny_op if case == "tiny" else prepare_ops() if case == "ops" else prepare_model(case)
+        cudnn.benchmark, cudnn.deterministic = True, False
+        if arguments.wait:
+            torch.cuda.empty_cache()
+            print(flush=True)
+            input()
+        for line in timer():
+            print(json.dumps(line), flush=True)
 
 
 if __name__ == "__main__":
-    for case in sys.argv[1:]:
-        if case == "ops":
-            bench_ops()
-        else:
-            print(json.dumps({"case": case, **bench_model(*case.split(":"))}), flush=True)
+    main()

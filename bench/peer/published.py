@@ -1,20 +1,13 @@
-"""Times diffusers' own models at full size, with random weights, as bench.py times the others. Needs diffusers.
+"""diffusers' own models at full size, with random weights. bench.py times them.
 
-usage: published.py WORKLOAD:PRECISION:MODE ...     for example sd15:bf16:compile-graph
-  WORKLOAD   sd15, vae or ddpm; the rest is as for bench.py
-
-In bf16 the two models that are not trained hold bfloat16 weights, which is PyTorch's fastest way.
+The two that are not trained hold bfloat16 weights, which is PyTorch's fastest way.
 """
-
-import json
-import sys
 
 import torch
 import torch.nn.functional as F
 from diffusers import AutoencoderKL, UNet2DConditionModel, UNet2DModel
 from torch import Tensor, nn
-
-import bench
+from workload import DEVICE, Workload, placed
 
 
 def stable_diffusion_unet() -> UNet2DConditionModel:
@@ -44,44 +37,33 @@ def cifar_unet() -> UNet2DModel:
     )
 
 
-def frozen(model: nn.Module, dtype: torch.dtype) -> nn.Module:
-    return bench.placed(model).to(dtype).requires_grad_(False)
+def frozen(model: nn.Module) -> nn.Module:
+    return placed(model).to(torch.bfloat16).requires_grad_(False)
 
 
-def noise(dtype: torch.dtype, *shape: int) -> Tensor:
-    return torch.randn(*shape, device=bench.DEVICE, dtype=dtype)
+def noise(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+    return torch.randn(*shape, device=DEVICE, dtype=dtype)
 
 
-def stable_diffusion_step(dtype: torch.dtype) -> bench.Workload:
+def stable_diffusion_step() -> Workload:
     """Stable Diffusion 1.5's UNet in one guided step of one 512x512 image."""
-    with torch.device(bench.DEVICE):
-        net = frozen(stable_diffusion_unet(), dtype)
-    x, text, t = noise(dtype, 2, 4, 64, 64), noise(dtype, 2, 77, 768), torch.full((2,), 500.0, device=bench.DEVICE)
+    with torch.device(DEVICE):
+        net = frozen(stable_diffusion_unet())
+    x, text, t = noise(2, 4, 64, 64), noise(2, 77, 768), torch.full((2,), 500.0, device=DEVICE)
     return None, lambda: net(x, t, text, return_dict=False)[0]
 
 
-def decode_latents(dtype: torch.dtype) -> bench.Workload:
+def decode_latents() -> Workload:
     """Stable Diffusion's VAE decoding one 512x512 image."""
-    net, z = frozen(stable_diffusion_vae(), dtype), noise(dtype, 1, 4, 64, 64)
+    net, z = frozen(stable_diffusion_vae()), noise(1, 4, 64, 64)
     return None, lambda: net.decode(z, return_dict=False)[0]
 
 
-def cifar_loss() -> bench.Workload:
+def cifar_loss() -> Workload:
     """A training step of the CIFAR-10 DDPM on 128 images."""
-    net = bench.placed(cifar_unet())
-    x, t = noise(torch.float32, 128, 3, 32, 32), torch.randint(1000, (128,), device=bench.DEVICE)
+    net = placed(cifar_unet())
+    x, t = noise(128, 3, 32, 32, dtype=torch.float32), torch.randint(1000, (128,), device=DEVICE)
     return net, lambda: F.mse_loss(net(x, t, return_dict=False)[0].float(), x)
 
 
-def time_case(case: str) -> None:
-    workload, precision, mode = case.split(":")
-    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    bench.WORKLOADS.update(
-        sd15=lambda: stable_diffusion_step(dtype), vae=lambda: decode_latents(dtype), ddpm=cifar_loss
-    )
-    print(json.dumps({"case": case, **bench.bench_model(workload, precision, mode)}), flush=True)
-
-
-if __name__ == "__main__":
-    for argument in sys.argv[1:]:
-        time_case(argument)
+WORKLOADS = {"sd15": stable_diffusion_step, "vae": decode_latents, "ddpm": cifar_loss}

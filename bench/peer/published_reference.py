@@ -13,8 +13,7 @@ import torch
 from published import cifar_unet, stable_diffusion_unet, stable_diffusion_vae
 from safetensors.torch import save_file
 from torch import Tensor
-
-from bench import DEVICE
+from workload import DEVICE
 
 
 def stable_diffusion_step(net: Any) -> dict[str, Tensor]:
