@@ -31,7 +31,7 @@ def main() -> None:
     ours, theirs = [], []
     for _ in range(RUNS):
         ours.append(measure(kiln, "run", HERE / "_cells" / "plain.go"))
-        theirs.append(measure(sys.executable, HERE / "peer" / "plain.py"))
+        theirs.append(measure(sys.executable, HERE / "peer" / "plain_python.py"))
     print(f"{'plain code, ms':24}{'kiln':>10}{'CPython ' + platform.python_version():>17}{'ratio':>8}")
     ratios = []
     for name in theirs[0]:

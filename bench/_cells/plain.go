@@ -1,4 +1,4 @@
-// %% Plain Go in cells. Each case prints its name, its answer and its CPU seconds; peer/plain.py is its twin.
+// %% Plain Go in cells. Each case prints its name, its answer and its CPU seconds; peer/plain_python.py is its twin.
 import (
 	"container/heap"
 	"syscall"
