@@ -21,8 +21,8 @@ test: $(TOOLS)/py/ready
 	PATH="$(TOOLS)/py/bin:$$PATH" go test -timeout 20m ./...
 
 # Only repl and internal/scope rely on Go's insides.
-test-next-go:
-	GOTOOLCHAIN=$(NEXT_GO) go test -timeout 20m -short -vet=off ./repl/... ./internal/scope
+test-next-go: $(TOOLS)/py/ready
+	PATH="$(TOOLS)/py/bin:$$PATH" GOTOOLCHAIN=$(NEXT_GO) go test -timeout 20m -short -vet=off ./repl/... ./internal/scope
 
 # Downloads about 1.5 GB of published models into Hugging Face's cache, and checks kiln against their known results.
 test-pretrained:

@@ -124,7 +124,7 @@ func (r run) reset(part cell.Part) ([]any, error) {
 		return nil, err
 	}
 	r.engine.Swap(r.newEngine()).Close()
-	r.declared, r.outcome.Reset, r.outcome.Declared = declaredNames{}, true, nil
+	r.declared, r.savedFiles, r.outcome.Reset, r.outcome.Declared = declaredNames{}, nil, true, nil
 	return nil, r.call(r.ctx, resetModes)
 }
 

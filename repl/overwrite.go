@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"weak"
@@ -34,7 +33,7 @@ func (t *transfer) remember(parameters []*ops.Tensor) {
 	t.savedFiles = append(t.savedFiles, file)
 }
 
-// continues reports whether the parameters include all that the file at the transfer's path holds, trained on or not.
+// continues reports whether this session saved or restored the file at the transfer's path, and still has all its parameters, trained on or not.
 func (t *transfer) continues(parameters []*ops.Tensor) bool {
 	info, err := os.Stat(t.path)
 	present := map[*ops.Tensor]bool{}
@@ -48,7 +47,7 @@ func (t *transfer) continues(parameters []*ops.Tensor) bool {
 }
 
 // write saves the session, whose variables hold the given parameters. If the file holds what the session does not, such as a
-// definition or another model of the same name, it is kept under a new name, and the user is told.
+// definition, another model of the same name or another session's results, it is kept under a new name, and the user is told.
 func (t *transfer) write(parameters []*ops.Tensor, content func(io.Writer) error) error {
 	if !snapshot.Is(t.path) {
 		return atomicfile.Save(t.path, content)
@@ -59,11 +58,11 @@ func (t *transfer) write(parameters []*ops.Tensor, content func(io.Writer) error
 		reason = "this kiln cannot read it"
 	} else if dropped := earlier.MissingFrom(t.Program); len(dropped) > 0 {
 		reason = "the new one lacks its " + brief(dropped)
-	} else if !earlier.HasParameters || t.continues(parameters) {
+	} else if t.continues(parameters) {
 		return atomicfile.Save(t.path, content)
 	}
-	kept := atomicfile.UnusedName(t.path)
-	if err := duplicate(t.path, kept); err != nil {
+	kept, err := atomicfile.KeepCopy(t.path)
+	if err != nil {
 		return fmt.Errorf("%s holds what this session does not, and a copy could not be kept: %w", t.path, err)
 	}
 	if err := atomicfile.Save(t.path, content); err != nil {
@@ -73,7 +72,9 @@ func (t *transfer) write(parameters []*ops.Tensor, content func(io.Writer) error
 		if now, err := snapshot.ReadContents(t.path); err == nil && slices.Equal(now.Checksums, earlier.Checksums) {
 			return os.Remove(kept)
 		}
-		reason = "its weights are those of a model that this session does not have"
+		if reason = "it holds the values of another session"; earlier.HasParameters {
+			reason = "its weights are those of a model that this session does not have"
+		}
 	}
 	fmt.Fprintf(t.console.Stderr(), "The earlier %s is kept as %s, since %s.\n", t.path, kept, reason)
 	return nil
@@ -85,20 +86,4 @@ func brief(names []string) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 	}
 	return strings.Join(names, ", ")
-}
-
-// duplicate gives a file a second name, or copies it where the file system has no hard links.
-func duplicate(path, name string) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil && os.Link(target, name) == nil {
-		return nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return atomicfile.Save(name, func(w io.Writer) error {
-		_, err := io.Copy(w, file)
-		return err
-	})
 }

@@ -21,13 +21,16 @@ func TestOutputStaysWithTheCellThatStartedIt(t *testing.T) {
 			display.Show("c")
 			display.New("d")
 			json.NewEncoder(os.Stdout).Encode(1)
+			os.Stdout.WriteString("x")
+			os.Stderr.Write([]byte("y"))
+			fmt.Fprint(io.MultiWriter(io.Discard, os.Stdout), "z")
 			time.AfterFunc(0, func() { fmt.Fprint(os.Stderr, "e"); close(done) })
 		}()`)
 	c.must(`w := ops.Ones(1).RequireGrad()
 		trainer := train.New(train.Config{Model: w, Loss: func(_, _ *ops.Tensor) *ops.Tensor { <-done; fmt.Print("step"); return w.Sum() }})`)
 	c.must(`close(ready); <-done; trainer.Start(1)`)
-	c.must(`for trainer.Running() { time.Sleep(time.Millisecond) }; fmt.Print("mine"); os.Stdout.WriteString("!"); _ = 0`)
-	for origin, want := range []string{1: "ab\n(clear)cd1\ne", 3: "step", 4: "mine!"} {
+	c.must(`for trainer.Running() { time.Sleep(time.Millisecond) }; fmt.Print("mine"); io.StringWriter(os.Stdout).WriteString("!"); _ = 0`)
+	for origin, want := range []string{1: "ab\n(clear)cd1\nxyze", 3: "step", 4: "mine!"} {
 		if got := c.under[wire.Origin(origin)]; got != want {
 			t.Errorf("cell %d shows %q, want %q", origin, got, want)
 		}

@@ -223,6 +223,14 @@ func TestASaveThatWouldDropSomethingKeepsTheEarlierFile(t *testing.T) {
 	}
 }
 
+func TestASaveKeepsTheResultsOfAnotherSession(t *testing.T) {
+	c := start(t)
+	c.must("var losses []float64\n%save\nlosses = append(losses, 0.5)\n%save")
+	mentions(t, c.must("%reset\nvar losses []float64\n%save"), "kept as session-2.kiln", "another session")
+	c.must("%restore session-2.kiln")
+	c.expect("losses", "[0.5]")
+}
+
 func TestSaveKeepsMainAndNamesHooks(t *testing.T) {
 	c := start(t)
 	c.must(netCell + trainerCell + "nn.Params(net)[0].OnGrad(func(*ops.Tensor) {})\nfunc main() { fmt.Print(`ran`) }")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"kiln/repl/internal/engine"
 	"kiln/repl/wire"
@@ -17,6 +18,16 @@ type script struct {
 	once   sync.Once
 	exited context.Context // its cause is the os.Exit of a goroutine that outlived its cell
 	exit   context.CancelCauseFunc
+
+	goroutinePanicked atomic.Bool
+}
+
+func (s *script) noteFailure(err error) {
+	if _, exited := exitStatus(err); exited {
+		s.exit(err)
+	} else {
+		s.goroutinePanicked.Store(true)
+	}
 }
 
 // request runs the code of a cell that a front has sent, and notes in the outcome whether it ends its script.
@@ -24,7 +35,7 @@ func (r run) request(c wire.Cell) (values []any, err error) {
 	s := &r.script
 	if c.Script {
 		s.once.Do(func() { s.exited, s.exit = context.WithCancelCause(context.Background()) })
-		ctx, cancel := context.WithCancel(engine.OnLateExit(r.ctx, s.exit))
+		ctx, cancel := context.WithCancel(engine.OnGoroutineFailure(r.ctx, s.noteFailure))
 		defer cancel()
 		defer context.AfterFunc(s.exited, cancel)()
 		r.ctx = ctx
@@ -47,6 +58,7 @@ func (r run) request(c wire.Cell) (values []any, err error) {
 		}
 	}
 	r.outcome.Status, r.outcome.Exited = exitStatus(err)
+	r.outcome.GoroutinePanicked = s.goroutinePanicked.Swap(false)
 	return values, err
 }
 

@@ -21,8 +21,8 @@ func TestOutputArrivesInOrder(t *testing.T) {
 		fmt.Fprint(os.Stderr, "b")
 		syscall.Write(1, []byte("c"))
 		log.Print("d")
-		os.Stdout.WriteString("e")
-		os.Stderr.WriteString("f")
+		io.StringWriter(os.Stdout).WriteString("e")
+		io.StringWriter(os.Stderr).WriteString("f")
 		display.Show(i)
 		println("g")
 		var wg sync.WaitGroup
@@ -33,7 +33,7 @@ func TestOutputArrivesInOrder(t *testing.T) {
 
 func TestLargeWritesArriveWhole(t *testing.T) {
 	c := start(t)
-	if got := c.must(`_, _ = os.Stdout.WriteString(strings.Repeat("é世", 300_000))`); got != strings.Repeat("é世", 300_000) {
+	if got := c.must(`_, _ = io.StringWriter(os.Stdout).WriteString(strings.Repeat("é世", 300_000))`); got != strings.Repeat("é世", 300_000) {
 		t.Errorf("got %d bytes", len(got))
 	}
 }
@@ -46,7 +46,7 @@ func TestOutputBetweenCells(t *testing.T) {
 		for _, err := os.Stat("go"); err != nil; _, err = os.Stat("go") {
 			time.Sleep(time.Millisecond)
 		}
-		os.Stdout.WriteString("late")
+		io.StringWriter(os.Stdout).WriteString("late")
 	}()`)
 	write(t, "go", "")
 	c.await(func() bool { return c.shown.String() == "late" })
@@ -66,7 +66,7 @@ func TestClosingStandardFilesHarmsNoLaterCell(t *testing.T) {
 	c := start(t)
 	c.must("os.Stdin.Close(); os.Stdout.Close(); os.Stderr.Close()\nf, _ := os.Create(\"mine\")")
 	c.lines <- "7"
-	c.expect("var n int\nfmt.Scan(&n)\nfmt.Fprint(f, n)\nos.Stdout.WriteString(\"it is \")\n!cat mine", "it is 7")
+	c.expect("var n int\nfmt.Scan(&n)\nfmt.Fprint(f, n)\nio.StringWriter(os.Stdout).WriteString(\"it is \")\n!cat mine", "it is 7")
 }
 
 func TestOutputLimit(t *testing.T) {

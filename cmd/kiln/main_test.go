@@ -163,19 +163,22 @@ func TestRunRefusesBeforeItStarts(t *testing.T) {
 	path := script(t, `fmt.Println("ran")`)
 	invoke(t, "run", path, "-o", filepath.Join(path, "out.ipynb")).expect(1, "cannot save").prints("")
 	invoke(t, "run", path, "-o", path).expect(1, "name an .ipynb").prints("")
+	invoke(t, "run", path, "-o", write(t, filepath.Join(t.TempDir(), "net.safetensors"), "weights")).expect(1, "name an .ipynb").prints("")
 	log := filepath.Join(t.TempDir(), "log")
 	finish(t, command(t, "sh", "-c", `"$0" run "$1" -o "$2" >"$2"`, kiln, path, log)).expect(1, "own output")
 	invoke(t, "run", "absent.ipynb").expect(1, "absent.ipynb: no such file")
-	invoke(t, "doctor").expect(0, "missing  Kernel")
-	prefix := t.TempDir()
-	invoke(t, "install", "--prefix", prefix).expect(0)
-	t.Setenv("JUPYTER_PATH", "/nowhere:"+filepath.Join(prefix, "share", "jupyter"))
-	invoke(t, "doctor").expect(0, "ok       Kernel      "+prefix)
 	t.Setenv("KILN_DEVICE", "cuda:99")
 	earlier := write(t, filepath.Join(t.TempDir(), "out.ipynb"), "earlier")
 	if invoke(t, "run", path, "-o", earlier).expect(1, "cuda").prints(""); read(t, earlier) != "earlier" {
 		t.Error("the earlier notebook was replaced")
 	}
+}
+
+func TestDoctorLooksOnJupyterPath(t *testing.T) {
+	prefix := t.TempDir()
+	invoke(t, "install", "--prefix", prefix).expect(0)
+	t.Setenv("JUPYTER_PATH", t.TempDir()+":"+filepath.Join(prefix, "share", "jupyter"))
+	invoke(t, "doctor").expect(0, "ok       Kernel      "+prefix)
 }
 
 func TestRunSavesWhenItIsStopped(t *testing.T) {
@@ -251,6 +254,9 @@ func TestScriptsEndAsProgramsDo(t *testing.T) {
 		invoke(t, "run", "script.go").expect(status).prints("1\n")
 	}
 	pipe(t, "// %%\ndefer fmt.Println(3)\nfmt.Println(1)\n!echo 2\n// %%\nos.Exit(5)\n// %%\n4\n").expect(5).prints("1\n2\n3\n")
+	const worker = "go panic(`lost`)\ntime.Sleep(200 * time.Millisecond)\n// %%\n2\n"
+	pipe(t, worker).expect(1, "lost").prints("2\n")
+	invoke(t, "run", write(t, "worker.go", worker)).expect(1, "lost", "stopped at cell 1").prints("")
 	pipe(t, "defer fmt.Println(2)\ndefer panic(`late`)\nfunc() { defer fmt.Println(1); return }()\n").expect(1, "late").prints("1\n2\n")
 }
 

@@ -188,6 +188,7 @@ func TestTrainRefuses(t *testing.T) {
 	mustTrain(t, os.WriteFile("long.txt", bytes.Repeat([]byte("abc"), 200), 0o666))
 	mustTrain(t, os.Symlink("long.txt", "link.txt"))
 	const saved = "models/model_2.safetensors"
+	mustTrain(t, os.Symlink(saved, "latest"))
 	for args, want := range map[string]string{
 		"unet --precision fp16":                         "fp32, tf32 or bf16",
 		"unet --zero_snr":                               "--predict v",
@@ -203,6 +204,7 @@ func TestTrainRefuses(t *testing.T) {
 		tinyUNetFlags + "--export ./" + saved:                                       "name of a checkpoint",
 		tinyGPT2Flags + "--tokenizer chars --data_file long.txt --export link.txt":  "would write over",
 		tinyGPT2Flags + "--tokenizer chars --val_file long.txt --log_file long.txt": "would write over",
+		tinyUNetFlags + "--export latest":                                           "name of a checkpoint",
 		tinyUNetFlags + "--new_data":                                                "needs --resume",
 		tinyUNetFlags + "--out short.txt":                                           "short.txt",
 		tinyUNetFlags + "--rate 1e30 --log_every 1":                                 "no longer finite",
@@ -252,6 +254,11 @@ func TestTrainReplacesNoFileOfAnEarlierRun(t *testing.T) {
 		if path := run[1] + ".safetensors"; before[path] != "" || after[path] == "" {
 			t.Errorf("kiln train %s did not make %s", run[0], path)
 		}
+	}
+	earlier := contents(t)["final.safetensors"]
+	trainLog(t, flags+"--export final.safetensors")
+	if now := contents(t); now["final-2.safetensors"] != earlier || now["final.safetensors"] == earlier {
+		t.Error("a second --export did not keep the first")
 	}
 }
 

@@ -2,6 +2,7 @@ package atomicfile
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,4 +17,21 @@ func UnusedName(path string) string {
 			return name
 		}
 	}
+}
+
+// KeepCopy gives the file at path an unused name as well, and returns that. A later [Save] to path leaves the copy as it is.
+func KeepCopy(path string) (name string, err error) {
+	name = UnusedName(path)
+	if target, err := filepath.EvalSymlinks(path); err == nil && os.Link(target, name) == nil {
+		return name, nil
+	}
+	file, err := os.Open(path) // The file system has no hard links.
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	return name, Save(name, func(w io.Writer) error {
+		_, err := io.Copy(w, file)
+		return err
+	})
 }

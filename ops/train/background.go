@@ -134,7 +134,7 @@ func (t *Trainer) guardedStep(r *run) bool {
 	if r.stopped != "" && (err != nil || !r.stopping()) && (r.background || r.failure == nil) {
 		fmt.Fprintf(log.Writer(), "training in the background stopped after step %d, because %s\n", t.Steps(), r.stopped)
 	}
-	if err := r.guard(func() { t.notify(last) }); err != nil {
+	if err := r.guard(func() { t.notify(last) }); err != nil && !errors.Is(err, context.Canceled) {
 		fmt.Fprintln(log.Writer(), "a callback failed at the end of training in the background:", describe(err))
 	}
 	return false

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -19,7 +20,7 @@ func PrepareSave(path string) error {
 	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || isOpenAs(info, os.Stdout) || isOpenAs(info, os.Stderr)) {
 		return fmt.Errorf("cannot save a notebook as %s: it is a folder, a device or kiln's own output", path)
 	}
-	if filepath.Ext(path) == ".go" {
+	if filepath.Ext(path) == ".go" || filepath.Ext(path) != ".ipynb" && holdsNoNotebook(path) {
 		return fmt.Errorf("cannot save a notebook as %s: name an .ipynb", path)
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
@@ -30,6 +31,17 @@ func PrepareSave(path string) error {
 		return fmt.Errorf("cannot save %s: %w", path, err)
 	}
 	return errors.Join(trial.Close(), os.Remove(trial.Name()))
+}
+
+// holdsNoNotebook reports whether the file exists, and has contents that are not a notebook's.
+func holdsNoNotebook(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	var fields struct{ NBFormat int }
+	return !errors.Is(json.NewDecoder(file).Decode(&fields), io.EOF) && fields.NBFormat == 0
 }
 
 func isOpenAs(info os.FileInfo, file *os.File) bool {

@@ -13,7 +13,12 @@ import (
 const maxImages = 256
 
 // A Picture is a grid of images or heat maps, in one or more rows. It never changes.
-type Picture struct{ grid chart.Grid }
+type Picture struct {
+	grid chart.Grid
+	// unshown has, for each band, a copy of the images that only a file has room for. It is nil if all are shown.
+	unshown  []*ops.Tensor
+	captions []string // of all the images, the unshown ones too
+}
 
 // Images draws images in [-1, 1], or integers from 0 to 255. Each argument is a batch (N, C, H, W) or
 // (N, H, W), or one image (C, H, W) or (H, W), with 1 or 3 channels, first or last; in a batch a fourth is
@@ -22,19 +27,20 @@ func Images(batches ...*ops.Tensor) *Picture {
 	if len(batches) > maxImages {
 		panic(ops.Errorf("plot.Images", "takes at most %d batches, got %d", maxImages, len(batches)))
 	}
-	p := &Picture{chart.Grid{Min: -1, Max: 1}}
-	var shown []*ops.Tensor
+	p := &Picture{grid: chart.Grid{Min: -1, Max: 1}}
+	var shown, unshown []*ops.Tensor
 	count, total := 0, 0
 	for _, batch := range batches {
 		images := asImages("plot.Images", batch)
 		first := render.Head(images, 0, maxImages/len(batches))
 		shown, count, total = append(shown, first), count+first.Dim(0), total+images.Dim(0)
+		unshown = append(unshown, images.Slice(0, first.Dim(0), images.Dim(0)))
 	}
 	mixed := slices.ContainsFunc(shown, func(t *ops.Tensor) bool { return t.DType() != shown[0].DType() })
 	singles := !slices.ContainsFunc(shown, func(t *ops.Tensor) bool { return t.Dim(0) != 1 })
 	for i, images := range shown {
 		if mixed {
-			images = signed(images)
+			images, unshown[i] = signed(images), signed(unshown[i])
 		} else { // so that Range is in the units of the data
 			p.grid.Min, p.grid.Max = blackAndWhite(images)
 		}
@@ -44,10 +50,13 @@ func Images(batches ...*ops.Tensor) *Picture {
 		band := &p.grid.Bands[len(p.grid.Bands)-1]
 		band.Tiles = append(band.Tiles, render.ImageTiles(images, render.MaxSide(count))...)
 	}
-	if count < total {
+	if p = newPicture(p.grid); count < total {
 		p.grid.Notes = []string{fmt.Sprintf("the first %d of %d", count, total)}
+		if !singles {
+			p.keepUnshown(unshown)
+		}
 	}
-	return newPicture(p.grid)
+	return p
 }
 
 // blackAndWhite returns the usual range of images of this type.
@@ -150,15 +159,20 @@ func (p *Picture) Names(names ...string) *Picture {
 
 // Captions labels the images, in order.
 func (p *Picture) Captions(captions ...string) *Picture {
-	return p.edit(func(g *chart.Grid) {
+	edited := p.edit(func(g *chart.Grid) {
+		left := captions
 		for i := range g.Bands {
 			tiles := slices.Clone(g.Bands[i].Tiles)
-			for j := 0; j < len(tiles) && len(captions) > 0; j++ {
-				tiles[j].Caption, captions = captions[0], captions[1:]
+			for j := 0; j < len(tiles) && len(left) > 0; j++ {
+				tiles[j].Caption, left = left[0], left[1:]
 			}
-			g.Bands[i].Tiles = tiles
+			if g.Bands[i].Tiles = tiles; p.unshown != nil {
+				left = left[min(len(left), p.unshown[i].Dim(0)):]
+			}
 		}
 	})
+	edited.captions = slices.Clone(captions)
+	return edited
 }
 
 // Columns sets how many images go in a row.

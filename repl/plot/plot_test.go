@@ -345,7 +345,7 @@ func BenchmarkMillionPoints(b *testing.B) {
 
 func TestASavedPictureHasEveryPixel(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "picture.png")
-	for _, c := range []struct{ n, side int }{{8, 256}, {1, 701}, {40, 129}} {
+	for _, c := range []struct{ n, side int }{{8, 256}, {1, 701}, {40, 129}, {300, 20}} {
 		images := ops.RandInt(0, 256, c.n, 3, c.side, c.side)
 		want, picture := images.Ints(), Images(images).Columns(8)
 		images.CopyFrom(ops.ZerosLike(images))

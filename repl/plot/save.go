@@ -14,8 +14,8 @@ import (
 	"kiln/repl/internal/render"
 )
 
-// maxKeptValues is the most values that a picture of heat maps keeps for a file. Beyond it the
-// file has what the display has, with the same note.
+// maxKeptValues is the most values that a picture keeps for a file, of heat maps or of images that it
+// does not show. Beyond it the file has what the display has, with the same note.
 const maxKeptValues = 1 << 24
 
 // newPicture makes a picture of a grid that nothing else uses. It copies, on the device, the
@@ -30,7 +30,33 @@ func newPicture(grid chart.Grid) *Picture {
 			t.Original = original.Clone()
 		}
 	})
-	return &Picture{grid}
+	return &Picture{grid: grid}
+}
+
+// keepUnshown copies, on the device, the images of each band that the display has no room for.
+func (p *Picture) keepUnshown(bands []*ops.Tensor) {
+	values := 0
+	for _, images := range bands {
+		values += images.Len()
+	}
+	for i := 0; i < len(bands) && values <= maxKeptValues; i++ {
+		p.unshown = append(p.unshown, bands[i].Clone())
+	}
+}
+
+// withUnshown returns the picture with the images that its display leaves out.
+func (p *Picture) withUnshown() *Picture {
+	if p.unshown == nil {
+		return p
+	}
+	whole := p.edit(func(g *chart.Grid) {
+		g.Notes = nil // which said that there are more
+		for i, images := range p.unshown {
+			g.Bands[i].Tiles = slices.Concat(g.Bands[i].Tiles, render.ImageTiles(images, max(images.Dim(2), images.Dim(3))))
+		}
+	})
+	whole.unshown = nil
+	return whole.Captions(p.captions...)
 }
 
 func eachTile(grid chart.Grid, visit func(*chart.Tile)) {
@@ -42,7 +68,9 @@ func eachTile(grid chart.Grid, visit func(*chart.Tile)) {
 }
 
 // Save writes the picture to a .png or .svg file, with every pixel of its images, however few the display has room for.
-func (p *Picture) Save(path string) error { return save(path, withEveryPixel(p.grid).Canvas()) }
+func (p *Picture) Save(path string) error {
+	return save(path, withEveryPixel(p.withUnshown().grid).Canvas())
+}
 
 // withEveryPixel returns a copy of grid whose tiles are no longer reduced.
 func withEveryPixel(grid chart.Grid) chart.Grid {

@@ -46,11 +46,11 @@ func RunNotebook(command []string, nb *notebook.Notebook, record bool) (err erro
 		}
 		outcome := c.execute(cell)
 		switch failure := outcome.Error; {
-		case failure != nil && failure.Name != wire.Interrupted && cell.Tagged("raises-exception"):
+		case (failure == nil || failure.Name != wire.Interrupted) && cell.Tagged("raises-exception"):
 			continue
 		case outcome.Exited:
 			return exitError(outcome)
-		case failure == nil:
+		case failure == nil && !outcome.GoroutinePanicked:
 			continue
 		}
 		if cell.Line > 0 {
@@ -78,7 +78,7 @@ func RunPiped(command []string) (err error) {
 		last := c.execute(cell)
 		if last.Exited {
 			err = exitError(last)
-		} else if last.Error != nil {
+		} else if last.Error != nil || last.GoroutinePanicked {
 			err = cmp.Or(err, ErrCellFailed)
 		}
 		return !last.Exited && !last.Returned

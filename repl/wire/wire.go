@@ -86,6 +86,8 @@ type Outcome struct {
 	Exited      bool                  // Error comes of os.Exit or log.Fatal
 	Status      int                   // what os.Exit was given
 	Fatal       string                // why the process is beyond use, such as a lost CUDA context; it is restarted
+
+	GoroutinePanicked bool // in a script, since the last outcome; the panic has been printed
 }
 
 // An Evaluation is the value of an expression, or why it has none.

@@ -53,8 +53,8 @@ func (e *Engine) Finish(ctx context.Context, b *Body) error {
 	return e.Call(ctx, func() { vm.RunDeferred(deferred) })
 }
 
-// OnLateExit returns a context in which a cell's goroutine that calls os.Exit
-// after the cell has ended tells exit. Otherwise it is only reported.
-func OnLateExit(ctx context.Context, exit func(error)) context.Context {
-	return vm.OnLateExit(ctx, exit)
+// OnGoroutineFailure returns a context in which a cell's goroutine tells handle if it panics,
+// or calls os.Exit after the cell has ended. Otherwise these are only reported.
+func OnGoroutineFailure(ctx context.Context, handle func(error)) context.Context {
+	return vm.OnGoroutineFailure(ctx, handle)
 }

@@ -58,8 +58,9 @@ var promotions = map[string]vm.Promotion{"default": vm.PromoteHot, "yaegi": vm.P
 func everyWay(t *testing.T, test func(t *testing.T)) {
 	defer func() { promotion = vm.PromoteHot }()
 	for _, name := range slices.Sorted(maps.Keys(promotions)) {
-		promotion = promotions[name]
-		t.Run(name, test)
+		if promotion = promotions[name]; promotion == vm.PromoteHot || !testing.Short() { // The default uses both yaegi and closures.
+			t.Run(name, test)
+		}
 	}
 }
 

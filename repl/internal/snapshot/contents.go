@@ -1,15 +1,16 @@
 package snapshot
 
 import (
+	"hash/crc32"
 	"slices"
 	"strings"
 )
 
-// Contents is what a file holds, without the values.
+// Contents is what a file holds, with only checksums of the values.
 type Contents struct {
 	Program
 	HasParameters bool
-	Checksums     []uint32 // of the bytes behind its tensors
+	Checksums     []uint32 // equal for files with the same values, whatever addresses those had
 }
 
 // ReadContents reads a file's contents, and none of its tensors.
@@ -29,7 +30,28 @@ func ReadContents(path string) (Contents, error) {
 			c.Checksums = append(c.Checksums, entry.CRC32)
 		}
 	}
+	for _, o := range slices.Concat(m.Objects, m.Maps) {
+		c.Checksums = o.appendChecksums(c.Checksums)
+	}
+	slices.Sort(c.Checksums)
 	return c, nil
+}
+
+// appendChecksums adds a checksum for each text and each row of numbers in n.
+func (n *node) appendChecksums(sums []uint32) []uint32 {
+	if n == nil {
+		return sums
+	}
+	if len(n.Text)+len(n.Bytes) > 0 {
+		sums = append(sums, crc32.Update(crc32.ChecksumIEEE(n.Bytes), crc32.IEEETable, []byte(n.Text)))
+	}
+	for _, inner := range n.Items {
+		sums = inner.appendChecksums(sums)
+	}
+	for _, inner := range n.Fields {
+		sums = inner.appendChecksums(sums)
+	}
+	return sums
 }
 
 // MissingFrom returns the definitions of p that next lacks, and the variables for which it has no value of the same type.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"os"
 	"reflect"
 	"text/tabwriter"
@@ -58,8 +59,20 @@ func (c *Console) Redirect(path string, symbols map[string]reflect.Value) {
 			"Fprintln": func(w io.Writer, a ...any) (int, error) { return fmt.Fprintln(c.direct(w), a...) },
 			"Fprintf":  func(w io.Writer, format string, a ...any) (int, error) { return fmt.Fprintf(c.direct(w), format, a...) },
 		}
+	case "os":
+		replacements = map[string]any{
+			"File.Write":       func(f *os.File, p []byte) (int, error) { return c.direct(f).Write(p) },
+			"File.WriteString": func(f *os.File, s string) (int, error) { return io.WriteString(c.direct(f), s) },
+		}
 	case "io":
 		replacements = map[string]any{
+			"MultiWriter": func(writers ...io.Writer) io.Writer {
+				all := make([]io.Writer, len(writers))
+				for i, w := range writers {
+					all[i] = c.direct(w)
+				}
+				return io.MultiWriter(all...)
+			},
 			"WriteString": func(w io.Writer, s string) (int, error) { return io.WriteString(c.direct(w), s) },
 			"Copy":        func(w io.Writer, r io.Reader) (int64, error) { return io.Copy(c.direct(w), r) },
 		}
@@ -74,7 +87,19 @@ func (c *Console) Redirect(path string, symbols map[string]reflect.Value) {
 			return tabwriter.NewWriter(c.direct(w), minWidth, tabWidth, padding, pad, flags)
 		}}
 	case "log":
-		replacements = map[string]any{"New": func(w io.Writer, prefix string, flags int) *log.Logger { return log.New(c.direct(w), prefix, flags) }}
+		replacements = map[string]any{
+			"New":       func(w io.Writer, prefix string, flags int) *log.Logger { return log.New(c.direct(w), prefix, flags) },
+			"SetOutput": func(w io.Writer) { log.SetOutput(c.direct(w)) },
+		}
+	case "log/slog":
+		replacements = map[string]any{
+			"NewTextHandler": func(w io.Writer, o *slog.HandlerOptions) *slog.TextHandler {
+				return slog.NewTextHandler(c.direct(w), o)
+			},
+			"NewJSONHandler": func(w io.Writer, o *slog.HandlerOptions) *slog.JSONHandler {
+				return slog.NewJSONHandler(c.direct(w), o)
+			},
+		}
 	}
 	for name, f := range replacements {
 		symbols[name] = reflect.ValueOf(f)

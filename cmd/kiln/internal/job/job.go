@@ -250,7 +250,7 @@ func (r *runner) finish(err error) error {
 	case step < r.Steps:
 		return fmt.Errorf("interrupted at step %d; go on with %s", step, r.resumeFlags(path))
 	case r.Export != "":
-		r.averaged(func() { err = nn.SaveBFloat16(r.Export, r.config.Model) })
+		return r.export()
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +10,9 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"kiln/internal/atomicfile"
+	"kiln/ops/nn"
 )
 
 // savedName matches the files that a run saves, with their stem, and their step if they have one.
@@ -82,7 +86,8 @@ func (r *runner) checkOutputs() error {
 				return fmt.Errorf("%s would write over %s, which the run reads; give it another name", flag, output)
 			}
 		}
-		if parts := savedName.FindStringSubmatch(filepath.Base(output)); parts != nil && parts[1] == r.stem && (exists(output) || under(output, r.Out)) {
+		target, _ := filepath.EvalSymlinks(output)
+		if parts := savedName.FindStringSubmatch(filepath.Base(cmp.Or(target, output))); parts != nil && parts[1] == r.stem && (exists(output) || under(output, r.Out)) {
 			return fmt.Errorf("%s %s has the name of a checkpoint; give it another", flag, output)
 		}
 	}
@@ -96,6 +101,19 @@ func (r *runner) checkOutputs() error {
 		return fmt.Errorf("--export would write over the --log_file %s; give it another name", r.Log)
 	}
 	return requireWritable(filepath.Dir(r.Export))
+}
+
+// export writes the final weights. A file of that name is kept under another.
+func (r *runner) export() (err error) {
+	if exists(r.Export) {
+		kept, err := atomicfile.KeepCopy(r.Export)
+		if err != nil {
+			return fmt.Errorf("keeping the earlier %s: %w", r.Export, err)
+		}
+		fmt.Fprintf(os.Stderr, "the earlier %s is kept as %s\n", r.Export, kept)
+	}
+	r.averaged(func() { err = nn.SaveBFloat16(r.Export, r.config.Model) })
+	return err
 }
 
 func exists(path string) bool { return sameFile(path, path) }

@@ -220,7 +220,11 @@ func (l *Loader) Symbol(obj types.Object) reflect.Value {
 	if l.symbols[path] == nil {
 		l.symbols[path] = l.Symbols(path)
 	}
-	return l.symbols[path][obj.Name()]
+	name := obj.Name()
+	if fn, ok := obj.(*types.Func); ok && check.Receiver(fn) != nil {
+		name = check.Receiver(fn).Obj().Name() + "." + name
+	}
+	return l.symbols[path][name]
 }
 
 // Generic returns the interpreted function that stands for a generic function

@@ -107,6 +107,7 @@ func (f *function) call(c callee, args []value) []value {
 	if compiled && readsInput(c.obj) {
 		f.host(vm.AfterInput, nil)
 	}
+	f.noteKilnError(c, results)
 	return results
 }
 
@@ -164,9 +165,9 @@ func (f *function) later(e *ast.CallExpr) value {
 	if selector, ok := ast.Unparen(e.Fun).(*ast.SelectorExpr); ok && f.info.Selections[selector] != nil {
 		f.requireMethods(operands[0])
 	}
-	if callee := f.mustCheck(e); callee != "" {
+	if check := f.dropCheck(e); check != nil {
 		return f.bind(procedureType, operands, func(f *function, args []value) []value {
-			f.failIfError(callee, finish(f, args))
+			f.whenError(finish(f, args), check)
 			return nil
 		})
 	}

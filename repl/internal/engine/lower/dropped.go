@@ -1,10 +1,13 @@
 package lower
 
 import (
+	"errors"
 	"go/ast"
 	"go/token"
 	"go/types"
+	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/tools/go/types/typeutil"
 
@@ -18,30 +21,73 @@ func inKiln(obj types.Object) bool {
 	return obj != nil && obj.Pkg() != nil && strings.HasPrefix(obj.Pkg().Path(), "kiln/")
 }
 
-// mustCheck returns the name of what a statement of a cell calls, if that is a function
-// of kiln's whose last result is an error. Otherwise it returns "".
-func (f *function) mustCheck(e ast.Expr) string {
-	call, ok := ast.Unparen(e).(*ast.CallExpr)
-	if !ok {
-		return ""
-	}
-	obj, last := typeutil.Callee(f.info, call), f.info.TypeOf(call)
-	if tuple, ok := last.(*types.Tuple); ok && tuple.Len() > 0 {
-		last = tuple.At(tuple.Len() - 1).Type()
-	}
-	if !inKiln(obj) || !types.Identical(last, errorType) {
-		return ""
-	}
-	if _, origin := f.Files.Locate(e.Pos()); origin != syntax.FromCell {
-		return ""
-	}
-	return types.ExprString(call.Fun)
+// kilnErrors holds the latest errors that kiln's packages have returned to cells, so
+// that one is still recognized when a variable or a cell's own function passes it on.
+type kilnErrors struct {
+	mu     sync.Mutex
+	latest [256]error
+	count  int
 }
 
-// failIfError fails the cell if the last of the results of a call is not nil.
-func (f *function) failIfError(callee string, results []value) {
-	err := results[len(results)-1]
+func (k *kilnErrors) add(err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.latest[k.count%len(k.latest)] = err
+	k.count++
+}
+
+// has reports whether err is one of them, or wraps one.
+func (k *kilnErrors) has(err error) bool {
+	k.mu.Lock()
+	latest := slices.Clone(k.latest[:min(k.count, len(k.latest))])
+	k.mu.Unlock()
+	return slices.ContainsFunc(latest, func(known error) bool { return errors.Is(err, known) })
+}
+
+// endsInError reports whether t is error, or a tuple that ends in it.
+func endsInError(t types.Type) bool {
+	if tuple, ok := t.(*types.Tuple); ok && tuple.Len() > 0 {
+		t = tuple.At(tuple.Len() - 1).Type()
+	}
+	return t != nil && types.Identical(t, errorType)
+}
+
+// whenError emits a call of handle for the case that the last of the values, an error, is not nil.
+func (f *function) whenError(values []value, handle func(error)) {
+	err := values[len(values)-1]
 	f.when(f.test(err, token.NEQ, f.zero(types.Typ[types.UntypedNil])), func() {
-		f.host(func(err error) { vm.Panic(&vm.DroppedError{Callee: callee, Err: err}) }, nil, err)
+		f.invoke(f.blockingCall(handle), []value{err}, nil) // errors.Is may call a cell's methods
 	})
+}
+
+// noteKilnError follows a call, and remembers its error if the callee is one of kiln's.
+func (f *function) noteKilnError(c callee, results []value) {
+	if c.obj != nil && inKiln(c.obj) && endsInError(c.sig.Results()) {
+		f.whenError(results, f.kilnErrors.add)
+	}
+}
+
+// dropCheck returns what must be done with the error that a statement of a cell drops, which is to
+// panic if it came from one of kiln's packages. It returns nil if e can give no such error.
+func (f *function) dropCheck(e ast.Expr) func(error) {
+	if !endsInError(f.info.TypeOf(e)) {
+		return nil
+	}
+	if _, origin := f.Files.Locate(e.Pos()); origin != syntax.FromCell {
+		return nil
+	}
+	what, certain := types.ExprString(e)+" is an error", false
+	if call, ok := ast.Unparen(e).(*ast.CallExpr); ok {
+		callee := typeutil.Callee(f.info, call)
+		what, certain = types.ExprString(call.Fun)+" failed", inKiln(callee)
+		if fn, ok := callee.(*types.Func); ok && !certain && fn.Pkg() != nil && f.Compiled(fn) {
+			return nil
+		}
+	}
+	known := &f.kilnErrors
+	return func(err error) {
+		if certain || known.has(err) {
+			vm.Panic(&vm.DroppedError{What: what, Err: err})
+		}
+	}
 }

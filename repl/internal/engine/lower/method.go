@@ -175,6 +175,9 @@ func (p *Program) linkedSymbol(obj types.Object) reflect.Value {
 			return reflect.ValueOf(replacement)
 		}
 		if recv := fn.Signature().Recv(); recv != nil {
+			if replacement := p.Linker.Symbol(fn); replacement.IsValid() {
+				return replacement
+			}
 			return p.linkedMethod(recv.Type(), fn.Name())
 		}
 	}

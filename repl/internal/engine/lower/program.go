@@ -33,6 +33,7 @@ import (
 // A Linker finds what compiled packages hold.
 type Linker interface {
 	// Symbol returns a function, variable or type of a compiled package, or the zero Value.
+	// It has a method only if the library replaces that, under a name such as "File.Write".
 	Symbol(obj types.Object) reflect.Value
 	// Generic returns the interpreted function that stands for a generic
 	// function or method of a compiled package, or nil.
@@ -55,6 +56,8 @@ type Program struct {
 	decls       map[member]*decl
 	globals     map[member][]global
 	called      map[string]bool // the compiled packages that lowered code calls, by path
+
+	kilnErrors kilnErrors
 
 	retiredDecls   retired[decl]
 	retiredGlobals retired[vm.Variable]

@@ -104,8 +104,8 @@ func (f *function) simple(s ast.Stmt) {
 	case *ast.ExprStmt:
 		f.hoist(s.X)
 		results := f.values(s.X)
-		if callee := f.mustCheck(s.X); callee != "" {
-			f.failIfError(callee, results)
+		if check := f.dropCheck(s.X); check != nil {
+			f.whenError(results, check)
 		}
 		f.script.show(f, s, results)
 	case *ast.AssignStmt:

@@ -89,7 +89,7 @@ func classify(outer []token.Token) partKind {
 		return imports
 	case is(0, token.CONST), is(0, token.TYPE), is(0, token.VAR),
 		is(0, token.FUNC) && is(1, token.IDENT),
-		is(0, token.FUNC) && is(1, token.LPAREN) && is(2, token.IDENT) && is(3, token.LPAREN):
+		is(0, token.FUNC) && is(1, token.LPAREN) && is(2, token.IDENT) && (is(3, token.LPAREN) || is(3, token.LBRACK) && is(4, token.LPAREN)):
 		return declarations
 	}
 	return statements

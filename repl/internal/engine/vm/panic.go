@@ -96,11 +96,11 @@ func RunDeferred(calls []func()) {
 
 // A DroppedError is what a statement panics with when it drops an error from one of kiln's functions.
 type DroppedError struct {
-	Callee string
-	Err    error
+	What string // such as "nn.Load failed"
+	Err  error
 }
 
-func (e *DroppedError) Error() string { return e.Callee + " failed: " + e.Err.Error() }
+func (e *DroppedError) Error() string { return e.What + ": " + e.Err.Error() }
 func (e *DroppedError) Unwrap() error { return e.Err }
 
 // Panic is the built-in panic.

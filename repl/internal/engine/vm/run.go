@@ -135,11 +135,11 @@ func runForCallback() *run {
 	return r
 }
 
-type lateExit struct{}
+type failureHandler struct{}
 
-// OnLateExit returns a context for runs whose goroutines tell exit if they call os.Exit after the run has finished.
-func OnLateExit(ctx context.Context, exit func(error)) context.Context {
-	return context.WithValue(ctx, lateExit{}, exit)
+// OnGoroutineFailure returns a context for runs whose goroutines tell handle if they panic, or call os.Exit after the run has finished.
+func OnGoroutineFailure(ctx context.Context, handle func(error)) context.Context {
+	return context.WithValue(ctx, failureHandler{}, handle)
 }
 
 // report tells the user why a thread other than the main one failed.
@@ -147,9 +147,10 @@ func (r *run) report(err *fault.Error) {
 	if err == nil || err.Kind == fault.Interrupt || err.Kind == fault.Exit && r.stop(err) {
 		return
 	}
-	if exit, ok := r.ctx.Value(lateExit{}).(func(error)); ok && err.Kind == fault.Exit {
-		exit(err)
-		return
+	if handle, ok := r.ctx.Value(failureHandler{}).(func(error)); ok {
+		if handle(err); err.Kind == fault.Exit {
+			return
+		}
 	}
 	fmt.Fprintf(r.machine.errorOutput(), "a goroutine failed: %s\n", err.Report())
 }

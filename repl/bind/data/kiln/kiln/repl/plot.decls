@@ -123,7 +123,9 @@ func Panels(figures ...*Figure) *Figure
 func Paths(t diffusion.Trajectory) *Figure
 
 type Picture struct {
-	grid chart.Grid
+	grid     chart.Grid
+	unshown  []*ops.Tensor
+	captions []string
 }
 
 func (p *Picture) Captions(captions ...string) *Picture
