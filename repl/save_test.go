@@ -228,7 +228,7 @@ func TestASaveKeepsTheResultsOfAnotherSession(t *testing.T) {
 	c.must("var losses []float64\n%save\nlosses = append(losses, 0.5)\n%save")
 	mentions(t, c.must("%reset\nvar losses []float64\n%save"), "kept as session-2.kiln", "another session")
 	c.must("%restore session-2.kiln")
-	c.expect("losses", "[0.5]")
+	c.expect("fmt.Print(losses)", "[0.5]")
 }
 
 func TestSaveKeepsMainAndNamesHooks(t *testing.T) {
