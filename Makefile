@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOTOOLCHAIN ?= go1.26.8
 NEXT_GO := go1.27.0
 
-.PHONY: build build-cu test test-simulated test-next-go test-pretrained lint bench dist
+.PHONY: build build-cu test test-simulated test-simulated-ranks test-next-go test-pretrained lint bench dist
 
 build:
 	go build -o bin/kiln ./cmd/kiln
@@ -17,8 +17,16 @@ build:
 build-cu: $(TOOLS)/cuda/ready
 	CUDA_HOME=$(TOOLS)/cuda kernels/cuda/with-cu.sh build -o bin/kiln-cu ./cmd/kiln
 
-test: $(TOOLS)/py/ready
-	PATH="$(TOOLS)/py/bin:$$PATH" go test -timeout 20m ./...
+# The tests' ranks talk over TCP on loopback. Shared memory would outlive the ones that they kill.
+WITH_TOOLS := PATH="$(TOOLS)/py/bin:$(TOOLS)/mpich/bin:$$PATH" \
+	$(if $(CONDA),MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=lo HYDRA_IFACE=lo)
+
+test: $(TOOLS)/py/ready $(TOOLS)/mpich/ready
+	$(WITH_TOOLS) go test -timeout 20m ./...
+
+# Ranks on simulated GPUs, with a stand-in for NCCL.
+test-simulated-ranks: $(TOOLS)/mpich/ready
+	$(WITH_TOOLS) KILN_DEVICE=cuda go test -tags simulator ./ops/dist -skip 'EveryWay|PlainLoop|TakesTheStepBack'
 
 # Only repl and internal/scope rely on Go's insides.
 test-next-go: $(TOOLS)/py/ready
@@ -54,6 +62,12 @@ else
 	python3 -m venv $(TOOLS)/py
 	$(TOOLS)/py/bin/pip install -q $(PYTHON_PACKAGES)
 endif
+	touch $@
+
+# Without conda, the tests need the system's own mpiexec.
+$(TOOLS)/mpich/ready:
+	rm -rf $(@D)
+	$(if $(CONDA),$(CONDA) create -q -y -p $(@D) -c conda-forge 'mpich=4.3',mkdir -p $(@D))
 	touch $@
 
 $(TOOLS)/cuda/ready:

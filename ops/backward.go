@@ -21,6 +21,8 @@ type pass struct {
 type passOptions struct {
 	// retain keeps what the nodes saved, for another pass. record gives the gradients a history, and needs it.
 	retain, record bool
+	// early, if set, is offered the gradient of each leaf as soon as it is whole, and reports whether it took it.
+	early func(foundGrad) bool
 }
 
 type foundGrad struct {
@@ -64,12 +66,17 @@ func (c *call) differentiate(root *variable, seed *Tensor, targets []*variable, 
 			g.discard()
 		}
 	}()
+	var wholeAfter map[*node][]*variable
+	if p.early != nil {
+		wholeAfter = lastUses(nodes)
+	}
 	for _, n := range nodes {
 		if idle[n] {
 			p.finishAll(n.outputs)
 		} else {
 			p.run(n)
 		}
+		p.finishEarly(wholeAfter[n])
 	}
 	p.finishAll(leaves)
 	return p.found

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"kiln/internal/ranks"
 	"kiln/kernels"
 	"kiln/kernels/cpu"
 	"kiln/kernels/cuda"
@@ -70,7 +71,7 @@ func chooseBackend(setting string) (kernels.Backend, string, error) {
 	case "cpu":
 		return cpu.New(), "", nil
 	case "":
-		gpu, err := cuda.Open(0)
+		gpu, err := cuda.Open(defaultGPU())
 		switch {
 		case err == nil:
 			return gpu, "", nil
@@ -79,7 +80,7 @@ func chooseBackend(setting string) (kernels.Backend, string, error) {
 		}
 		return cpu.New(), fmt.Sprintf(", as the GPU cannot be used: %v (see kiln doctor)", err), nil
 	case "cuda":
-		setting = "cuda:0"
+		setting = fmt.Sprint("cuda:", defaultGPU())
 	}
 	number, isCUDA := strings.CutPrefix(setting, "cuda:")
 	ordinal, err := strconv.Atoi(number)
@@ -91,6 +92,14 @@ func chooseBackend(setting string) (kernels.Backend, string, error) {
 		return nil, "", fmt.Errorf("KILN_DEVICE asks for %s: %w", setting, err)
 	}
 	return gpu, "", nil
+}
+
+// defaultGPU is the first, or under a launcher such as torchrun that of the process's number on its machine.
+func defaultGPU() int {
+	if launch, _ := ranks.Launched(); launch.LocalRank > 0 {
+		return launch.LocalRank % max(cuda.Count(), 1)
+	}
+	return 0
 }
 
 // OpenDevice opens the device that KILN_DEVICE names (cpu, cuda or cuda:N; unset,

@@ -42,6 +42,9 @@ func watchingIndices(launch func()) {
 // raiseLateFault must follow a wait: taking the fault sooner would let an
 // optimizer step that is still queued go ahead.
 func raiseLateFault() {
+	if err := spoiled.Load(); err != nil {
+		panic(Errorf("dist", "%v; collectives were aborted, so tensors may hold anything", *err))
+	}
 	if !onCPU() {
 		raiseFault("; the GPU met it in an earlier call, and has applied no optimizer step since")
 	}

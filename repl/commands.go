@@ -25,7 +25,7 @@ func (r run) command(folder string, environment []string, name string, args ...s
 	defer context.AfterFunc(r.alive, cancel)()
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir = folder
-	cmd.Env = append(cmd.Environ(), environment...)
+	cmd.Env = append(commandEnvironment(cmd.Environ()), environment...)
 	cmd.Stdout, cmd.Stderr = r.console.Pipes()
 	var err error
 	turn.Yield(func() { err = r.runTethered(cmd) })
@@ -74,7 +74,13 @@ func (s *Session) tether(group int) (pid int, untether func(), err error) {
 	}, nil
 }
 
-func (r run) shell(line string) error { return r.command("", nil, "/bin/sh", "-c", line) }
+func (r run) shell(line string) error {
+	command := func() error { return r.command("", nil, "/bin/sh", "-c", line) }
+	if startedByRanksMagic() { // They share the machine's files.
+		return onRankZero("a shell command", command)
+	}
+	return command()
+}
 
 func (r run) get(part cell.Part) ([]any, error) {
 	modules := strings.Fields(part.Text())

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"kiln/internal/turn"
+	"kiln/ops/dist"
 	"kiln/repl/internal/cell"
 	"kiln/repl/internal/engine"
 	"kiln/repl/internal/render"
@@ -27,11 +28,12 @@ const (
 // A run is the execution of one cell, or of a file that it loads.
 type run struct {
 	*Session
-	ctx     context.Context
-	name    string   // as errors call the cell
-	within  []string // the cell and the files that are under way, outermost first
-	outcome *wire.Outcome
-	body    *engine.Body // that goes on after the part under way; nil if nothing follows
+	ctx       context.Context
+	name      string   // as errors call the cell
+	within    []string // the cell and the files that are under way, outermost first
+	outcome   *wire.Outcome
+	ranksLine bool         // see wire.Cell
+	body      *engine.Body // that goes on after the part under way; nil if nothing follows
 }
 
 // stopsTraining matches a cell that may be meant to stop a background run, and so must not wait for a step that never ends.
@@ -46,8 +48,14 @@ func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcom
 	defer end()
 	defer route.Route{Origin: c.Origin}.Enter()()
 	defer turn.TakeForCell(ctx, stopsTraining.MatchString(c.Code))()
+	if startedByRanksMagic() {
+		if err := s.call(context.Background(), dist.Init); err != nil {
+			return wire.Outcome{Error: report(err), Fatal: "its ranks could not join each other"}
+		}
+	}
+	defer endOnAllRanks(&outcome)
 	screen.CloseWidgets(append(c.Deleted, c.Origin))
-	r := run{Session: s, ctx: ctx, name: "cell", outcome: &outcome}
+	r := run{Session: s, ctx: ctx, name: "cell", outcome: &outcome, ranksLine: c.RanksLine}
 	if c.Count > 0 {
 		r.name = fmt.Sprintf("In[%d]", c.Count)
 	}

@@ -45,6 +45,7 @@ func magics() []magic {
 		{"%save", "[FILE]", "Saves definitions, tensors, models, optimizers and plain data.", run.save, files},
 		{"%restore", "[FILE]", "Brings back what %save kept.", run.restore, files},
 		{"%reset", "", "Forgets every declaration and variable, stops goroutines, and puts the modes back.", run.reset, nil},
+		{"%ranks", "[N [-f] | show RANK... | show all]", "Starts the session afresh as N workers, which all run each cell. Or shows the output of other ranks than 0.", run.ranks, nil},
 		{"%load", "[-e] FILE", "Runs a Go file in this session. With -e, offers it for editing instead.", run.load, files},
 		{"%get", "MODULE[@VERSION]...", "Downloads modules for cells to import. It needs Go.", run.get, nil},
 		{"%cd", "[FOLDER]", "Changes the working folder, or shows it. %cd - goes back.", run.cd, folders},

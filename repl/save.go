@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"kiln/ops"
+	"kiln/ops/dist"
+	"kiln/ops/optim"
 	"kiln/ops/train"
 	"kiln/repl/internal/assist"
 	"kiln/repl/internal/cell"
@@ -18,6 +20,9 @@ import (
 )
 
 func (r run) save(part cell.Part) ([]any, error) {
+	if err := r.call(r.ctx, optim.GatherAll); err != nil || dist.Rank() != 0 {
+		return nil, err
+	}
 	t := r.transfer(part)
 	if info, err := os.Stat(t.path); err == nil && info.Size() > 0 && !snapshot.Is(t.path) {
 		return nil, fmt.Errorf("%s exists and is not a saved session: choose another name", t.path)

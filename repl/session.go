@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 
 	"kiln/internal/layerhook"
+	"kiln/internal/ranks"
 	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/repl/bind"
@@ -73,7 +74,7 @@ func (s *Session) newEngine() *engine.Engine {
 // Close stops a running command, and gives the standard descriptors back.
 func (s *Session) Close() error {
 	s.close()
-	return errors.Join(s.module.remove(), s.console.Close())
+	return errors.Join(ranks.Quit(""), s.module.remove(), s.console.Close())
 }
 
 // Comm delivers a message from a widget's view. Its callbacks wait for the turn.

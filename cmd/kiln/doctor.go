@@ -12,6 +12,7 @@ import (
 
 	"kiln/kernel"
 	"kiln/kernels/cuda"
+	"kiln/kernels/mpi"
 	"kiln/ops"
 )
 
@@ -26,6 +27,7 @@ func doctorCommand() *cobra.Command {
 			for _, finding := range cuda.Diagnose(ordinal) {
 				report(finding)
 			}
+			report(findMPI())
 			report(findProgram("JupyterLab", "jupyter-lab", jupyterAdvice))
 			report(findKernel())
 			report(findProgram("Go", "go", "Only %get needs it: see https://go.dev/dl."))
@@ -48,6 +50,14 @@ func report(finding cuda.Finding) {
 func findProgram(subject, name, advice string) cuda.Finding {
 	path, err := exec.LookPath(name)
 	return cuda.Finding{Subject: subject, Detail: cmp.Or(path, name+" is not on the PATH"), Advice: advice, OK: err == nil}
+}
+
+func findMPI() cuda.Finding {
+	launcher, library, err := mpi.Find()
+	if err != nil {
+		return cuda.Finding{Subject: "MPI", Detail: err.Error(), Advice: "Only several ranks on the CPU, or under mpirun, need it. " + mpi.Advice}
+	}
+	return cuda.Finding{Subject: "MPI", Detail: library + ", with " + launcher, OK: true}
 }
 
 func findKernel() cuda.Finding {

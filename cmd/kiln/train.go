@@ -85,6 +85,9 @@ func jobCommand(name, short string, j job.Job, o *job.Options) (*cobra.Command, 
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		context.AfterFunc(ctx, stop) // a second signal kills
+		if o.Distributed {           // But Slurm sends SIGTERM to a rank and to its launcher, which passes it on.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
+		}
 		return job.Run(ctx, j, cmd.OutOrStdout())
 	}}
 	f := cmd.Flags()
@@ -92,6 +95,8 @@ func jobCommand(name, short string, j job.Job, o *job.Options) (*cobra.Command, 
 	f.StringVar(&o.Resume, "resume", "", "go on with the run in this .safetensors checkpoint")
 	f.BoolVar(&o.NewData, "new_data", false, "let --resume go on with data other than the checkpoint was made with")
 	f.StringVar(&o.TensorBoard, "tensorboard", "", "also write the losses to this folder, for TensorBoard")
+	f.BoolVar(&o.Distributed, "distributed", false, "join the job that torchrun, srun or mpirun started; its ranks share each batch")
+	f.BoolVar(&o.Shard, "shard_optimizer", false, "with --distributed, have each rank keep only its part of AdamW's state")
 	f.StringVar(&o.Log, "log_file", "", "also append the log to this file")
 	f.StringVar(&o.Out, "out", "models", "the folder for checkpoints")
 	f.StringVar(&o.Export, "export", "", "at the end write the weights alone here, as bfloat16, and averaged if --ema is given")

@@ -10,6 +10,7 @@ import (
 	"kiln/kernels/cuda/internal/cudnn"
 	"kiln/kernels/cuda/internal/driver"
 	"kiln/kernels/cuda/internal/library"
+	"kiln/kernels/cuda/internal/nccl"
 	"kiln/kernels/cuda/internal/nvrtc"
 )
 
@@ -39,7 +40,7 @@ func Diagnose(ordinal int) []Finding {
 		return findings
 	}
 	defer b.enter().leave()
-	for _, kind := range []library.Kind{library.CuBLASLt, library.CuDNN, library.NVRTC} {
+	for _, kind := range []library.Kind{library.CuBLASLt, library.CuDNN, library.NVRTC, library.NCCL} {
 		findings = append(findings, b.findLibrary(kind))
 	}
 	return findings
@@ -79,6 +80,7 @@ var withoutLibrary = map[library.Kind]string{
 	library.CuBLASLt: "Matrix products use kiln's own kernels, which are slower.",
 	library.CuDNN:    "Convolutions and attention use kiln's own kernels, some of which are slower.",
 	library.NVRTC:    "%%cuda cells cannot be compiled.",
+	library.NCCL:     "Training cannot use several GPUs.",
 }
 
 // fallbackNote names the libraries that kiln's own kernels will stand in for. It opens none of them.
@@ -106,6 +108,8 @@ func (b *Backend) findLibrary(kind library.Kind) Finding {
 		_, err = cublaslt.Open(driverVersion)
 	case kind == library.CuDNN:
 		_, err = cudnn.Open(driverVersion)
+	case kind == library.NCCL:
+		_, err = nccl.Open(driverVersion)
 	default:
 		var program *nvrtc.Program
 		if program, err = b.compileSource("doctor", "__global__ void nothing() {}"); err == nil {
@@ -128,6 +132,24 @@ func installAdvice(kind library.Kind) string {
 		library.CuBLASLt: "nvidia-cublas-cu12",
 		library.CuDNN:    "nvidia-cudnn-cu12 nvidia-cuda-nvrtc-cu12",
 		library.NVRTC:    "nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12",
+		library.NCCL:     "nvidia-nccl-cu12",
 	}
 	return fmt.Sprintf("Run `pip install %s`, start kiln in an environment that has PyTorch, or set CUDA_HOME.", packages[kind])
+}
+
+// FindNCCL returns an error, with advice, unless the library that [Backend.Connect] needs is there.
+func FindNCCL() error {
+	gpu, err := driver.Open(0)
+	if err == nil {
+		_, err = openNCCL(gpu.Version)
+	}
+	return err
+}
+
+func openNCCL(driverVersion int) (*nccl.Library, error) {
+	lib, err := nccl.Open(driverVersion)
+	if err != nil {
+		return nil, fmt.Errorf("several GPUs need NCCL: %w. %s", err, installAdvice(library.NCCL))
+	}
+	return lib, nil
 }

@@ -15,6 +15,8 @@ type faults struct {
 	// report is host memory, which the device sees at reportAddr.
 	report     *faultReport
 	reportAddr kernels.Addr
+	// taken is set by TakeFault, for the other ranks of a job to hear of.
+	taken atomic.Bool
 }
 
 type faultReport struct {
@@ -34,7 +36,7 @@ func (b *Backend) startFaults() {
 	memory, addr, err := b.gpu.AllocHost(int(unsafe.Sizeof(faultReport{})))
 	check(err)
 	clear(memory)
-	b.faults = faults{must(b.alloc(4)), (*faultReport)(unsafe.Pointer(&memory[0])), kernels.Addr(addr)}
+	b.faults = faults{gate: must(b.alloc(4)), report: (*faultReport)(unsafe.Pointer(&memory[0])), reportAddr: kernels.Addr(addr)}
 	b.upload(b.faults.gate, make([]byte, 4))
 }
 
@@ -51,5 +53,6 @@ func (b *Backend) TakeFault() *kernels.IndexFault {
 	}
 	fault := &kernels.IndexFault{Site: int(report.site), Index: report.index, Limit: report.limit}
 	b.upload(b.faults.gate, make([]byte, 4))
+	b.faults.taken.Store(true)
 	return fault
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"kiln/internal/interrupt"
+	"kiln/internal/ranks"
 	"kiln/ops"
 	"kiln/ops/internal/binfile"
 )
@@ -19,7 +20,7 @@ const (
 
 // A Loader draws batches from a set without end, in a new order each epoch. Every batch is full: the
 // few examples left at the end of an epoch are skipped, and a set smaller than a batch is repeated.
-// It is safe for concurrent use.
+// It is safe for concurrent use. On several ranks (package dist), each gets its share of every batch.
 type Loader struct {
 	set     *Set
 	size    int
@@ -30,6 +31,7 @@ type Loader struct {
 
 	position Position
 	mu       sync.Mutex   `save:"-"`
+	sharers  int          `save:"-"` // the number of ranks that ahead was read for
 	ahead    []chan batch `save:"-"` // the batches from position on, on the host
 
 	origin *Loader    // of a fork
@@ -90,7 +92,7 @@ func (l *Loader) NextLabeled() (inputs, labels *ops.Tensor) {
 	b, p := l.take()
 	if inputs, labels = l.set.tensors(b); l.augmented {
 		epoch, example := l.locate(p)
-		withSeed(hash(^hash(p.Seed, uint64(epoch)), ^uint64(example)), func() {
+		withSeed(hash(^hash(p.Seed, uint64(epoch)), ^uint64(example))+uint64(ranks.Rank()), func() {
 			for _, transform := range l.transforms {
 				inputs, labels = transform.Apply(inputs, labels)
 			}
@@ -108,11 +110,18 @@ func (l *Loader) requireTransforms() {
 // All yields every example once, in order and without augmentation, as for validation. The last batch
 // may be short, and so is one without its damaged images. It leaves the loader's position alone.
 func (l *Loader) All() iter.Seq2[*ops.Tensor, *ops.Tensor] {
+	return l.all(func(n int) (from, to int) { return 0, n })
+}
+
+// Share is like All, but on several ranks yields only this one's share of each batch, unless that is empty.
+func (l *Loader) Share() iter.Seq2[*ops.Tensor, *ops.Tensor] { return l.all(ranks.Share) }
+
+func (l *Loader) all(part func(n int) (from, to int)) iter.Seq2[*ops.Tensor, *ops.Tensor] {
 	l.requireTransforms()
 	readFrom := func(start int) chan batch {
-		rows := make([]int, max(min(l.size, l.set.count-start), 0))
-		for i := range rows {
-			rows[i] = l.set.row(start + i)
+		var rows []int
+		for i, end := part(max(min(l.size, l.set.count-start), 0)); i < end; i++ {
+			rows = append(rows, l.set.row(start+i))
 		}
 		return inBackground(func() batch { return l.set.readOmitting(rows) })
 	}
@@ -142,6 +151,12 @@ func (l *Loader) centred(inputs, labels *ops.Tensor) (*ops.Tensor, *ops.Tensor) 
 func (l *Loader) take() (batch, Position) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.size < ranks.Size() {
+		panic(ops.Errorf("dataset", "%d ranks cannot share a batch of %d; a loader's size is that of the whole batch", ranks.Size(), l.size))
+	}
+	if l.sharers != ranks.Size() {
+		l.sharers, l.ahead = ranks.Size(), nil
+	}
 	l.readAhead()
 	b, p := interrupt.Await(l.ahead[0]), l.position
 	l.ahead, l.position = l.ahead[1:], l.after(p)
@@ -163,9 +178,10 @@ func (l *Loader) readAhead() {
 func (l *Loader) read(p Position) batch {
 	epoch, first := l.locate(p)
 	key := hash(p.Seed, uint64(epoch))
-	rows := make([]int, l.size)
+	from, to := ranks.Share(l.size)
+	rows := make([]int, to-from)
 	for i := range rows {
-		place := first + i
+		place := first + from + i
 		example := place % l.set.count
 		if !l.inOrder {
 			example = shuffle(example, l.set.count, key)

@@ -133,7 +133,7 @@ func (s *Set) tensors(b batch) (inputs, labels *ops.Tensor) {
 	if b.err != nil {
 		panic(ops.Errorf("dataset", "%v", b.err))
 	}
-	if s.computed {
+	if s.computed && len(b.rows) > 0 {
 		return s.compute(b.rows, b.key)
 	}
 	if b.skipped != nil {

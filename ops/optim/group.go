@@ -41,10 +41,7 @@ func (g *group) adam() bool {
 
 // add appends p with the state that it has, and makes what that lacks.
 func (g *group) add(p *ops.Tensor, has map[string]*ops.Tensor) {
-	if g.state[master] == nil && p.DType() != ops.Float32 {
-		g.state[master] = make([]*ops.Tensor, len(g.params))
-	}
-	g.params = append(g.params, p)
+	g.makeRoomFor(p)
 	for name := range g.state {
 		t := has[name]
 		switch {
@@ -60,6 +57,14 @@ func (g *group) add(p *ops.Tensor, has map[string]*ops.Tensor) {
 		}
 		g.state[name] = append(g.state[name], t)
 	}
+}
+
+// makeRoomFor appends p, whose state the caller then appends under each name.
+func (g *group) makeRoomFor(p *ops.Tensor) {
+	if g.state[master] == nil && p.DType() != ops.Float32 {
+		g.state[master] = make([]*ops.Tensor, len(g.params))
+	}
+	g.params = append(g.params, p)
 }
 
 func (g *group) stateOf(i int) map[string]*ops.Tensor {

@@ -57,6 +57,7 @@ type grouped struct {
 	rate     float64
 	defaults settings
 	groups   []*group
+	sharding sharding `save:"-"`
 }
 
 // add checks params and makes a group of them. State is made at once, so that a
@@ -103,8 +104,13 @@ func (o *grouped) step(op string, update func(g *group, params []*ops.Tensor, ra
 		}
 		panic(ops.Errorf(op, "none of the optimizer's parameters has a gradient; %s", advice))
 	}
+	if !o.sharding.asked {
+		o.Gather()
+	}
+	o.sharding.asked = false
 	ops.NoGrad(func() {
 		for _, g := range o.groups {
+			g = g.without(o.sharding.dropped)
 			g.inFloat32(func(params []*ops.Tensor) { update(g, params, o.rate*g.rateScale) })
 		}
 	})

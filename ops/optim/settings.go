@@ -85,7 +85,11 @@ func (o *grouped) regroup(change func(p *ops.Tensor, old settings) settings) {
 			if at < 0 {
 				at, groups = len(groups)-first, append(groups, newGroup(s, old.adam()))
 			}
-			groups[first+at].add(p, old.stateOf(i))
+			if o.sharding.dropped[p] {
+				groups[first+at].addStateless(p)
+			} else {
+				groups[first+at].add(p, old.stateOf(i))
+			}
 		}
 	}
 	o.groups = groups

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math/rand/v2"
 	"sync"
 	"time"
 
 	"kiln/internal/interrupt"
+	"kiln/internal/ranks"
 	"kiln/internal/scope"
 	"kiln/internal/turn"
 	"kiln/ops"
@@ -34,6 +36,9 @@ func (t *Trainer) Start(n int) {
 	started.Store(r, nil)
 	go func() {
 		for t.takeTurn(r) {
+			if r.gaveWay { // For a random time, or two trainers could give way to each other for ever.
+				time.Sleep(rand.N(2 * time.Millisecond))
+			}
 		}
 	}()
 }
@@ -124,11 +129,22 @@ func (t *Trainer) guardedStep(r *run) bool {
 		r.stopped, r.failure = fmt.Sprint("of an error: ", describe(err)), err
 	case r.stopping():
 		r.stopped = *r.stop.Load()
+	case t.team.group != nil: // The other ranks cannot take this step again.
+		r.stopped = "a step was cut short, to let a cell run"
 	default:
 		if t.Steps() > before {
 			fmt.Fprintf(log.Writer(), "the validation or a callback after step %d was cut short, to let a cell run\n", t.Steps())
 		}
 		return true
+	}
+	if g := t.team.group; g != nil {
+		failure := ""
+		if err != nil {
+			failure = err.Error()
+		}
+		if _, theirs := g.End(ranks.EndOfRun, failure); theirs != nil {
+			r.stopped, r.failure, err = fmt.Sprint("of an error: ", theirs), theirs, theirs
+		}
 	}
 	_, last := t.end(r)
 	if r.stopped != "" && (err != nil || !r.stopping()) && (r.background || r.failure == nil) {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"kiln/internal/ranks"
 	"kiln/ops"
 	"kiln/ops/dataset"
 	"kiln/ops/internal/checkpoint"
@@ -31,9 +32,12 @@ type savedRun struct {
 
 // Save writes the run, as it was after its last update, to a safetensors file.
 // The file is replaced whole or not at all. The loaders of package models,
-// nn.Load and PyTorch all read the weights in it.
+// nn.Load and PyTorch all read the weights in it. Of several ranks, rank 0 writes it.
 func (t *Trainer) Save(path string) error {
 	defer t.claim()()
+	if t.gatherState(); ranks.Rank() != 0 {
+		return nil
+	}
 	run := savedRun{standing: t.standing(), Run: t.runName, Format1: t.format1, Averaged: t.insideUse()}
 	if data := t.loader(); data != nil {
 		if t.fingerprint == "" {
@@ -70,18 +74,22 @@ func (t *Trainer) Load(path string, options ...LoadOption) error {
 		return fmt.Errorf("cannot load %s: %w", path, err)
 	}
 	defer t.claim()()
-	run, tensors, err := readRun(path)
-	if err != nil {
-		return err
-	}
-	past, err := takeHistory(tensors, run.Step)
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
+	_ = onAllRanks("loading a checkpoint", nil) // which rank 0 may still be writing
+	t.gatherState()
 	t.abandon()
-	data, err := t.dataFor(&run, slices.Contains(options, OnOtherData))
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+	var past Branch
+	var data *dataset.Loader
+	run, tensors, err := readRun(path)
+	if err == nil {
+		if past, err = takeHistory(tensors, run.Step); err == nil {
+			data, err = t.dataFor(&run, slices.Contains(options, OnOtherData))
+		}
+		if err != nil {
+			err = fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	if err := onAllRanks("reading a checkpoint", err); err != nil {
+		return err
 	}
 	t.reconcileAverage(tensors)
 	s, unmatched := t.withLiveCaches(&Snapshot{standing: run.standing, tensors: tensors})

@@ -88,9 +88,9 @@ func (t *Trainer) evaluate(op string) map[string]float64 {
 	}
 	t.requireLoss(op)
 	sums, examples := map[string]float64{}, map[string]float64{}
-	ops.WithModes(ops.Modes{NoGrad: true, Eval: true, Precision: ops.CurrentModes().Precision}, func() {
+	ops.WithModes(ops.Modes{NoGrad: true, Eval: true, Precision: ops.CurrentModes().Precision, Seed: seedOffset()}, func() {
 		batches := 0
-		for inputs, labels := range t.config.Validation.All() {
+		for inputs, labels := range t.config.Validation.Share() {
 			m := &means{}
 			m.add(lossName, t.lossOf(batch{inputs, labels}, m), 1)
 			for name := range m.sums {
@@ -102,7 +102,8 @@ func (t *Trainer) evaluate(op string) map[string]float64 {
 			}
 		}
 	})
-	if len(sums) == 0 {
+	total := tally{sums, examples}.overRanks()
+	if sums, examples = total.Sums, total.Examples; len(sums) == 0 {
 		panic(ops.Errorf(op, "none of the Validation data can be read"))
 	}
 	for name := range sums {

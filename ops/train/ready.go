@@ -24,6 +24,7 @@ func (t *Trainer) ready(op string) {
 	if t.next == Backward && t.loss == nil || t.next == Forward && t.part > 0 && t.metrics == nil { // a saved session keeps no tape
 		t.abandon()
 	}
+	t.align()
 	t.connected = false
 }
 
@@ -69,10 +70,19 @@ func (t *Trainer) surveyParams(op string) {
 	for _, p := range t.unoptimized {
 		known[p] = true
 	}
+	t.surveyed, t.optimized = nil, len(t.config.Optimizer.Params())
 	for _, p := range nn.NamedParams(t.config.Model) {
-		if !known[p.Tensor] && p.Tensor.RequiresGrad() {
+		if known[p.Tensor] {
+			t.surveyed = append(t.surveyed, p.Tensor)
+			delete(known, p.Tensor)
+		} else if p.Tensor.RequiresGrad() {
 			panic(ops.Errorf(op, "%s is newer than the trainer, and its optimizer lacks it; "+
 				"make both again, add it with AddGroup, or freeze it", p.Name))
+		}
+	}
+	for _, p := range t.config.Optimizer.Params() {
+		if known[p] { // It was added to the optimizer later, and is not in the model.
+			t.surveyed = append(t.surveyed, p)
 		}
 	}
 }

@@ -38,13 +38,13 @@ type LayerReport struct {
 func (t *Trainer) report(phase Phase) Report {
 	r := Report{Step: t.steps + 1, Phase: phase}
 	r.Inputs, r.Labels = t.wholeBatch()
-	if phase >= Forward {
+	if loss := t.lossSoFar(phase); phase >= Forward {
 		// Of the batches so far.
 		seen := t.part + 1
 		if t.next == Forward {
 			seen--
 		}
-		r.Loss = t.total.Item() * float64(len(t.batches)) / float64(seen)
+		r.Loss = loss * float64(len(t.batches)) / float64(seen)
 	}
 	if phase >= Backward {
 		r.Layers = t.layers()
@@ -70,9 +70,6 @@ func (t *Trainer) wholeBatch() (inputs, labels *ops.Tensor) {
 
 // reportedUpdate is the Update phase, measured.
 func (t *Trainer) reportedUpdate() Report {
-	if t.rejected = t.check(); t.rejected != "" {
-		return t.rejection()
-	}
 	var tmp layer.Temps
 	defer tmp.Discard()
 	report, params := t.report(Update), nn.NamedParams(t.config.Model)
@@ -80,7 +77,9 @@ func (t *Trainer) reportedUpdate() Report {
 	for _, p := range params {
 		before[p.Tensor] = tmp.Keep(tmp.Keep(p.Tensor.Detach()).Clone())
 	}
-	report.Rate = t.rate()
+	if report.Rate, t.rejected = t.agreeOnUpdate(t.rate(), t.check()); t.rejected != "" {
+		return t.rejection()
+	}
 	t.update(report.Rate)
 	t.record.add(t.total, report.Rate, t.metrics)
 	_, changes := layerNorms(params, func(p *ops.Tensor) *ops.Tensor { return before[p].SubInPlace(tmp.Keep(p.Detach())) })

@@ -24,6 +24,7 @@ type run struct {
 	stepping   atomic.Bool
 	cancel     atomic.Pointer[context.CancelFunc] // ends the latest step
 	failure    error
+	gaveWay    bool // to a cell on another rank, in place of a step
 }
 
 // Run takes n more steps at full speed, and reports on the last. An interrupt,
@@ -66,12 +67,13 @@ func (t *Trainer) begin(op string, n int) *run {
 	}
 	t.awaitStop()
 	defer t.claim()()
+	if t.current.Load() != nil {
+		panic(ops.Errorf(op, "the trainer is already running; call Stop or Wait first"))
+	}
 	t.warnIfOutdated(false)
 	t.ready(op)
 	r := &run{start: t.steps, left: n, began: time.Now(), clock: newStepClock()}
-	if !t.current.CompareAndSwap(nil, r) {
-		panic(ops.Errorf(op, "the trainer is already running; call Stop or Wait first"))
-	}
+	t.current.Store(r)
 	return r
 }
 
@@ -91,8 +93,10 @@ func (t *Trainer) proceed(r *run) bool {
 	if r.left == 0 {
 		return false
 	}
-	if r.stopping() {
-		r.stopped = *r.stop.Load()
+	if r.stopped, r.gaveWay = t.agreeToStep(r); r.gaveWay {
+		return true
+	}
+	if r.stopped != "" {
 		t.record.settle()
 		return false
 	}
@@ -118,7 +122,7 @@ func (t *Trainer) stepOf(r *run) (stopped string) {
 		return untilUpdate(t.advance).Stopped
 	}
 	if r.graph == nil {
-		r.graph = ops.Capture(func() *ops.Tensor { return t.wholeStep(r.rate) })
+		r.graph = ops.Capture(func() *ops.Tensor { return t.wholeStep(&r.rate) })
 	}
 	t.attempt(func() {
 		r.rate = t.rate()

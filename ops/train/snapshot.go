@@ -78,6 +78,7 @@ func (t *Trainer) Snapshot() *Snapshot {
 	if t.insideUse() {
 		panic(ops.Errorf("Trainer.Snapshot", "inside EMA.Use the model has the averaged weights; take it outside"))
 	}
+	t.gatherState()
 	s := &Snapshot{t.standing(), t.tensors(), t.record.recent(), t.id}
 	ops.NoGrad(func() {
 		for name, tensor := range s.tensors {
@@ -110,6 +111,7 @@ func (t *Trainer) Rewind(s *Snapshot) {
 		panic(ops.Errorf(op, "%v", err))
 	}
 	defer t.claim()()
+	t.gatherState()
 	s, _ = t.withLiveCaches(s)
 	if err := t.restore(s, Branch{Start: s.standing.Step}); err != nil {
 		panic(ops.Errorf(op, "the snapshot no longer fits: %v", err))

@@ -1,11 +1,10 @@
 package train
 
 import (
-	"slices"
-
 	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
+	"kiln/ops/optim"
 )
 
 // Advance runs the next phase: it draws a batch, computes the loss, computes
@@ -60,7 +59,7 @@ func (t *Trainer) advance() (report Report) {
 			t.forward()
 			report = t.report(Forward)
 		case Backward:
-			t.backward()
+			t.backward(false)
 			report = t.report(Backward)
 		case Update:
 			report = t.reportedUpdate()
@@ -72,11 +71,11 @@ func (t *Trainer) advance() (report Report) {
 
 // attempt runs f in the trainer's own modes, and takes the step back if f does not return.
 func (t *Trainer) attempt(f func()) {
-	ops.WithModes(ops.Modes{Precision: ops.CurrentModes().Precision, Seed: t.random.Seed, Counter: t.random.Counter}, func() {
+	ops.WithModes(ops.Modes{Precision: ops.CurrentModes().Precision, Seed: t.random.Seed + seedOffset(), Counter: t.random.Counter}, func() {
 		returned := false
 		defer func() {
 			own := ops.CurrentModes()
-			t.random = stream{own.Seed, own.Counter}
+			t.random = stream{own.Seed - seedOffset(), own.Counter}
 			if !returned || t.rejected != "" {
 				t.abandon()
 			}
@@ -131,6 +130,7 @@ func (t *Trainer) fetch() {
 	for _, b := range t.buffers {
 		b.saved.CopyFrom(b.live)
 	}
+	t.shared, t.team.summed = t.team.group != nil, false
 	t.next, t.part, t.total, t.batches = Forward, 0, nil, make([]batch, t.config.Accumulate)
 	for i := range t.batches {
 		if data := t.loader(); data != nil {
@@ -159,8 +159,8 @@ func (t *Trainer) forward() {
 		t.metrics = &means{}
 	}
 	t.loss = t.lossOf(t.batches[t.part], t.metrics)
-	if len(t.batches) > 1 {
-		t.loss = t.loss.Scale(1 / float64(len(t.batches)))
+	if weight := t.share() / float64(len(t.batches)); weight != 1 {
+		t.loss = t.loss.Scale(weight)
 	}
 	var tmp layer.Temps
 	defer tmp.Discard()
@@ -171,20 +171,26 @@ func (t *Trainer) forward() {
 	t.total, t.next = value, Backward
 }
 
-func (t *Trainer) backward() {
-	optimized := t.config.Optimizer.Params()
-	own := slices.Concat(optimized, t.unoptimized)
-	if !t.connected {
-		t.warnOfOtherModels(own)
+// backward differentiates the loss. brief says that the gradients are dropped as soon as the update has used them.
+func (t *Trainer) backward(brief bool) {
+	if len(t.config.Optimizer.Params()) != t.optimized { // A callback has added a group.
+		t.surveyParams("train")
 	}
-	if t.loss.RequiresGrad() {
-		t.loss.BackwardTo(own)
+	if !t.connected {
+		t.warnOfOtherModels(t.surveyed)
+	}
+	if t.team.group != nil && t.part+1 == len(t.batches) {
+		// An optimizer of the user's might keep a gradient.
+		_, builtIn := t.config.Optimizer.(optim.Shardable)
+		t.backwardOnAllRanks(brief && builtIn)
+	} else if t.loss.RequiresGrad() {
+		t.loss.BackwardTo(t.surveyed)
 	}
 	if t.part+1 < len(t.batches) {
 		t.loss, t.part, t.next = nil, t.part+1, Forward
 		return
 	}
-	requireGradient(optimized)
+	requireGradient(t.config.Optimizer.Params())
 	t.loss, t.next = nil, Update
 }
 
@@ -204,7 +210,7 @@ func (t *Trainer) update(rate float64) {
 	if t.config.ClipNorm > 0 {
 		ops.Discard(ops.ClipGradNorm(optimizer.Params(), t.config.ClipNorm))
 	}
-	optimizer.Step()
+	t.stepOptimizer()
 	if t.ema != nil {
 		// A young average forgets quickly, so that the random start does not linger.
 		t.ema.Decay = min(t.config.EMA, float64(t.steps+1)/float64(t.steps+10))
@@ -216,13 +222,13 @@ func (t *Trainer) update(rate float64) {
 
 // wholeStep is the phases after Batch in one call, which can be captured. It
 // returns the loss, and waits for the device only if there are conditions to check.
-func (t *Trainer) wholeStep(rate float64) *ops.Tensor {
+func (t *Trainer) wholeStep(rate *float64) *ops.Tensor {
 	for t.next != Update {
 		t.forward()
-		t.backward()
+		t.backward(true)
 	}
-	if t.rejected = t.check(); t.rejected == "" {
-		t.update(rate)
+	if *rate, t.rejected = t.agreeOnUpdate(*rate, t.check()); t.rejected == "" {
+		t.update(*rate)
 		t.zeroGrad() // or each would be copied out of the graph
 	}
 	return t.total

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"kiln/internal/homepath"
+	"kiln/internal/ranks"
 	"kiln/ops/tensorio"
 )
 
@@ -31,7 +32,7 @@ type board struct {
 
 // writeEvents adds what is new in the history to the event file. Unless now is set it does so at most once a second.
 func (t *Trainer) writeEvents(now bool) {
-	if t.config.TensorBoard == "" {
+	if t.config.TensorBoard == "" || ranks.Rank() != 0 {
 		return
 	}
 	t.board.mu.Lock()

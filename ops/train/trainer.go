@@ -52,6 +52,9 @@ type Config struct {
 	// ValidationBatches limits a validation to its first batches. 0 means all.
 	ValidationBatches int
 
+	// ShardOptimizer has each rank of a distributed job keep only its part of the optimizer's state.
+	ShardOptimizer bool
+
 	// Metadata is written into checkpoints.
 	Metadata map[string]string
 	// TensorBoard is a folder to which the history is written as TensorBoard's event files.
@@ -94,6 +97,8 @@ type Trainer struct {
 
 	// The model's tensors when the trainer was made.
 	params, firstBuffers []*ops.Tensor
+	surveyed             []*ops.Tensor `save:"-"` // all that it trains or reports on, in the model's order, as of the last call that trains
+	optimized            int           `save:"-"` // how many parameters the optimizer had then
 	unoptimized          []*ops.Tensor `save:"-"` // the params that the optimizer lacks, as of the last call that trains
 
 	// The step under way.
@@ -103,6 +108,7 @@ type Trainer struct {
 	part     int         // the batch that Forward or Backward takes next
 	loss     *ops.Tensor `save:"-"` // of that batch, after Forward
 	total    *ops.Tensor // the mean loss, as far as it is summed
+	shared   bool        // its batches are one rank's share
 	metrics  *means      `save:"-"`
 	rejected string      // the reason of a condition that it met
 
@@ -120,6 +126,8 @@ type Trainer struct {
 	warned    bool  `save:"-"` // of parameters outside the model
 	board     board `save:"-"`
 	boardStep int   // the step from which event files go on, in a restored session or after a Load
+
+	team team `save:"-"`
 
 	current  atomic.Pointer[run] `save:"-"`
 	stepping sync.Mutex          // held during a step in the background
@@ -147,6 +155,9 @@ func New(config Config) *Trainer {
 		panic(ops.Errorf(op, "needs Accumulate, ClipNorm, ValidateEvery and ValidationBatches of at least 0"))
 	case config.Optimizer == nil:
 		config.Optimizer = optim.NewAdamW(params, 1e-3)
+	}
+	if _, ok := config.Optimizer.(optim.Shardable); config.ShardOptimizer && !ok {
+		panic(ops.Errorf(op, "ShardOptimizer needs an optim.Shardable, got a %T", config.Optimizer))
 	}
 	for i, p := range config.Optimizer.Params() {
 		if !slices.Contains(params, p) {

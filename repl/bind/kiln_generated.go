@@ -6,6 +6,7 @@ import (
 	"kiln/ops"
 	"kiln/ops/dataset"
 	"kiln/ops/diffusion"
+	"kiln/ops/dist"
 	"kiln/ops/models"
 	"kiln/ops/nn"
 	"kiln/ops/optim"
@@ -316,6 +317,7 @@ var kilnPackages = []Package{
 		{"Cosine", optim.Cosine},
 		{"EMA", (*optim.EMA)(nil)},
 		{"Eps", optim.Eps},
+		{"GatherAll", optim.GatherAll},
 		{"MatchAdamW", optim.MatchAdamW},
 		{"Momentum", optim.Momentum},
 		{"Muon", (*optim.Muon)(nil)},
@@ -329,6 +331,7 @@ var kilnPackages = []Package{
 		{"RateScale", optim.RateScale},
 		{"SGD", (*optim.SGD)(nil)},
 		{"Schedule", (*optim.Schedule)(nil)},
+		{"Shardable", (*optim.Shardable)(nil)},
 		{"Warmup", optim.Warmup},
 		{"WeightDecay", optim.WeightDecay},
 	}, nil},
@@ -534,6 +537,18 @@ var kilnPackages = []Package{
 	}, []symbol{
 		{"ErrOtherData", &train.ErrOtherData},
 	}},
+	{"kiln/ops/dist", "dist", true, []symbol{
+		{"AllGather", dist.AllGather},
+		{"AllReduce", dist.AllReduce},
+		{"AverageGradients", dist.AverageGradients},
+		{"Barrier", dist.Barrier},
+		{"Broadcast", dist.Broadcast},
+		{"Close", dist.Close},
+		{"Init", dist.Init},
+		{"Rank", dist.Rank},
+		{"Reduction", (*dist.Reduction)(nil)},
+		{"Size", dist.Size},
+	}, nil},
 	{"kiln/repl/plot", "plot", true, []symbol{
 		{"Animate", plot.Animate},
 		{"Animation", (*plot.Animation)(nil)},

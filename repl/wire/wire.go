@@ -71,6 +71,7 @@ type Cell struct {
 	Script      bool              // it belongs to a script, which os.Exit ends even from a goroutine of an earlier cell
 	Continued   bool              // its statements and the next cell's are one function, so deferred calls wait for a cell that is not continued
 	Expressions map[string]string // evaluated after the cell succeeds, under names of the client's choice
+	RanksLine   bool              // it is only a %ranks line, and Outcome.Ranks will be acted on
 	Origin      Origin            // marks its output, and that of the goroutines and widgets that it starts
 	Deleted     []Origin          // the cells that the user has deleted since the last request
 }
@@ -85,10 +86,24 @@ type Outcome struct {
 	Returned    bool                  // a continued cell ended its function with a return statement
 	Exited      bool                  // Error comes of os.Exit or log.Fatal
 	Status      int                   // what os.Exit was given
+	Ranks       *Ranks                // what %ranks asks of the supervisor
+	Blameless   bool                  // Error is only the result of another rank's
 	Fatal       string                // why the process is beyond use, such as a lost CUDA context; it is restarted
 
 	GoroutinePanicked bool // in a script, since the last outcome; the panic has been printed
 }
+
+// Ranks is a request of %ranks: for so many new workers, or if Count is 0, to show the output of these.
+type Ranks struct {
+	Count int
+	Shown []int
+	// Launcher is the mpiexec that starts ranks on the CPU. Dir and Env are the session's, for the new workers.
+	Launcher, Dir string
+	Env           []string
+}
+
+// RankVariable is set in the environment of the workers that %ranks starts.
+const RankVariable = "KILN_RANK_OF_SESSION"
 
 // An Evaluation is the value of an expression, or why it has none.
 type Evaluation struct {

@@ -28,10 +28,11 @@ type process struct {
 	names   map[string]bool   // what its cells declared
 	comms   map[string]string // the target of each open comm
 	cells   int               // how many are running
+	unasked bool              // kiln did not end it
 	closing bool              // its end is no news
 }
 
-func startProcess(command []string, front wire.Front) (*process, error) {
+func startProcess(command []string, front wire.Front, launch launch) (*process, error) {
 	conn, theirConn, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -45,9 +46,12 @@ func startProcess(command []string, front wire.Front) (*process, error) {
 	defer theirCrash.Close()
 
 	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%d", mediumVariable, front.Medium()))
+	cmd.Dir, cmd.Env = launch.dir, append(slices.Clip(launch.env), fmt.Sprintf("%s=%d", mediumVariable, front.Medium()))
 	cmd.Stderr = os.Stderr // for a failure before the session has taken it over
 	cmd.ExtraFiles = []*os.File{theirConn, theirCrash}
+	if launch.pmi != nil {
+		cmd.ExtraFiles, cmd.Env = append(cmd.ExtraFiles, launch.pmi), append(cmd.Env, fmt.Sprintf("%s=%d", pmiVariable, pmiDescriptor))
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C is the front's to interpret.
 	if err := cmd.Start(); err != nil {
 		conn.Close()
@@ -92,7 +96,7 @@ func (p *process) watch(crash *net.UnixConn) {
 
 	p.mu.Lock()
 	if p.cause == "" {
-		p.cause = words.cause(p.cmd.ProcessState)
+		p.cause, p.unasked = words.cause(p.cmd.ProcessState), true
 	}
 	closing, idle := p.closing, p.cells == 0
 	p.mu.Unlock()
@@ -177,9 +181,27 @@ func (p *process) remember(outcome wire.Outcome) {
 }
 
 func (p *process) obituary() *wire.Error {
+	cause, _ := p.fate()
+	return crashError(cause, p.declared())
+}
+
+func (p *process) declared() []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return crashError(p.cause, slices.Sorted(maps.Keys(p.names)))
+	return slices.Sorted(maps.Keys(p.names))
+}
+
+// fate returns why the process ended, and whether that was because the session is closing.
+func (p *process) fate() (cause string, closing bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.cause, p.closing
+}
+
+func (p *process) diedByItself() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.unasked
 }
 
 // kill ends the process and the commands that it started. The first cause given is the one reported.
@@ -212,6 +234,8 @@ func (p *process) close() {
 	p.closing = true
 	p.mu.Unlock()
 	_ = p.conn.CloseWrite() // It fails if the process has ended already.
-	defer time.AfterFunc(2*exitGrace, func() { p.kill("") }).Stop()
+	if !waitsForOtherRanks() {
+		defer time.AfterFunc(2*exitGrace, func() { p.kill("") }).Stop()
+	}
 	<-p.ended
 }

@@ -20,6 +20,7 @@ import (
 const (
 	linkDescriptor  = 3
 	crashDescriptor = 4
+	pmiDescriptor   = 5 // if there is one
 	mediumVariable  = "KILN_WORKER_MEDIUM"
 )
 
@@ -33,6 +34,10 @@ const exitGrace = time.Second
 // started the process. When that is gone, it closes the session if it is an io.Closer, and ends the process
 // along with the commands that cells started. It returns only if it cannot start.
 func Serve(open func(wire.Front) (wire.Session, error)) error {
+	if socket := os.Getenv(proxyVariable); socket != "" {
+		return serveAsProxy(socket)
+	}
+	supervisor := os.Getppid()
 	medium, err := strconv.Atoi(os.Getenv(mediumVariable))
 	if err != nil {
 		return errors.New("a worker is started by kiln itself, not by hand")
@@ -58,7 +63,12 @@ func Serve(open func(wire.Front) (wire.Session, error)) error {
 		return dispatch(ctx, session, request)
 	}, nil)
 
-	time.AfterFunc(exitGrace, endProcessGroup)
+	go func() {
+		for time.Sleep(exitGrace); waitsForOtherRanks() && os.Getppid() == supervisor; {
+			time.Sleep(exitGrace)
+		}
+		endProcessGroup()
+	}()
 	if closer, ok := session.(io.Closer); ok {
 		closer.Close()
 	}

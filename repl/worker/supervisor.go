@@ -8,6 +8,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,16 +30,17 @@ const (
 type Supervisor struct {
 	command []string
 	front   wire.Front
-	stuck   atomic.Pointer[process] // the one whose user has been offered a restart
+	stuck   atomic.Pointer[team] // the one whose user has been offered a restart
 
 	mu      sync.Mutex
-	current *process
+	current *team
+	request wire.Ranks // by which it was started
 	closed  bool
 }
 
 // Start starts a worker, by a command that calls [Serve], and does not wait for it to be ready.
 func Start(command []string, front wire.Front) (*Supervisor, error) {
-	first, err := startProcess(command, front)
+	first, err := startTeam(command, front, wire.Ranks{})
 	if err != nil {
 		return nil, err
 	}
@@ -53,16 +55,18 @@ func (s *Supervisor) Close() {
 	s.current.close()
 }
 
-// process returns the worker, first replacing one that has died.
-func (s *Supervisor) process() (*process, error) {
+// team returns the workers, first replacing them if one has died.
+func (s *Supervisor) team() (*team, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return nil, errors.New("the session is closed")
 	}
-	if isClosed(s.current.link.broken) {
-		<-s.current.ended
-		next, err := startProcess(s.command, s.front)
+	if s.current.broken() {
+		for _, p := range s.current.ranks {
+			<-p.ended
+		}
+		next, err := startTeam(s.command, s.front, s.request)
 		if err != nil {
 			return nil, err
 		}
@@ -73,10 +77,11 @@ func (s *Supervisor) process() (*process, error) {
 
 // ask returns the worker's reply to a request, or the zero reply and the reason why there is none.
 func ask[Reply any](s *Supervisor, request any) (reply Reply, err error) {
-	p, err := s.process()
+	t, err := s.team()
 	if err != nil {
 		return reply, err
 	}
+	p := t.first()
 	body, err := p.link.call(context.Background(), request)
 	if err != nil {
 		<-p.ended
@@ -88,31 +93,52 @@ func ask[Reply any](s *Supervisor, request any) (reply Reply, err error) {
 
 // Execute runs a cell. If the worker dies meanwhile, the error is named [Crashed].
 func (s *Supervisor) Execute(ctx context.Context, cell wire.Cell) wire.Outcome {
-	p, err := s.process()
+	line := ranksLine.FindString(cell.Code)
+	if line == "" {
+		return s.execute(ctx, cell)
+	}
+	first := s.execute(ctx, wire.Cell{Code: line, Count: cell.Count, Origin: cell.Origin, RanksLine: true})
+	if first.Error != nil {
+		return first
+	}
+	cell.Code = strings.Repeat("\n", strings.Count(line, "\n")) + cell.Code[len(line):] // with its lines where they were
+	rest := s.execute(ctx, cell)
+	rest.Reset = rest.Reset || first.Reset
+	return rest
+}
+
+func (s *Supervisor) execute(ctx context.Context, cell wire.Cell) (outcome wire.Outcome) {
+	t, err := s.team()
+	if err == nil {
+		stop := s.watchInterrupt(ctx, t)
+		outcome = t.execute(ctx, cell)
+		if stop(); outcome.Ranks != nil && outcome.Error == nil {
+			outcome, err = s.changeRanks(ctx, t, *outcome.Ranks)
+		}
+	}
 	if err != nil {
 		return wire.Outcome{Error: &wire.Error{Name: "WorkerError", Message: err.Error()}}
 	}
-	defer s.watchInterrupt(ctx, p)()
-	return p.execute(ctx, cell)
+	return outcome
 }
 
 // Comm delivers a message from a widget's view.
 func (s *Supervisor) Comm(ctx context.Context, message wire.Comm) {
-	if p, err := s.process(); err == nil {
-		defer s.watchInterrupt(ctx, p)()
-		p.track(message)
-		_, _ = p.link.call(ctx, message) // The process reports its own end.
+	if t, err := s.team(); err == nil {
+		defer s.watchInterrupt(ctx, t)()
+		t.first().track(message)
+		_, _ = t.first().link.call(ctx, message) // The process reports its own end.
 	}
 }
 
 // watchInterrupt offers the user a restart if ctx has been cancelled for long, and stop has not been called.
-func (s *Supervisor) watchInterrupt(ctx context.Context, p *process) (stop func()) {
+func (s *Supervisor) watchInterrupt(ctx context.Context, t *team) (stop func()) {
 	done := make(chan struct{})
 	unwatch := context.AfterFunc(ctx, func() {
 		select {
 		case <-done:
 		case <-time.After(stuckAfter):
-			s.stuck.Store(p)
+			s.stuck.Store(t)
 			s.front.Send(wire.Stream{Stderr: true, Text: stuckWarning})
 			<-done
 			s.stuck.Store(nil)
@@ -127,8 +153,8 @@ func (s *Supervisor) watchInterrupt(ctx context.Context, p *process) (stop func(
 // EndStuckCell restarts the session if a cell has ignored an earlier interrupt, and the user has been warned.
 // A front calls it on every interrupt.
 func (s *Supervisor) EndStuckCell() {
-	if p := s.stuck.Swap(nil); p != nil {
-		p.kill(stuckCause)
+	if t := s.stuck.Swap(nil); t != nil {
+		t.kill(stuckCause)
 	}
 }
 
@@ -136,7 +162,7 @@ func (s *Supervisor) EndStuckCell() {
 func (s *Supervisor) Comms() map[string]string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.current.openComms()
+	return s.current.first().openComms()
 }
 
 // Banner says which device the session uses.

@@ -84,6 +84,12 @@ class KernelTest(unittest.TestCase):
         self.assertEqual(reply["status"], "ok", shown)
         return shown
 
+    def assert_ends(self, pid):
+        deadline = time.monotonic() + TIMEOUT
+        while running(pid):
+            self.assertLess(time.monotonic(), deadline, f"process {pid} is still running")
+            time.sleep(0.05)
+
 
 class Tour(KernelTest):
     def test_tour(self):
@@ -179,13 +185,76 @@ def running(pid):
     return state.strip()[:1] not in ("", "Z")
 
 
-class Lifetime(KernelTest):
-    def assert_ends(self, pid):
-        deadline = time.monotonic() + TIMEOUT
-        while running(pid):
-            self.assertLess(time.monotonic(), deadline, f"process {pid} is still running")
-            time.sleep(0.05)
+class Ranks(KernelTest):
+    TRAINER = """
+        net := nn.NewLinear(2, 1)
+        x := ops.Randn(12, 2)
+        func loss(x, _ *ops.Tensor) *ops.Tensor { return net.Forward(x).AddScalar(1).Square().Mean() }
+        data := dataset.NewLoader(dataset.FromTensors(x, nil), 4)
+        trainer := train.New(train.Config{Model: net, Loss: loss, Data: data, ShardOptimizer: true})
+    """
 
+    def failure(self, code, **options):
+        reply, shown = self.execute(code, **options)
+        self.assertEqual(reply["status"], "error", shown)
+        return shown
+
+    def loss_after(self, steps):
+        self.evaluate(f"report := trainer.Run({steps})")
+        return float(self.evaluate("fmt.Print(report.Loss)"))
+
+    def processes(self):
+        listing = "fmt.Print(dist.AllGather(ops.NewInts([]int{os.Getpid()})).Ints())"
+        return [int(pid) for pid in self.evaluate(listing).strip("[]").split()]
+
+    def test_training_is_as_on_one(self):
+        folder = self.enterContext(tempfile.TemporaryDirectory())
+        self.start()
+        self.evaluate(f"%cd {folder}\n%env COLOUR=red\n{self.TRAINER}")
+        alone = [self.loss_after(5), self.loss_after(5)]
+        self.assertIn("would lose", self.failure("%ranks 2"))
+        self.assertIn("2 ranks", self.evaluate("%ranks 2 -f\n" + self.TRAINER))
+        self.assertEqual(self.evaluate('%ranks 2\nfmt.Print(os.Getenv("COLOUR"), dist.Size())'), "red2")
+        self.assertIn("after forward", self.evaluate("trainer.Advance()\ntrainer.Advance().Headline()"))
+        self.assertAlmostEqual(self.loss_after(5), alone[0], 5)
+        self.evaluate("%save\nsnapshot := trainer.Snapshot()")
+        self.assertIn("points", self.evaluate("plot.Live(trainer)\ntrainer.Start(1 << 30)"))
+        self.evaluate("for trainer.Steps() < 20 { time.Sleep(time.Millisecond) }\ntrainer.Stop()")
+        endless = "trainer.Every(50, func(train.Progress) { fmt.Println() })\ntrainer.Run(1 << 30)"
+        once = iter([self.manager.interrupt_kernel])
+        self.assertIn("nterrupt", self.failure(endless, on_print=lambda: next(once, lambda: None)()))
+        self.evaluate("trainer.Rewind(snapshot)")
+        self.assertAlmostEqual(self.loss_after(5), alone[1], 5)
+        self.evaluate("%ranks 3 -f\n%restore")
+        self.assertAlmostEqual(self.loss_after(5), alone[1], 5)
+
+    def test_output_errors_and_ends(self):
+        self.start()
+        self.evaluate("%ranks 2")
+        self.assertEqual(self.evaluate("dist.Rank()"), "0")
+        self.assertIn("[rank 1] 10\n", self.evaluate("%ranks show 1\n10 * dist.Rank()"))
+        self.evaluate("%ranks show 0")
+        shown = self.failure('if dist.Rank() == 1 { panic("no luck") }\ndist.Barrier()')
+        self.assertRegex(shown, "On rank 1: .*no luck")
+        self.assertIn("rank 1 has come to the end of the cell", self.failure("if dist.Rank() == 0 { dist.Barrier() }"))
+        self.assertNotIn("rank", self.failure("missing"))
+        folder = self.enterContext(tempfile.TemporaryDirectory())
+        self.assertEqual(self.evaluate(f'!mkdir {folder}/once && echo "size $PMI_SIZE$WORLD_SIZE"'), "size \n")
+        self.assertIn("the command failed", self.failure("!exit 1\ndist.Barrier()"))
+        pids = self.processes()
+        shown = self.failure(
+            "if dist.Rank() == 0 { fmt.Println(); dist.Barrier() } else { time.Sleep(time.Hour) }",
+            on_print=lambda: os.kill(pids[1], signal.SIGKILL),
+        )
+        self.assertIn("on rank 1, its process was killed", shown)
+        pids += self.processes()
+        self.assertEqual(len(set(pids)), 4)
+        self.manager.signal_kernel(signal.SIGKILL)
+        for pid in pids:
+            self.assert_ends(pid)
+
+
+class Lifetime(KernelTest):
     def test_server_death(self):
         for mode in ["child", "independent"]:  # The second sets no JPY_PARENT_PID, like VS Code.
             with subprocess.Popen([sys.executable, "-c", SERVER, mode], stdout=subprocess.PIPE) as server:

@@ -11,6 +11,7 @@ import (
 
 	"kiln/ops"
 	"kiln/ops/dataset"
+	"kiln/ops/dist"
 	"kiln/ops/models"
 	"kiln/ops/train"
 )
@@ -152,7 +153,7 @@ func (g *GPT2) report(r *runner, step int) {
 	} else if step == g.Steps {
 		r.printf("step %4d/%d | val loss %7.6f\n", step, g.Steps, r.trainer.Validate())
 	}
-	if g.SampleEvery == 0 || step%g.SampleEvery != 0 {
+	if g.SampleEvery == 0 || dist.Rank() > 0 || step%g.SampleEvery != 0 {
 		return
 	}
 	ops.Seed(g.Seed + step)

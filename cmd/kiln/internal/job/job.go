@@ -3,6 +3,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,9 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
+	"kiln/internal/ranks"
 	"kiln/ops"
+	"kiln/ops/dist"
 	"kiln/ops/nn"
 	"kiln/ops/optim"
 	"kiln/ops/train"
@@ -57,7 +60,37 @@ type runner struct {
 }
 
 // Run trains until the last step, until ctx ends or until its output is closed, and saves in each case.
-func Run(ctx context.Context, job Job, stdout io.Writer) (err error) {
+// Of several ranks, rank 0 logs and saves.
+func Run(ctx context.Context, job Job, stdout io.Writer) error {
+	if !job.common().Distributed {
+		return runRank(ctx, job, stdout)
+	}
+	joined := make(chan error, 1)
+	go func() {
+		defer func() { joined <- asError(recover()) }()
+		dist.Init()
+	}()
+	select {
+	case err := <-joined:
+		if err != nil {
+			return err
+		}
+	case <-ctx.Done():
+		return errors.New("interrupted while waiting for the other ranks to join")
+	}
+	rank, failure := dist.Rank(), ""
+	err := runRank(ctx, job, stdout)
+	if err != nil && !errors.Is(err, errInterrupted) {
+		failure = err.Error()
+	}
+	// No rank ends before rank 0 has saved, since a launcher kills the others when one ends with an error.
+	if err = cmp.Or(err, ranks.Quit(failure)); err != nil && rank > 0 {
+		return fmt.Errorf("rank %d: %w", rank, err)
+	}
+	return err
+}
+
+func runRank(ctx context.Context, job Job, stdout io.Writer) (err error) {
 	defer func() { err = errors.Join(err, asError(recover())) }()
 	r := &runner{Options: job.common(), stdout: stdout}
 	if err := r.setModes(); err != nil {
@@ -68,6 +101,12 @@ func Run(ctx context.Context, job Job, stdout io.Writer) (err error) {
 	}
 	if err := r.build(job); err != nil {
 		return err
+	}
+	ctx, stop := untilOutputCloses(ctx)
+	defer stop()
+	if dist.Rank() > 0 {
+		r.stdout = io.Discard
+		return r.finish(r.train(ctx))
 	}
 	release, err := r.claimFolder()
 	if err != nil {
@@ -81,10 +120,12 @@ func Run(ctx context.Context, job Job, stdout io.Writer) (err error) {
 		}
 		defer r.logFile.Close()
 	}
-	ctx, stop := untilOutputCloses(ctx)
-	defer stop()
+	device := ops.Device()
+	if dist.Size() > 1 {
+		device = fmt.Sprintf("%d ranks, the first on %s,", dist.Size(), device)
+	}
 	fmt.Fprintf(os.Stderr, "training %s of %d parameters on %s in %v, from step %d to %d\n%v\n", r.name, nn.CountParams(r.config.Model),
-		ops.Device(), ops.CurrentModes().Precision, r.trainer.Steps(), r.Steps, r.config.Data.Set())
+		device, ops.CurrentModes().Precision, r.trainer.Steps(), r.Steps, r.config.Data.Set())
 	return r.finish(r.train(ctx))
 }
 
@@ -134,6 +175,7 @@ func (r *runner) build(job Job) (err error) {
 		c.Schedule = optim.Cosine(r.Warmup, r.Steps, r.Floor)
 	}
 	c.Accumulate, c.ClipNorm, c.EMA, c.TensorBoard = r.Accumulate, r.Clip, r.EMA, r.TensorBoard
+	c.ShardOptimizer = r.Shard
 	if c.Metadata, err = remember(job); err != nil {
 		return err
 	}
@@ -174,7 +216,7 @@ func (r *runner) train(ctx context.Context) (err error) {
 	defer func() { err = errors.Join(r.failure, asError(recover())) }()
 	left := r.Steps - r.trainer.Steps()
 	r.bar = progressbar.NewOptions(max(left, 1), progressbar.OptionSetWriter(os.Stderr),
-		progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))), progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionSetVisibility(dist.Rank() == 0 && term.IsTerminal(int(os.Stderr.Fd()))), progressbar.OptionThrottle(100*time.Millisecond),
 		progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString("steps"))
 	defer r.bar.Clear() //nolint:errcheck // the bar is only a courtesy
 	r.trainer.Watch(func(p train.Progress) {
@@ -188,6 +230,8 @@ func (r *runner) train(ctx context.Context) (err error) {
 	r.trainer.Run(left)
 	return nil
 }
+
+var errInterrupted = errors.New("interrupted")
 
 var errDiverged = errors.New("the loss is no longer finite; go back to an earlier checkpoint with a lower --rate, or with --clip")
 
@@ -240,15 +284,17 @@ func (r *runner) finish(err error) error {
 	if skipped := r.config.Data.Set().Skipped(); len(skipped) > 0 {
 		fmt.Fprintf(os.Stderr, "damaged images that were skipped: %d\n", len(skipped))
 	}
-	if errors.Is(err, errDiverged) || err != nil && step == r.saved {
+	// After an error on one rank, the others cannot give rank 0 their shards.
+	if errors.Is(err, errDiverged) || err != nil && (step == r.saved || r.Shard || dist.Rank() > 0) {
 		return fmt.Errorf("at step %d: %w", step, err)
 	}
 	path, saveErr := r.checkpoint(step < r.Steps)
 	switch {
 	case saveErr != nil || err != nil:
 		return errors.Join(err, saveErr)
+	case dist.Rank() > 0:
 	case step < r.Steps:
-		return fmt.Errorf("interrupted at step %d; go on with %s", step, r.resumeFlags(path))
+		return fmt.Errorf("%w at step %d; go on with %s", errInterrupted, step, r.resumeFlags(path))
 	case r.Export != "":
 		return r.export()
 	}
@@ -267,9 +313,12 @@ func (r *runner) checkpoint(interrupted bool) (path string, err error) {
 	if err := r.trainer.Save(path); err != nil {
 		return "", err
 	}
+	if r.saved, r.latest = r.trainer.Steps(), path; dist.Rank() > 0 {
+		return path, nil
+	}
 	_ = r.bar.Clear()
 	fmt.Fprintln(os.Stderr, "saved", path)
-	if r.saved, r.latest = r.trainer.Steps(), path; r.save != nil {
+	if r.save != nil {
 		err = r.save(r, stem, interrupted)
 	}
 	return path, err

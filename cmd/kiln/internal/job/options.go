@@ -26,6 +26,8 @@ type Options struct {
 	Out         string `json:"-"`
 	Export      string `json:"-"`
 	TensorBoard string `json:"-"`
+	Distributed bool   `json:"-"`
+	Shard       bool   `json:"-"`
 	NewData     bool   `json:"-"`
 
 	Steps      int    `json:"steps"`
@@ -89,6 +91,12 @@ func (o *Options) resumeFlags(path string) string {
 	if o.Export != "" {
 		flags += " --export " + o.Export
 	}
+	if o.Distributed {
+		flags += " --distributed"
+	}
+	if o.Shard {
+		flags += " --shard_optimizer"
+	}
 	if o.TensorBoard != "" {
 		flags += " --tensorboard " + o.TensorBoard
 	}
@@ -118,6 +126,8 @@ func (o *Options) check() error {
 		return errors.New("--steps, --save_every and --warmup cannot be negative")
 	case o.LogEvery < 1 || o.Accumulate < 1:
 		return errors.New("--log_every and --accumulate must be at least 1")
+	case o.Shard && !o.Distributed:
+		return errors.New("--shard_optimizer needs --distributed")
 	case o.NewData && o.Resume == "":
 		return errors.New("--new_data needs --resume")
 	case o.given("floor") && !o.Cosine:

@@ -97,6 +97,17 @@ func Open(ordinal int) (*Context, error) {
 	return c, err
 }
 
+// Count returns the number of GPUs, which is 0 if the driver does not start.
+func Count() int {
+	library, err := openLibrary()
+	c := &Context{library: library, symbols: map[string]uintptr{}}
+	if err != nil || c.call("cuInit", 0) != nil {
+		return 0
+	}
+	count, _ := c.get("cuDeviceGetCount")
+	return int(count)
+}
+
 const (
 	attributeMultiprocessors = 16 // CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
 	attributeIntegrated      = 18 // CU_DEVICE_ATTRIBUTE_INTEGRATED
@@ -128,6 +139,16 @@ func (c *Context) describe(device uintptr) error {
 		c.Capability, c.SharedBytes = min(c.Capability, 86), min(c.SharedBytes, 99<<10)
 	}
 	return failure
+}
+
+// UUID returns what tells the GPU with that number from all others, whichever of them a process can see.
+func (c *Context) UUID(ordinal int) ([]byte, error) {
+	device, err := c.get("cuDeviceGet", uintptr(ordinal))
+	if err != nil {
+		return nil, err
+	}
+	uuid := make([]byte, 16)
+	return uuid, c.call("cuDeviceGetUuid_v2", c.pin(uuid), device)
 }
 
 // MakeCurrent binds the context to the calling thread.

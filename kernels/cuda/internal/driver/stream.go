@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"errors"
 	"math"
 	"time"
 	"unsafe"
@@ -22,6 +23,23 @@ func (c *Context) NewStream() (Stream, error) {
 func (c *Context) NewCaptureStream() (Stream, error) {
 	stream, err := c.get("cuStreamCreate", streamNonBlocking)
 	return Stream(stream), err
+}
+
+// NewUrgentStream returns a stream that keeps order with no other, and whose kernels go first.
+func (c *Context) NewUrgentStream() (Stream, error) {
+	highest := -100 // the driver takes the nearest priority that it has
+	stream, err := c.get("cuStreamCreateWithPriority", streamNonBlocking, uintptr(highest))
+	return Stream(stream), err
+}
+
+// Idle reports whether a stream has finished all its work.
+func (c *Context) Idle(s Stream) (bool, error) {
+	const notReady Status = 600 // CUDA_ERROR_NOT_READY
+	err := c.call("cuStreamQuery", uintptr(s))
+	if errors.Is(err, notReady) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // FreeMemory returns the bytes of device memory that no process holds.

@@ -28,6 +28,7 @@ const (
 	CuBLASLt Kind = "cuBLASLt"
 	CuDNN    Kind = "cuDNN"
 	NVRTC    Kind = "NVRTC"
+	NCCL     Kind = "NCCL"
 )
 
 // Why [Open] may fail, besides a library that does not load.
@@ -72,7 +73,9 @@ func Open(kind Kind, driverVersion int) (*Library, error) {
 	return nil, failure
 }
 
-func turnedOff(kind Kind) bool { return kind != NVRTC && os.Getenv(Setting) == "none" }
+func turnedOff(kind Kind) bool {
+	return (kind == CuBLASLt || kind == CuDNN) && os.Getenv(Setting) == "none"
+}
 
 // loaderCache lists the libraries in the system's folders.
 const loaderCache = "/etc/ld.so.cache"
@@ -102,6 +105,9 @@ func openCompanions(kind Kind, path string) {
 func fileNames(kind Kind, driverVersion int) []string {
 	if kind == CuDNN {
 		return []string{"libcudnn.so.9"}
+	}
+	if kind == NCCL {
+		return []string{"libnccl.so.2"}
 	}
 	stem := map[Kind]string{CuBLASLt: "libcublasLt", NVRTC: "libnvrtc"}[kind]
 	var names []string

@@ -158,6 +158,7 @@ var calls = map[string]func(d *device, a []uintptr){
 	"cuDeviceTotalMem_v2":      gives[int64](memoryBytes),
 	"cuDevicePrimaryCtxRetain": gives[uintptr](1),
 	"cuDeviceGetName":          func(_ *device, a []uintptr) { copy(hostBytes(a[0], a[1]), "Simulated GPU") },
+	"cuDeviceGetUuid_v2":       func(_ *device, a []uintptr) { copy(hostBytes(a[0], 16), "simulated") },
 	"cuDeviceGetAttribute":     func(_ *device, a []uintptr) { *at[int32](a[0]) = attributes[a[1]] },
 	"cuGetErrorString":         func(d *device, a []uintptr) { *at[uintptr](a[1]) = addressOf(d.lastError) },
 
@@ -175,12 +176,14 @@ var calls = map[string]func(d *device, a []uintptr){
 		copy(d.global(uint64(a[0]), int(a[2])), hostBytes(a[1], a[2]))
 	},
 
-	"cuStreamCreate":      func(d *device, a []uintptr) { d.create(a[0], new(stream)) },
-	"cuStreamSynchronize": func(d *device, a []uintptr) { find[stream](d, a[0]).mustNotCapture() },
-	"cuEventCreate":       func(d *device, a []uintptr) { d.create(a[0], new(time.Time)) },
-	"cuEventRecord":       func(d *device, a []uintptr) { *find[time.Time](d, a[0]) = time.Now() },
-	"cuEventSynchronize":  func(d *device, a []uintptr) { find[time.Time](d, a[0]) },
-	"cuEventDestroy_v2":   destroy[time.Time],
+	"cuStreamCreate":             func(d *device, a []uintptr) { d.create(a[0], new(stream)) },
+	"cuStreamCreateWithPriority": func(d *device, a []uintptr) { d.create(a[0], new(stream)) },
+	"cuStreamQuery":              func(d *device, a []uintptr) { find[stream](d, a[0]).mustNotCapture() },
+	"cuStreamSynchronize":        func(d *device, a []uintptr) { find[stream](d, a[0]).mustNotCapture() },
+	"cuEventCreate":              func(d *device, a []uintptr) { d.create(a[0], new(time.Time)) },
+	"cuEventRecord":              func(d *device, a []uintptr) { *find[time.Time](d, a[0]) = time.Now() },
+	"cuEventSynchronize":         func(d *device, a []uintptr) { find[time.Time](d, a[0]) },
+	"cuEventDestroy_v2":          destroy[time.Time],
 	"cuEventElapsedTime": func(d *device, a []uintptr) {
 		*at[float32](a[0]) = float32(find[time.Time](d, a[2]).Sub(*find[time.Time](d, a[1])).Seconds() * 1e3)
 	},
@@ -261,10 +264,15 @@ func (d *device) launch(a []uintptr) {
 		fail(invalidValue, "an sm_%d card takes none of Hopper's launch attributes", capability)
 	}
 	s, l := find[stream](d, config.stream), newLaunch(find[kernel](d, a[1]), config.geometry, a[2])
+	d.submit(s, func(d *device) { d.run(l) })
+}
+
+// submit does work at once, or makes it a node of the graph that the stream is capturing.
+func (d *device) submit(s *stream, work func(*device)) {
 	if s.capturing == nil {
-		d.run(l)
+		work(d)
 		return
 	}
-	s.capturing.nodes = append(s.capturing.nodes, node{l, s.ends})
+	s.capturing.nodes = append(s.capturing.nodes, node{work, s.ends})
 	s.ends = []int{len(s.capturing.nodes)}
 }

@@ -5,11 +5,11 @@ import (
 	"unsafe"
 )
 
-// A graph is captured launches. The handle of a node is its index plus 1.
+// A graph is captured work. The handle of a node is its index plus 1.
 type graph struct{ nodes []node }
 
 type node struct {
-	launch
+	work  func(*device)
 	after []int // handles
 }
 
@@ -56,7 +56,8 @@ func (d *device) patch(a []uintptr) {
 		geometry
 		pointers uintptr
 	}](a[2])
-	find[graph](d, a[0]).nodes[a[1]-1].launch = newLaunch(find[kernel](d, params.function), params.geometry, params.pointers)
+	l := newLaunch(find[kernel](d, params.function), params.geometry, params.pointers)
+	find[graph](d, a[0]).nodes[a[1]-1].work = func(d *device) { d.run(l) }
 }
 
 // launchGraph starts from the last node, and runs before each only what it depends on.
@@ -73,7 +74,7 @@ func (d *device) launchGraph(a []uintptr) {
 		for _, handle := range slices.Backward(nodes[i].after) {
 			run(handle - 1)
 		}
-		d.run(nodes[i].launch)
+		nodes[i].work(d)
 	}
 	for i := range slices.Backward(nodes) {
 		run(i)

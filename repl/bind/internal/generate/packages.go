@@ -11,7 +11,7 @@ import (
 var (
 	kilnPackages = strings.Fields(`
 		kiln/ops kiln/ops/nn kiln/ops/optim kiln/ops/diffusion kiln/ops/models kiln/ops/dataset
-		kiln/ops/tensorio kiln/ops/train kiln/repl/plot kiln/repl/display kiln/repl/widget`)
+		kiln/ops/tensorio kiln/ops/train kiln/ops/dist kiln/repl/plot kiln/repl/display kiln/repl/widget`)
 	commonPackages = strings.Fields(`
 		bufio bytes cmp container/heap container/list context encoding/base64 encoding/binary
 		encoding/csv encoding/hex encoding/json errors fmt image image/color image/png io io/fs iter

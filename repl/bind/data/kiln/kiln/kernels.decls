@@ -6,6 +6,23 @@ import (
 	"time"
 )
 
+type Addr uint64
+
+type Collective struct {
+	Kind CollectiveKind
+	Span Span
+	Root int
+}
+
+type CollectiveKind uint8
+
+type Communicator interface {
+	Close() error
+	Exchange(message []byte, patient bool) ([]byte, error)
+	Finish() error
+	Start(c Collective) error
+}
+
 type DType uint8
 
 func (d DType) IsFloat() bool
@@ -17,6 +34,12 @@ func (d DType) String() string
 type Mark interface {
 	Close()
 	Since(start Mark) time.Duration
+}
+
+type Span struct {
+	Addr  Addr
+	DType DType
+	Len   int
 }
 
 type UserKernel interface {

@@ -49,6 +49,7 @@ type Loader struct {
 	augmented  bool
 	position   Position
 	mu         sync.Mutex   "save:\"-\""
+	sharers    int          "save:\"-\""
 	ahead      []chan batch "save:\"-\""
 	origin     *Loader
 	latest     *Loader
@@ -70,6 +71,8 @@ func (l *Loader) Position() Position
 func (l *Loader) Seek(p Position) error
 
 func (l *Loader) Set() *Set
+
+func (l *Loader) Share() iter.Seq2[*ops.Tensor, *ops.Tensor]
 
 func (l *Loader) String() string
 

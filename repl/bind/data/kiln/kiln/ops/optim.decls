@@ -50,6 +50,8 @@ func (e *EMA) Use(f func())
 
 func Eps(eps float64) Option
 
+func GatherAll()
+
 func MatchAdamW() Option
 
 func Momentum(momentum float64) Option
@@ -108,6 +110,12 @@ func (o *SGD) String() string
 
 type Schedule func(step int) float64
 
+type Shardable interface {
+	Gather()
+	Shard(owners map[*ops.Tensor]int)
+	Optimizer
+}
+
 func Warmup(steps int) Schedule
 
 func WeightDecay(decay float64) Option
@@ -122,7 +130,10 @@ type grouped struct {
 	rate     float64
 	defaults settings
 	groups   []*group
+	sharding sharding "save:\"-\""
 }
+
+func (o *grouped) Gather()
 
 func (o *grouped) Params() (params []*ops.Tensor)
 
@@ -133,6 +144,8 @@ func (o *grouped) SetRate(rate float64)
 func (o *grouped) SetSettings(named map[*ops.Tensor]map[string]float64) error
 
 func (o *grouped) Settings(param *ops.Tensor) map[string]float64
+
+func (o *grouped) Shard(owners map[*ops.Tensor]int)
 
 func (o *grouped) State(param *ops.Tensor) map[string]*ops.Tensor
 
@@ -147,4 +160,10 @@ type settings struct {
 	momentum    float64
 	nesterov    bool
 	matchAdamW  bool
+}
+
+type sharding struct {
+	owners  map[*ops.Tensor]int
+	asked   bool
+	dropped map[*ops.Tensor]bool
 }

@@ -4,8 +4,10 @@ package train
 
 import (
 	"context"
+	"kiln/internal/ranks"
 	"kiln/ops"
 	"kiln/ops/dataset"
+	"kiln/ops/internal/collective"
 	"kiln/ops/optim"
 	"kiln/ops/tensorio"
 	"sync"
@@ -52,6 +54,7 @@ type Config struct {
 	Validation        *dataset.Loader
 	ValidateEvery     int
 	ValidationBatches int
+	ShardOptimizer    bool
 	Metadata          map[string]string
 	TensorBoard       string
 }
@@ -158,6 +161,8 @@ type Trainer struct {
 	fingerprint    string "save:\"-\""
 	params         []*ops.Tensor
 	firstBuffers   []*ops.Tensor
+	surveyed       []*ops.Tensor "save:\"-\""
+	optimized      int           "save:\"-\""
 	unoptimized    []*ops.Tensor "save:\"-\""
 	next           Phase
 	start          place
@@ -165,6 +170,7 @@ type Trainer struct {
 	part           int
 	loss           *ops.Tensor "save:\"-\""
 	total          *ops.Tensor
+	shared         bool
 	metrics        *means "save:\"-\""
 	rejected       string
 	lossFunc       func(inputs *ops.Tensor, labels *ops.Tensor) *ops.Tensor "unsaved:\"only the trainer's loss, which is a closure: give it again with SetLoss\""
@@ -179,6 +185,7 @@ type Trainer struct {
 	warned         bool  "save:\"-\""
 	board          board "save:\"-\""
 	boardStep      int
+	team           team                "save:\"-\""
 	current        atomic.Pointer[run] "save:\"-\""
 	stepping       sync.Mutex
 }
@@ -310,6 +317,7 @@ type run struct {
 	stepping   atomic.Bool
 	cancel     atomic.Pointer[context.CancelFunc]
 	failure    error
+	gaveWay    bool
 }
 
 type settingsGroup struct {
@@ -336,4 +344,11 @@ type stepClock struct {
 type stream struct {
 	Seed    uint64
 	Counter uint64
+}
+
+type team struct {
+	group   *ranks.Group
+	name    string
+	reducer *collective.Reducer
+	summed  bool
 }

@@ -1,0 +1,97 @@
+package ops
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"kiln/kernels"
+	"kiln/ops/internal/bridge"
+)
+
+// internals is what package collective needs of this one.
+type internals struct{}
+
+func init() { bridge.Ops = internals{} }
+
+// Device returns the back end itself, which records nothing.
+func (internals) Device() kernels.Backend {
+	needDevice("dist")
+	return device
+}
+
+// Flush launches all that was recorded.
+func (internals) Flush() { backend.Flush() }
+
+// Address launches all that was recorded, and returns where t lies on the device.
+func (internals) Address(t *Tensor) kernels.Addr { return backend.Real(t.view().Addr) }
+
+// Record has run called when the recorded work that uses t has been launched, and before any later such work is.
+func (internals) Record(op string, t *Tensor, run func()) {
+	c := begin(op, t)
+	defer c.end()
+	backend.Call([]kernels.View{t.view()}, []bool{true}, func([]kernels.Addr) error {
+		run()
+		return nil
+	})
+	t.store.wrote(false)
+}
+
+// BackwardTo is that of Tensor, but stores the gradient of each of leaves as soon as it is whole, and then calls finished.
+func (internals) BackwardTo(t *Tensor, leaves []*Tensor, finished func(leaf *Tensor)) {
+	c := begin("BackwardTo", t)
+	defer c.end()
+	chosen := variablesOf(c.op, leaves)
+	early := func(found foundGrad) (taken bool) {
+		leaf := chosen[found.of]
+		if leaf != nil {
+			found.of.addGrad(c, found.of.makeRoom(c, found.grad))
+			finished(leaf)
+		}
+		return leaf != nil
+	}
+	c.storeGrads(slices.DeleteFunc(c.differentiate(c.rootOf(t), c.unitSeed(t), nil, passOptions{early: early}), func(found foundGrad) bool {
+		return early(found) || !found.of.retained // early, for a t that is itself a leaf
+	}))
+}
+
+// StoredGrad is Grad, but leaves a gradient in the type in which it is kept.
+func (internals) StoredGrad(t *Tensor) *Tensor {
+	c := begin("Grad", t)
+	defer c.end()
+	if g := c.storedGrad(t); g != nil {
+		return g.alias()
+	}
+	return nil
+}
+
+// LendGrad is SetGrad without the copy. g must lie as t does.
+func (internals) LendGrad(t, g *Tensor) {
+	t.changeVariable("SetGrad", func(v *variable) { v.replaceGrad(g) })
+}
+
+// Spoil makes every later read fail with err, since tensors may hold anything.
+func (internals) Spoil(err error) { spoiled.Store(&err) }
+
+var spoiled atomic.Pointer[error]
+
+// lastUses returns for each node the leaves whose gradients are whole once it has run. nodes are in the order of a pass.
+func lastUses(nodes []*node) map[*node][]*variable {
+	uses, seen := map[*node][]*variable{}, map[*variable]bool{}
+	for _, n := range slices.Backward(nodes) {
+		for _, v := range n.inputs {
+			if v.node == nil && !seen[v] {
+				uses[n], seen[v] = append(uses[n], v), true
+			}
+		}
+	}
+	return uses
+}
+
+// finishEarly offers the gradients of leaves to the pass's early.
+func (p *pass) finishEarly(leaves []*variable) {
+	if len(leaves) > 0 {
+		before := len(p.found)
+		p.finishAll(leaves)
+		p.found = append(p.found[:before], slices.DeleteFunc(p.found[before:], p.early)...)
+	}
+}
