@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"kiln/ops/internal/binfile"
 	"kiln/ops/internal/checkpoint"
@@ -198,13 +199,37 @@ func (l loader[C, M]) fill(c C, files *weights.Files) (model *M, err error) {
 	}
 	err = weights.Blank(files.Size, func() error {
 		model = l.build(c)
+		adapters := adaptAsSaved(model, files)
 		mismatch, filled, err := weights.Fill("models.Load"+l.modelName(), model, files, true)
-		if err == nil && !filled {
+		if err != nil {
+			return err
+		} else if !filled {
 			return (*nn.Mismatch)(&mismatch)
 		}
-		return err
+		for _, adapter := range adapters {
+			adapter.Merge()
+			nn.Unfreeze(model)
+		}
+		return nil
 	})
 	return model, err
+}
+
+// adaptAsSaved gives LoRA to each layer of model that had it when files were saved.
+func adaptAsSaved(model any, files *weights.Files) (adapters []*nn.Adapter) {
+	const factor = ".lora.a" // of shape (rank, ...)
+	layersByRank := map[int][]string{}
+	for _, n := range fields.Walk("models", model).Tensors() { // which has a tied weight under each of its names
+		if layer, isWeight := strings.CutSuffix(n.Path, ".weight"); isWeight {
+			if shape := files.Shape(weights.NamesOf(model, layer+factor, n.Tensor)...); len(shape) == 2 {
+				layersByRank[shape[0]] = append(layersByRank[shape[0]], layer)
+			}
+		}
+	}
+	for rank, layers := range layersByRank {
+		adapters = append(adapters, nn.LoRA(model, rank, layers...))
+	}
+	return adapters
 }
 
 // withConfig adds to a checkpoint's metadata a configuration that takes the place of the model's field Config.

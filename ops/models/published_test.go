@@ -136,6 +136,19 @@ func TestAReplacedHeadIsSaved(t *testing.T) {
 	}
 }
 
+func TestAModelThatWasSavedWithLoRAComesBackMerged(t *testing.T) {
+	eachPublished(t, func(t *testing.T, name string, model nn.Layer, want map[string]*ops.Tensor) {
+		nn.Init(nn.LoRA(model, 2).SetScale(0.5).Layers, nn.Normal(0.1), "**.b")
+		path := filepath.Join(t.TempDir(), "saved")
+		expect.OK(t, nn.Save(path, model))
+		loaded, err := loadKind(name, path)
+		expect.OK(t, err)
+		y := loaded.Forward(want["input"])
+		expect.Close(t, "the output", y, model.Forward(want["input"]), 1e-4)
+		expect.Equal(t, "whether it can be trained", y.RequiresGrad(), "true")
+	})
+}
+
 // edited copies a fixture, with a JSON object's fields added to one of its files.
 func edited(t *testing.T, name, file, changes string) string {
 	folder, fields := t.TempDir(), map[string]any{}

@@ -51,6 +51,16 @@ func namingsOf(model any) []Naming {
 	return []Naming{{}}
 }
 
+// NamesOf returns every name that files may give to a tensor like t at a field path of model.
+func NamesOf(model any, path string, t *ops.Tensor) (names []string) {
+	for _, naming := range namingsOf(model) {
+		for _, s := range naming.slots([]*fields.Node{{Path: path, Tensor: t}}) {
+			names = append(names, s.Names...)
+		}
+	}
+	return names
+}
+
 // stateOf leaves out any activation that a layer happens to keep.
 func stateOf(op string, model any) []*fields.Node {
 	return slices.DeleteFunc(fields.Walk(op, model).Tensors(), func(n *fields.Node) bool {
