@@ -118,6 +118,7 @@ func (p *Pipeline) prepare(op string, prompts []string) (model *boundUNet, noise
 	if s.mask != nil && s.image == nil {
 		panic(ops.Errorf(op, "needs WithImage beside WithMask, to say what lies outside the mask"))
 	}
+	s.image, s.mask = p.fitted(op)
 	if s.image != nil && (s.mask == nil || s.strength < 1) { // as in diffusers, painting at full strength starts from pure noise
 		options = append(options, diffusion.From(s.image, s.strength))
 	}
@@ -125,7 +126,7 @@ func (p *Pipeline) prepare(op string, prompts []string) (model *boundUNet, noise
 	case takesMask && s.mask == nil:
 		panic(ops.Errorf(op, "has a model for inpainting, which needs WithImage and WithMask"))
 	case takesMask:
-		layer.Infer(func() { model.extra = p.maskChannels(op, noise) })
+		layer.Infer(func() { model.extra = p.maskChannels(s.image, s.mask, noise) })
 	case s.mask != nil:
 		options = append(options, diffusion.Inpaint(s.image, s.mask))
 	}
@@ -139,12 +140,34 @@ func (p *Pipeline) codecOption() []diffusion.Option {
 	return []diffusion.Option{diffusion.Latent(p.VAE)}
 }
 
-// maskChannels returns what an inpainting UNet takes after the latents: the mask, and the latents of what it leaves.
-func (p *Pipeline) maskChannels(op string, noise *ops.Tensor) *ops.Tensor {
-	image, mask := p.settings.image, p.settings.mask.To(ops.Float32).Ge(ops.Scalar(0.5)).To(ops.Float32)
-	if mask.Rank() < 2 || mask.Dim(-2) != image.Dim(2) || mask.Dim(-1) != image.Dim(3) {
+// fitted returns the image and the mask, either of which may be nil, stretched to the pictures' size.
+func (p *Pipeline) fitted(op string) (image, mask *ops.Tensor) {
+	image, mask = p.settings.image, p.settings.mask
+	if image == nil {
+		return nil, nil
+	}
+	if mask != nil && (mask.Rank() < 2 || mask.Rank() > 4 || mask.Dim(-2) != image.Dim(2) || mask.Dim(-1) != image.Dim(3)) {
 		panic(ops.Errorf(op, "needs a mask of the image's height and width, %d by %d, got %v", image.Dim(2), image.Dim(3), mask.Shape()))
 	}
+	height, width := p.size()
+	if height == image.Dim(2) && width == image.Dim(3) {
+		return image, mask
+	}
+	stretch := func(t *ops.Tensor, by Preprocessing) *ops.Tensor {
+		rows, columns := by.filter(t.Dim(-2), height, 0), by.filter(t.Dim(-1), width, 0)
+		return ops.MatMul(rows, ops.MatMul(t.To(ops.Float32), columns.T())).Clamp(-1, 1)
+	}
+	ops.WithModes(ops.Modes{NoGrad: true, Precision: ops.FP32}, func() {
+		if image = stretch(image, Preprocessing{Bicubic: true}); mask != nil {
+			mask = stretch(mask, Preprocessing{})
+		}
+	})
+	return image, mask
+}
+
+// maskChannels returns what an inpainting UNet takes after the latents: the mask, and the latents of what it leaves.
+func (p *Pipeline) maskChannels(image, mask, noise *ops.Tensor) *ops.Tensor {
+	mask = mask.To(ops.Float32).Ge(ops.Scalar(0.5)).To(ops.Float32)
 	for mask.Rank() < 4 {
 		mask = mask.Unsqueeze(0)
 	}
@@ -197,7 +220,8 @@ func (p *Pipeline) factor() int {
 func (p *Pipeline) size() (height, width int) {
 	s, c := p.settings, p.UNet.Config
 	if s.image != nil && s.height == 0 {
-		return s.image.Dim(2), s.image.Dim(3)
+		fit := func(size int) int { return max(size/p.factor(), 1) * p.factor() }
+		return fit(s.image.Dim(2)), fit(s.image.Dim(3))
 	}
 	return cmp.Or(s.height, c.SampleHeight*p.factor()), cmp.Or(s.width, c.SampleWidth*p.factor())
 }

@@ -108,6 +108,7 @@ func (p *Pipeline) WithLabels(labels ...int) *Pipeline {
 }
 
 // WithImage edits images in [-1, 1] (img2img). A strength near 0 changes little, and 1 keeps almost nothing.
+// They are stretched to the size that WithSize gives, or else shrunk to the nearest that the VAE takes.
 func (p *Pipeline) WithImage(images *ops.Tensor, strength float64) *Pipeline {
 	const op = "Pipeline.WithImage"
 	if images = asBatch(op, images); !(strength > 0 && strength <= 1) {

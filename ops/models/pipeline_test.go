@@ -122,6 +122,17 @@ func TestAPipelineTrains(t *testing.T) {
 	}
 }
 
+func TestAnImageIsFittedToThePicture(t *testing.T) {
+	inSavedModels(t)
+	photo, leftHalf := ops.Full(0.5, 3, 17, 24), ops.Pad(ops.Ones(17, 12), 0, 0, 12)
+	painted := loadPipeline(t, "ddpm").WithSteps(2).WithImage(photo, 1).WithMask(leftHalf).WithSize(8, 8).Generate()
+	expect.Close(t, "the part that is kept", painted.Slice(3, 5, 8), ops.Full(0.5, 1, 3, 8, 3), 1e-3)
+	for _, name := range []string{"sd2", "inpainting"} {
+		drawn := loadPipeline(t, name).WithSteps(2).WithImage(photo, 1).WithMask(leftHalf).Generate("")
+		expect.Equal(t, "the shape from "+name, drawn.Shape(), "[1 3 16 24]")
+	}
+}
+
 func TestPipelineMisuse(t *testing.T) {
 	inSavedModels(t)
 	text, plain, image := loadPipeline(t, "sd2").WithSteps(2), loadPipeline(t, "ddpm").WithSteps(2), ops.Zeros(3, 8, 8)
@@ -136,7 +147,7 @@ func TestPipelineMisuse(t *testing.T) {
 		"WithImage beside WithMask":    func() { text.WithMask(image).Generate("") },
 		"a model for inpainting":       func() { loadPipeline(t, "inpainting").Generate("") },
 		"needs floats":                 func() { text.WithImage(image.To(ops.Int64), 0.5) },
-		"match the noise":              func() { text.WithImage(image, 0.5).WithSize(4, 4).Generate("") },
+		"mask of the image's height":   func() { text.WithImage(image, 0.5).WithMask(ops.Ones(4, 4)).Generate("") },
 		"adds no fresh noise":          func() { plain.Invert(image) },
 		`"unipc" is not in kiln`:       func() { plain.WithScheduler("unipc") },
 		"of 0 classes":                 func() { plain.WithLabels(1).Generate() },
