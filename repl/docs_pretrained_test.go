@@ -8,5 +8,5 @@ import (
 )
 
 func TestRealExamplesInTheManual(t *testing.T) {
-	runBlocks(t, regexp.MustCompile("(?ms)^```go download\n(.*?)^```$"), "../docs/pretrained.md", "../docs/generation.md", "../docs/pipelines.md")
+	runBlocks(t, regexp.MustCompile("(?ms)^```go download\n(.*?)^```$"), "../docs/pretrained.md", "../docs/generation.md", "../docs/pipelines.md", "../docs/recipes.md")
 }

@@ -6,11 +6,16 @@ import (
 	"kiln/internal/atomicfile"
 	"kiln/ops"
 	"kiln/ops/internal/binfile"
+	"kiln/ops/internal/hub"
 	"kiln/ops/internal/safetensors"
 )
 
 // ReadSafetensors reads the named tensors of a .safetensors file, and its metadata.
+// The path may be on the Hugging Face hub, as "hf://org/name/model.safetensors".
 func ReadSafetensors(path string) (tensors map[string]*ops.Tensor, metadata map[string]string, err error) {
+	if path, err = hub.Fetch(path); err != nil {
+		return nil, nil, err
+	}
 	f, err := binfile.Open(path)
 	if err != nil {
 		return nil, nil, err

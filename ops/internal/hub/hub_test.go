@@ -1,4 +1,4 @@
-package hub
+package hub_test
 
 import (
 	"bytes"
@@ -19,6 +19,7 @@ import (
 
 	"kiln/internal/interrupt"
 	"kiln/ops/internal/expect"
+	"kiln/ops/internal/hub"
 )
 
 var (
@@ -66,7 +67,7 @@ func newFakeHub(t *testing.T) *fakeHub {
 	}
 	t.Setenv("HF_ENDPOINT", h.hub.URL)
 	t.Setenv("HF_HOME", h.home)
-	retryDelay = time.Millisecond
+	*hub.RetryDelay = time.Millisecond
 	return h
 }
 
@@ -127,7 +128,7 @@ func (h *fakeHub) cached(parts ...string) string {
 }
 
 func get(source, name string) (string, error) {
-	s, err := Open(source)
+	s, err := hub.Open(source)
 	if err != nil {
 		return "", err
 	}
@@ -194,9 +195,20 @@ func TestTheCacheIsLaidOutAsPythons(t *testing.T) {
 	h.mustGet("hf://org/net@refs/pr/1", "config.json", "config.json at a")
 }
 
+func TestFetchTakesAFileOnDiskOrOnTheHub(t *testing.T) {
+	h := newFakeHub(t)
+	for path, want := range map[string]string{"org/net": "org/net", "hf://org/net/model.bin": h.cached("snapshots", firstCommit, "model.bin")} {
+		got, err := hub.Fetch(path)
+		expect.OK(t, err)
+		expect.Equal(t, "the place of "+path, got, want)
+	}
+	_, err := hub.Fetch("hf://org/net")
+	expect.Error(t, err, "name a file in it")
+}
+
 func TestASourceStaysAtOneCommit(t *testing.T) {
 	h := newFakeHub(t)
-	source, err := Open("hf://org/net")
+	source, err := hub.Open("hf://org/net")
 	expect.OK(t, err)
 	_, err = source.File("model.bin")
 	expect.OK(t, err)
@@ -271,7 +283,7 @@ func TestCachedModelsWorkOffline(t *testing.T) {
 		t.Helper()
 		h.mustGet("hf://org/net", "model.bin", string(large))
 		h.mustFail("hf://org/net", "config.json", "not in the cache", reason)
-		source, _ := Open("hf://org/net")
+		source, _ := hub.Open("hf://org/net")
 		name, _, err := source.First("model.safetensors", "model.bin")
 		expect.Equal(t, "the first file that is cached", []any{name, err}, "[model.bin <nil>]")
 	}
@@ -380,8 +392,8 @@ func TestVariablesPlaceTheCache(t *testing.T) {
 		{"HF_HUB_CACHE", "$HOME/models", "/home/u/models"},
 	} {
 		t.Setenv(step[0], step[1])
-		s, err := readSettings()
+		cache, err := hub.CacheFolder()
 		expect.OK(t, err)
-		expect.Equal(t, "the cache", s.cache, step[2])
+		expect.Equal(t, "the cache", cache, step[2])
 	}
 }

@@ -47,6 +47,22 @@ func Open(text string) (*Source, error) {
 	return &Source{Chosen: name, folder: folder}, nil
 }
 
+// Fetch returns path itself, unless it begins with hf://. It must then name a file on the hub, which
+// Fetch downloads unless it is cached, and whose path in the cache it returns.
+func Fetch(path string) (string, error) {
+	if !strings.HasPrefix(path, scheme) {
+		return path, nil
+	}
+	s, err := openRemote(path)
+	if err != nil {
+		return "", err
+	}
+	if s.Chosen == "" {
+		return "", fmt.Errorf("%s: is a folder; name a file in it, as in %q", s, s.String()+"/model.safetensors")
+	}
+	return s.File(s.Chosen)
+}
+
 const namePattern = `\w[\w.-]*`
 
 var (
