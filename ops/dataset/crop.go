@@ -25,7 +25,7 @@ func (c crop) centred(images, labels *ops.Tensor) (*ops.Tensor, *ops.Tensor) {
 	return c.cut(images, labels, func(_, spare int) *ops.Tensor { return ops.NewInts([]int{spare / 2}, 1, 1, 1, 1) })
 }
 
-// cut takes the pixels from start on, where start is given how many the padded image has to spare.
+// cut pads the images and crops them. start chooses where a crop begins, given by how many pixels the padded image exceeds it.
 func (c crop) cut(images, labels *ops.Tensor, start func(n, spare int) *ops.Tensor) (*ops.Tensor, *ops.Tensor) {
 	n, height, width := imageSizes("dataset.Crop", images)
 	if c.size > min(height, width)+2*c.padding {

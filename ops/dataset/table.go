@@ -220,7 +220,7 @@ func (t *Table) labeled(label string) (*Set, *field, error) {
 	return set, f, nil
 }
 
-// classes numbers the texts of f. A column that is mostly numbers is no classes, but has a flaw.
+// classes numbers the texts of f. A column that is mostly numbers is refused, as its few texts are likely typing errors.
 func (t *Table) classes(f *field) (*column, []string, error) {
 	if f.texts == nil || t.lines != nil && mostlyNumbers(f.texts) {
 		return nil, nil, fmt.Errorf("%s: the column %q %s", t.path, f.name, f.why)

@@ -38,7 +38,7 @@ func seededNoise(seeds []int, draw int, shape []int) *ops.Tensor {
 // randn is a variable so that tests can give the noise that diffusers was given.
 var randn = ops.Randn
 
-// freshNoise returns the noise that the step in hand adds.
+// freshNoise returns the noise that the current step adds.
 func (s *Sampler) freshNoise() *ops.Tensor {
 	if s.seeds == nil {
 		return randn(s.x.Shape()...)

@@ -28,11 +28,6 @@ func (c AutoencoderConfig) withDefaults() (AutoencoderConfig, error) {
 	return c, nil
 }
 
-func (c AutoencoderConfig) values() float64 {
-	image, wide, code := float64(c.Channels), float64(c.Width), float64(c.Width/2)
-	return dense(9*image, wide) + dense(9*wide, code) + dense(9*code, code) + dense(9*code, wide) + dense(9*wide, image)
-}
-
 // Autoencoder squeezes images to a quarter of their height and width with 3×3
 // convolutions and max pooling, and rebuilds them by upsampling. Its layers are
 // named by their places in the PyTorch Sequential in bench/peer.

@@ -59,7 +59,7 @@ func gpt2FromShapes(c GPT2Config, files *weights.Files) (GPT2Config, error) {
 	if c.Heads == 0 && !slices.Contains([]int{768, 1024, 1280, 1600}, c.Width) { // OpenAI's sizes have the default
 		return c, errors.New("needs the number of heads from config.json beside it")
 	}
-	// Only a large vocabulary gains from padding, and then it is a small part of the file.
+	// Padding the token table speeds up only a large vocabulary. A small one would grow by more than its file justifies.
 	if c.Vocab <= 1024 {
 		c.PaddedVocab = c.Vocab
 	}

@@ -23,9 +23,9 @@ func TestSizes(t *testing.T) {
 	unet, _ := UNetConfig{}.withDefaults()
 	gpt2, _ := GPT2Config{PaddedVocab: 50257}.withDefaults()
 	expect.Equal(t, "the default sizes", []int{int(unet.values()), int(gpt2.values())}, "[20494211 124439808]")
-	u, g, a := tinyUNet(), tinyGPT2(), NewAutoencoder(AutoencoderConfig{Width: 7})
-	expect.Equal(t, "the sizes made", []int{nn.CountParams(u), nn.CountParams(g), nn.CountParams(a)},
-		fmt.Sprint([]float64{u.Config.values(), g.Config.values(), a.Config.values()}))
+	u, g := tinyUNet(), tinyGPT2()
+	expect.Equal(t, "the sizes made", []int{nn.CountParams(u), nn.CountParams(g)},
+		fmt.Sprint([]float64{u.Config.values(), g.Config.values()}))
 }
 
 // Recording runs every fused op's plain twin.

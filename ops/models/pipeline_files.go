@@ -102,7 +102,7 @@ func readScheduler(source *hub.Source, class string, stableDiffusion bool) (*dif
 	return scheduler, nil
 }
 
-// loadModels loads the UNet last, since it is by far the largest to download in vain.
+// loadModels loads the UNet last, so that a fault in a smaller part is found before the largest download.
 func (p *Pipeline) loadModels(source *hub.Source, takesText bool) (err error) {
 	if takesText {
 		if p.Tokenizer, err = readCLIPTokenizer(source.Sub("tokenizer")); err != nil {
@@ -131,7 +131,7 @@ func (p *Pipeline) checkParts() error {
 		if c.OutChannels != latents {
 			return fmt.Errorf("its UNet gives %d channels, but its VAE has %d", c.OutChannels, latents)
 		}
-		channels, textWidth = append(channels, 2*latents+1), p.TextEncoder.Config.Width // with a mask and what it leaves
+		channels, textWidth = append(channels, 2*latents+1), p.TextEncoder.Config.Width // an inpainting model also takes the mask, and the latents of the masked image
 	}
 	switch {
 	case !slices.Contains(channels, c.Channels):

@@ -154,7 +154,7 @@ func (b *UNet2DBlock) resample(x, emb *ops.Tensor, height, width int) *ops.Tenso
 	case b.UpConv != nil:
 		return b.UpConv.Forward(ops.ResizeNearest(x, height, width))
 	}
-	return x.Reshape(x.Shape()...) // a handle of its own, as every layer returns
+	return x.Reshape(x.Shape()...) // a new handle, since the caller may discard the result
 }
 
 // A UNet2DResnet is diffusers' ResnetBlock2D:

@@ -16,7 +16,8 @@ var allowance = scope.NewKey[*int64]()
 // zeros from [Placeholder] there, and the random stream stays where it was. A configuration that
 // is far too large for the files is stopped early. That, and any other panic of an op, is returned.
 func Blank(fileSize int64, load func() error) (err error) {
-	// A value takes 2 bytes or more, so files that lack some tensors still get their names from Fill.
+	// One value is allowed for each byte, which is at least twice what the files can hold. So a model whose
+	// files merely lack some tensors is still built, and Fill can then name those.
 	const padding = 1 << 20
 	left := fileSize + padding
 	defer allowance.Enter(&left)()

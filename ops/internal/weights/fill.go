@@ -119,7 +119,7 @@ func (p *plan) run(strict bool) (filled bool, err error) {
 	if len(p.Missing)+len(p.Extra)+len(p.Misfits) > 0 && (strict || len(fitting) == 0) {
 		return false, nil
 	}
-	fitting = slices.DeleteFunc(fitting, func(s *slot) bool { return isExpanded(s.View) }) // which were found equal
+	fitting = slices.DeleteFunc(fitting, func(s *slot) bool { return isExpanded(s.View) }) // they cannot be written, and misfit found them equal already
 	for _, s := range fitting {
 		interrupt.Poll()
 		if err := p.state[p.names[s.Names[0]][0]].check(); err != nil {
@@ -127,7 +127,7 @@ func (p *plan) run(strict bool) (filled bool, err error) {
 		}
 	}
 	for _, s := range fitting {
-		if isBlank() { // half a new model is no loss, unlike half of the user's
+		if isBlank() { // only a loader's new model may be interrupted half filled, as it is then thrown away
 			interrupt.Poll()
 		}
 		if err := p.state[p.names[s.Names[0]][0]].copyTo(s.View); err != nil {
