@@ -1,7 +1,7 @@
 // Package kernel serves a session to Jupyter's clients, in version 5.5 of their protocol.
 //
-// [Serve] runs a kernel, and [Install] tells Jupyter how to start one. Requests travel in three lanes, each of which
-// keeps its order: cells, widget messages, and queries such as completion. So the last two are answered while a cell runs.
+// [Serve] runs a kernel, and [Install] tells Jupyter how to start one. Requests travel in four lanes, each of which
+// keeps its order: cells, widget messages, queries such as completion, and the debugger's. So the last three are answered while a cell runs.
 package kernel
 
 import (
@@ -50,13 +50,13 @@ type kernel struct {
 
 	shell, control, stdin, iopub, heartbeat *zmtp.Socket
 
-	cells           *cellQueue
-	comms, queries  chan func()
-	cell, comm      activity                // what is running in those lanes
-	interruptedCell atomic.Pointer[request] // the cell that the latest interrupt found running, if any
-	history         history
-	origins         origins
-	prompter        prompter
+	cells                  *cellQueue
+	comms, queries, debugs chan func()
+	cell, comm, debugging  activity                // what is running in those lanes
+	interruptedCell        atomic.Pointer[request] // the cell that the latest interrupt found running, if any
+	history                history
+	origins                origins
+	prompter               prompter
 }
 
 // Serve runs a kernel until a client shuts it down, its parent process ends, or ctx is done.
@@ -73,6 +73,7 @@ func Serve(ctx context.Context, config Config) error {
 	k := &kernel{
 		Config: config, codec: newCodec(config.Connection), stop: stop, ready: make(chan struct{}),
 		origins: origins{known: map[cellKey]wire.Origin{}}, cells: newCellQueue(), comms: make(chan func(), laneDepth), queries: make(chan func(), laneDepth),
+		debugs: make(chan func(), laneDepth),
 	}
 	c := config.Connection
 	k.shell = zmtp.Serve(listeners[c.ShellPort], zmq4.Router, limits, k.receiver(&k.shell, k.onShell))
@@ -99,6 +100,7 @@ func (k *kernel) run(ctx context.Context) {
 	go k.runCells(ctx)
 	go runLane(ctx, k.comms)
 	go runLane(ctx, k.queries)
+	go runLane(ctx, k.debugs)
 	orphaned := watchParent(ctx)
 	for {
 		select {
@@ -190,6 +192,8 @@ func (k *kernel) onControl(r *request) {
 	case "shutdown_request":
 		k.whileBusy(r, k.confirmShutdown)
 		k.stop()
+	case "debug_request":
+		k.debugs <- func() { k.whileBusy(r, k.debug) }
 	case "kernel_info_request":
 		k.pace.expectServer() // Jupyter Server asks on this channel when a browser connects.
 		fallthrough
@@ -209,6 +213,7 @@ func (k *kernel) interrupt() {
 	k.session.EndStuckCell()
 	k.interruptedCell.Store(k.cell.current())
 	k.comm.interrupt()
+	k.debugging.interrupt()
 	k.cell.ifRunning(k.pace.hurry)
 	k.cell.interrupt()
 }

@@ -400,3 +400,25 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestDebuggerAnswersWhileACellRunsAndKeepsItsSettingsThroughACrash(t *testing.T) {
+	c := start(t)
+	ask := func(content string) (reply string) {
+		id := c.send(c.control, "debug_request", content)
+		c.outputs(id)
+		r := c.read(c.control)
+		c.check(r.kind+r.parent, "debug_reply"+id)
+		return r.content
+	}
+	id := c.begin("wait")
+	c.send(c.control, "debug_request", `{"command":"first"}`)
+	c.check(c.until("debug_event").content, `{"command":"first"}`)
+	c.read(c.control)
+	c.check(ask(`{"command":"second"}`), `{"command":"first","status":"ok"}`)
+	c.signals <- os.Interrupt
+	c.check(c.read(c.shell).parent, id)
+
+	reply, _ := c.execute("fatal lost")
+	c.contains(reply, "lost")
+	c.check(ask(`{"command":"third"}`), `{"command":"second","status":"ok"}`)
+}

@@ -97,6 +97,10 @@ func (p *publisher) Send(output wire.Output) {
 		p.addText(output)
 	case wire.Comm:
 		p.sendComm(output)
+	case wire.DebugEvent:
+		p.sendText()
+		p.sendUpdates()
+		p.publish(message{kind: "debug_event", content: fieldsOf(output.Message)})
 	case wire.Clear:
 		p.show(output.Origin, "clear_output", object{"wait": output.Wait})
 	case wire.Result:

@@ -48,8 +48,8 @@ func (k *kernel) info(query) object {
 		"implementation":         "kiln",
 		"implementation_version": k.Version,
 		"banner":                 banner,
-		"debugger":               false,
-		"supported_features":     []string{},
+		"debugger":               true,
+		"supported_features":     []string{"debugger"},
 		"help_links":             []object{{"text": "Go", "url": "https://go.dev/doc/"}},
 		"language_info": object{
 			"name": "go", "version": strings.TrimPrefix(runtime.Version(), "go"), "mimetype": "text/x-go",

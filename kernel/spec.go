@@ -50,7 +50,7 @@ func Install(prefix string, command []string) (string, error) {
 		"display_name":   "Go (kiln)",
 		"language":       "go",
 		"interrupt_mode": "message",
-		"metadata":       object{"debugger": false},
+		"metadata":       object{"debugger": true},
 	}, "", " ")
 	if err != nil {
 		return "", err

@@ -30,6 +30,7 @@ type run struct {
 	*Session
 	ctx       context.Context
 	name      string   // as errors call the cell
+	path      string   // as the debugger calls it
 	within    []string // the cell and the files that are under way, outermost first
 	outcome   *wire.Outcome
 	ranksLine bool         // see wire.Cell
@@ -54,8 +55,9 @@ func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcom
 		}
 	}
 	defer endOnAllRanks(&outcome)
+	defer s.debugger.BeginCell()()
 	screen.CloseWidgets(append(c.Deleted, c.Origin))
-	r := run{Session: s, ctx: ctx, name: "cell", outcome: &outcome, ranksLine: c.RanksLine}
+	r := run{Session: s, ctx: ctx, name: "cell", path: s.debugger.Remember(c.Code), outcome: &outcome, ranksLine: c.RanksLine}
 	if c.Count > 0 {
 		r.name = fmt.Sprintf("In[%d]", c.Count)
 	}
@@ -130,7 +132,7 @@ func (r run) part(part cell.Part) ([]any, error) {
 		}
 		part.Body = part.Start
 	}
-	return r.code(part.Source())
+	return r.piece(part.Source())
 }
 
 // isNegation reports whether what follows a ! is meant as Go: a boolean, or a
@@ -149,11 +151,17 @@ func (s *Session) isNegation(operand string) bool {
 	return t != nil && types.Identical(types.Default(t).Underlying(), types.Typ[types.Bool])
 }
 
-// code runs Go.
-func (r run) code(source string) (values []any, err error) {
+// code runs Go that does not stand in the cell as it is.
+func (r run) code(source string) ([]any, error) {
+	r.path = r.debugger.Remember(source)
+	return r.piece(source)
+}
+
+// piece runs Go from the cell, on the lines that it has there.
+func (r run) piece(source string) (values []any, err error) {
 	r.declaring(cell.Declares(source), func() []string {
 		e := r.engine.Load()
-		values, err = e.RunPiece(r.ctx, r.body, r.name, source)
+		values, err = e.RunPiece(r.ctx, engine.Piece{Cell: r.name, Path: r.path, Source: source, Body: r.body})
 		return e.Declared()
 	})
 	return values, err

@@ -39,6 +39,7 @@ func magics() []magic {
 		{"%%time", "", "Times the rest of the cell.", run.time, nil},
 		{"%timeit", "[-n LOOPS] [-r RUNS] STATEMENT", "Runs a statement many times, and gives the mean time of one.", run.timeit, nil},
 		{"%%timeit", "[-n LOOPS] [-r RUNS]", "Runs the rest of the cell many times.", run.timeit, nil},
+		{"%debug", "", "Opens the frames of the last panic, to look at their variables.", run.debug, nil},
 		{"%vars", "", "Lists the variables, with their shapes and sizes.", run.vars, nil},
 		{"%mem", "", "Shows the device's memory, and which variables hold it.", run.mem, nil},
 		{"%%cuda", "", "Compiles the rest of the cell as CUDA C++. Each kernel becomes a variable.", run.cuda, nil},
@@ -113,6 +114,13 @@ func (r run) showMagics() error {
 	return r.show(table)
 }
 
+func (r run) debug(part cell.Part) ([]any, error) {
+	if part.Text() != "" {
+		return nil, misuse(part)
+	}
+	return nil, r.debugger.OpenLastPanic(r.ctx)
+}
+
 func (r run) reset(part cell.Part) ([]any, error) {
 	if flag := part.Text(); flag != "" && flag != "-f" { // IPython's habit
 		return nil, misuse(part)
@@ -163,6 +171,7 @@ func (r run) load(part cell.Part) ([]any, error) {
 	if r.name = filepath.Clean(name); slices.Contains(r.within, r.name) {
 		return nil, usageErrorf("%s loads itself", name)
 	}
+	r.path = r.debugger.Remember(text)
 	return r.cell(text)
 }
 

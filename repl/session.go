@@ -2,8 +2,8 @@
 //
 // A [Session] joins the parts below it. Package engine checks and runs Go
 // against the libraries of package bind; stdio and screen carry what a cell
-// prints and displays; assist completes and explains; snapshot saves values. The
-// magics are here, and a new one is a row of the table in magics.go.
+// prints and displays; assist completes and explains; snapshot saves values;
+// debugger stops cells. The magics are here, and a new one is a row of the table in magics.go.
 //
 // A session takes over its process's standard descriptors, so a process has one
 // at a time. Fronts run it in a worker (package worker), and speak package wire.
@@ -22,6 +22,7 @@ import (
 	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/repl/bind"
+	"kiln/repl/internal/debugger"
 	"kiln/repl/internal/engine"
 	"kiln/repl/internal/screen"
 	"kiln/repl/internal/stdio"
@@ -30,11 +31,12 @@ import (
 
 // A Session runs cells and keeps what they declare. It implements [wire.Session].
 type Session struct {
-	console *stdio.Console
-	library library
-	engine  atomic.Pointer[engine.Engine] // %reset replaces it
-	module  scratchModule
-	script  script
+	console  *stdio.Console
+	library  library
+	engine   atomic.Pointer[engine.Engine] // %reset replaces it
+	debugger *debugger.Adapter
+	module   scratchModule
+	script   script
 
 	declared       declaredNames
 	savedFiles     []savedFile
@@ -55,6 +57,7 @@ func New(front wire.Front) (*Session, error) {
 	}
 	s := &Session{console: console, library: library{bind.New(), console}, deviceLost: ops.DeviceLost}
 	s.alive, s.close = context.WithCancel(context.Background())
+	s.debugger = debugger.New(console)
 	s.engine.Store(s.newEngine())
 	go s.Banner() //nolint:errcheck // the front asks again, and so does the first op
 	screen.Install(console, func(f func()) {
@@ -68,7 +71,9 @@ func New(front wire.Front) (*Session, error) {
 var layers = &engine.Observer{Method: "Forward", Active: layerhook.Active, Enter: layerhook.Enter}
 
 func (s *Session) newEngine() *engine.Engine {
-	return engine.New(engine.Config{Library: s.library, Stderr: s.console.Stderr(), ModuleDir: s.module.dir, Observer: layers})
+	e := engine.New(engine.Config{Library: s.library, Stderr: s.console.Stderr(), ModuleDir: s.module.dir, Observer: layers})
+	s.debugger.Follow(e)
+	return e
 }
 
 // Close stops a running command, and gives the standard descriptors back.
@@ -89,6 +94,11 @@ func (s *Session) Comm(ctx context.Context, message wire.Comm) {
 	})
 }
 
+// Debug answers a request to the debugger.
+func (s *Session) Debug(ctx context.Context, request wire.DebugRequest) (wire.DebugReply, error) {
+	return s.debugger.Handle(ctx, request), nil
+}
+
 // takeTurn waits until tensors and variables are the caller's alone: no cell,
 // callback or step of training in the background is under way.
 func (s *Session) takeTurn() (release func()) { return turn.Take() }
@@ -96,9 +106,9 @@ func (s *Session) takeTurn() (release func()) { return turn.Take() }
 // call runs f, which may use the functions of cells, as a cell runs. The caller has the turn.
 func (s *Session) call(ctx context.Context, f func()) error { return s.engine.Load().Call(ctx, f) }
 
-// aside is call for code whose failure is not the cell's, and so goes to standard error.
+// aside is call for code whose failure is not the cell's, and so goes to standard error. The debugger does not stop in it.
 func (s *Session) aside(ctx context.Context, f func()) {
-	if err := s.call(ctx, f); err != nil {
+	if err := s.engine.Load().Inspect(ctx, f); err != nil {
 		fmt.Fprintln(s.console.Stderr(), strings.Join(report(err).Report(), "\n"))
 	}
 	s.console.Flush()

@@ -46,6 +46,7 @@ type client struct {
 	shown  strings.Builder // text, with standard error in «», results after "=> " and displays after "-> "
 	stderr bool
 	comms  []wire.Comm
+	events []wire.DebugEvent
 	under  map[wire.Origin]string // all that each cell has printed, displayed and cleared
 	asked  int
 }
@@ -84,6 +85,8 @@ func (c *client) Send(output wire.Output) {
 	case wire.Display:
 		c.write(false, "-> "+string(o.Data[wire.Text])+"\n")
 		c.under[o.Origin] += string(o.Data[wire.Text])
+	case wire.DebugEvent:
+		c.events = append(c.events, o)
 	case wire.Comm:
 		c.comms = append(c.comms, o)
 	}

@@ -189,6 +189,7 @@ func TestJupyterLab(t *testing.T) {
 	lab.trainAndInterrupt()
 	lab.keepOutputInPlace()
 	lab.useWidgets()
+	lab.debugAForward()
 	lab.exportAsHTML()
 }
 

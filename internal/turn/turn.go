@@ -44,6 +44,22 @@ var (
 // same goroutine calls. Goroutines started meanwhile share the turn.
 func Take() (release func()) { return new(holder).take() }
 
+// TakeWithin is Take, but reports false if the turn has not come within a time.
+func TakeWithin(wait time.Duration) (release func(), ok bool) {
+	select {
+	case token <- struct{}{}: // first, since a wait of 0 is over at once
+	default:
+		select {
+		case token <- struct{}{}:
+		case <-time.After(wait):
+			return nil, false
+		}
+	}
+	h := new(holder)
+	h.noteHeld()
+	return h.enter(), true
+}
+
 // TakeForCell is Take for a cell, which a step in the background must not hold up for ever. Once ctx is
 // cancelled, such a step is ended and its run stopped. If the cell is urgent, as one that will itself stop
 // training is, the step is ended without that, and is taken again later.
@@ -56,6 +72,11 @@ func TakeForStep(evict func(stop bool)) (release func()) { return (&holder{evict
 
 func (h *holder) take() (release func()) {
 	h.acquire()
+	return h.enter()
+}
+
+// enter makes h, which has the turn, the calling goroutine's.
+func (h *holder) enter() (release func()) {
 	leave := holders.Enter(h)
 	return func() {
 		leave()
@@ -75,6 +96,10 @@ func (h *holder) acquire() {
 		}
 		token <- struct{}{}
 	}
+	h.noteHeld()
+}
+
+func (h *holder) noteHeld() {
 	current.Store(h)
 	h.holds.Store(true)
 }

@@ -2,7 +2,7 @@ package wire
 
 import "encoding/json"
 
-// Output is something that a session shows: a [Stream], [Result], [Display], [Clear] or [Comm].
+// Output is something that a session shows: a [Stream], [Result], [Display], [Clear], [Comm] or [DebugEvent].
 // It must not be changed once it is sent.
 type Output interface{ output() }
 
@@ -58,6 +58,9 @@ type Comm struct {
 	Buffers  [][]byte
 }
 
+// A DebugEvent is an event of the Debug Adapter Protocol. Only a front that has sent a [DebugRequest] gets any.
+type DebugEvent struct{ Message json.RawMessage }
+
 // CommKind is the type of a Comm. The values are Jupyter's.
 type CommKind string
 
@@ -68,11 +71,12 @@ const (
 	CommClose   CommKind = "comm_close"
 )
 
-func (Stream) output()  {}
-func (Result) output()  {}
-func (Display) output() {}
-func (Clear) output()   {}
-func (Comm) output()    {}
+func (Stream) output()     {}
+func (Result) output()     {}
+func (Display) output()    {}
+func (Clear) output()      {}
+func (Comm) output()       {}
+func (DebugEvent) output() {}
 
 // A Bundle holds one value in several forms, by MIME type, and always as [Text].
 // Each form is its raw bytes: a PNG is not base64, and a type that ends in "json" is JSON text.

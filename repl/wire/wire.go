@@ -8,12 +8,13 @@ package wire
 
 import (
 	"context"
+	"encoding/json"
 	"strings"
 )
 
 // A Session runs cells and keeps what they declare.
 //
-// Calls of Execute never overlap, nor do calls of Comm. Any other two calls may.
+// Calls of Execute never overlap, nor do calls of Comm, nor calls of Debug. Any other two calls may.
 type Session interface {
 	// Banner says in a line or two which device the session uses. It may wait for the device to open.
 	// An error means that the device which the user asked for is not there.
@@ -26,6 +27,10 @@ type Session interface {
 	// Comm delivers a message from a widget's view, and returns once its callbacks have run.
 	// The context is cancelled by an interrupt and by nothing else.
 	Comm(ctx context.Context, message Comm)
+
+	// Debug answers a request to the debugger. The context is cancelled by an interrupt and by nothing else.
+	// An error means that the session could not be asked.
+	Debug(ctx context.Context, request DebugRequest) (DebugReply, error)
 
 	// Complete lists what could be typed at the cursor.
 	Complete(code string, cursor int) Completion
@@ -136,6 +141,16 @@ func (e *Error) ColouredReport() []string {
 	lines := strings.Split(strings.Join(e.Report(), "\n"), "\n")
 	lines[0] = "\x1b[31m" + lines[0] + "\x1b[0m"
 	return lines
+}
+
+// A DebugRequest is a request of the Debug Adapter Protocol, as Jupyter extends it.
+type DebugRequest struct{ Message json.RawMessage }
+
+// A DebugReply answers a [DebugRequest].
+type DebugReply struct {
+	Message json.RawMessage
+	// Restore is set if the debugger's settings, such as its breakpoints, have changed. It is a request that gives a new session the same.
+	Restore json.RawMessage
 }
 
 // A Completion offers matches to replace code[Start:End].

@@ -35,6 +35,7 @@ func init() {
 		bannerReply{}, inspectReply{}, inputReply{},
 		wire.Cell{}, wire.Outcome{}, wire.Completion{}, wire.Completeness{},
 		wire.Stream{}, wire.Result{}, wire.Display{}, wire.Clear{}, wire.Comm{},
+		wire.DebugRequest{}, wire.DebugReply{}, wire.DebugEvent{},
 	} {
 		gob.Register(body)
 	}

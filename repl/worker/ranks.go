@@ -168,7 +168,8 @@ func (s *Supervisor) changeRanks(ctx context.Context, t *team, request wire.Rank
 	}))
 	next, err := startTeam(s.command, s.front, request)
 	if err == nil {
-		s.current, s.request = next, request
+		s.request = request
+		s.replace(next)
 	}
 	s.mu.Unlock()
 	if err != nil {

@@ -102,6 +102,10 @@ func dispatch(ctx context.Context, session wire.Session, request any) (reply any
 		return session.Execute(ctx, request)
 	case wire.Comm:
 		session.Comm(ctx, request)
+	case wire.DebugRequest:
+		if reply, err := session.Debug(ctx, request); err == nil {
+			return reply
+		}
 	case completeRequest:
 		return session.Complete(request.Code, request.Cursor)
 	case inspectRequest:

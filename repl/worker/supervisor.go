@@ -7,6 +7,7 @@ package worker
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"strings"
 	"sync"
@@ -36,6 +37,8 @@ type Supervisor struct {
 	current *team
 	request wire.Ranks // by which it was started
 	closed  bool
+
+	restoreDebugger json.RawMessage // the request that gives a new worker the breakpoints of the last
 }
 
 // Start starts a worker, by a command that calls [Serve], and does not wait for it to be ready.
@@ -70,19 +73,26 @@ func (s *Supervisor) team() (*team, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.current = next
+		s.replace(next)
 	}
 	return s.current, nil
 }
 
+// replace makes next the workers, with the debugger set as it was. The caller holds the lock.
+func (s *Supervisor) replace(next *team) {
+	if s.current = next; s.restoreDebugger != nil {
+		_, _ = next.first().link.call(context.Background(), wire.DebugRequest{Message: s.restoreDebugger}) // The process reports its own end.
+	}
+}
+
 // ask returns the worker's reply to a request, or the zero reply and the reason why there is none.
-func ask[Reply any](s *Supervisor, request any) (reply Reply, err error) {
+func ask[Reply any](ctx context.Context, s *Supervisor, request any) (reply Reply, err error) {
 	t, err := s.team()
 	if err != nil {
 		return reply, err
 	}
 	p := t.first()
-	body, err := p.link.call(context.Background(), request)
+	body, err := p.link.call(ctx, request)
 	if err != nil {
 		<-p.ended
 		return reply, errors.New("the session ended: " + p.obituary().Message)
@@ -131,6 +141,20 @@ func (s *Supervisor) Comm(ctx context.Context, message wire.Comm) {
 	}
 }
 
+// Debug answers a request to the debugger, whose settings outlive the worker.
+func (s *Supervisor) Debug(ctx context.Context, request wire.DebugRequest) (wire.DebugReply, error) {
+	reply, err := ask[wire.DebugReply](ctx, s, request)
+	if err == nil && reply.Message == nil {
+		err = errors.New("the session gave no answer")
+	}
+	if reply.Restore != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.restoreDebugger = reply.Restore
+	}
+	return reply, err
+}
+
 // watchInterrupt offers the user a restart if ctx has been cancelled for long, and stop has not been called.
 func (s *Supervisor) watchInterrupt(ctx context.Context, t *team) (stop func()) {
 	done := make(chan struct{})
@@ -167,7 +191,7 @@ func (s *Supervisor) Comms() map[string]string {
 
 // Banner says which device the session uses.
 func (s *Supervisor) Banner() (string, error) {
-	reply, err := ask[bannerReply](s, bannerRequest{})
+	reply, err := ask[bannerReply](context.Background(), s, bannerRequest{})
 	if reply.Error != "" {
 		err = errors.New(reply.Error)
 	}
@@ -176,7 +200,7 @@ func (s *Supervisor) Banner() (string, error) {
 
 // Complete lists what could be typed at the cursor.
 func (s *Supervisor) Complete(code string, cursor int) wire.Completion {
-	reply, _ := ask[wire.Completion](s, completeRequest{code, cursor})
+	reply, _ := ask[wire.Completion](context.Background(), s, completeRequest{code, cursor})
 	if len(reply.Matches) == 0 || reply.Start < 0 || reply.Start > reply.End || reply.End > len(code) {
 		return wire.Completion{Start: cursor, End: cursor}
 	}
@@ -185,13 +209,13 @@ func (s *Supervisor) Complete(code string, cursor int) wire.Completion {
 
 // Inspect gives help for the name at the cursor, or nil.
 func (s *Supervisor) Inspect(code string, cursor int) wire.Bundle {
-	reply, _ := ask[inspectReply](s, inspectRequest{code, cursor})
+	reply, _ := ask[inspectReply](context.Background(), s, inspectRequest{code, cursor})
 	return reply.Help
 }
 
 // IsComplete says whether code can run as it stands.
 func (s *Supervisor) IsComplete(code string) wire.Completeness {
-	reply, _ := ask[wire.Completeness](s, isCompleteRequest{code})
+	reply, _ := ask[wire.Completeness](context.Background(), s, isCompleteRequest{code})
 	if reply.Status == "" {
 		reply.Status = wire.Invalid // Running it will say what is wrong.
 	}

@@ -52,6 +52,9 @@ func (b *lockedBuffer) String() string {
 // promotion is that of new sessions.
 var promotion vm.Promotion
 
+// onNewCell, if not nil, is called before each cell runs.
+var onNewCell func(*session)
+
 var promotions = map[string]vm.Promotion{"default": vm.PromoteHot, "yaegi": vm.PromoteNone, "closures": vm.PromoteAll}
 
 // everyWay runs a test as users' cells run, with yaegi alone, and with closures alone.
@@ -72,7 +75,9 @@ func newSession(t testing.TB) *session {
 }
 
 func (s *session) runContext(ctx context.Context, source string) ([]any, *engine.Error) {
-	s.cells++
+	if s.cells++; onNewCell != nil {
+		onNewCell(s)
+	}
 	values, err := s.Run(ctx, fmt.Sprint("cell", s.cells), source)
 	failure, _ := errors.AsType[*engine.Error](err)
 	return values, failure

@@ -108,48 +108,73 @@ func New(config Config) *Engine {
 // Run runs a cell and returns the values of its last expression. Cancelling
 // ctx interrupts it. A non-nil error is an [*Error].
 func (e *Engine) Run(ctx context.Context, cell, source string) ([]any, error) {
-	return e.RunPiece(ctx, nil, cell, source)
+	return e.RunPiece(ctx, Piece{Cell: cell, Source: source})
 }
 
-// RunPiece is [Engine.Run] for code after which body goes on, if that is not nil.
-// If it reaches its end, the calls that it has deferred wait for [Engine.Finish].
-func (e *Engine) RunPiece(ctx context.Context, body *Body, cell, source string) ([]any, error) {
+// A Piece is a cell, or a part of one that is Go.
+type Piece struct {
+	Cell   string // as errors call it
+	Path   string // as breakpoints call it
+	Source string
+	// Body, if not nil, goes on after the piece. If that reaches its end, the calls that it has deferred wait for [Engine.Finish].
+	Body *Body
+}
+
+// RunPiece is [Engine.Run] for a piece.
+func (e *Engine) RunPiece(ctx context.Context, piece Piece) ([]any, error) {
 	shown := make(chan []any, 1)
 	script := lower.Script{Show: func(values []any) { shown <- values }}
-	if body != nil {
+	if body := piece.Body; body != nil {
 		script.Hold, script.Return = body.hold, body.noteReturn
 	}
-	checked, steps, err := e.compile(ctx, cell, source, script)
+	checked, steps, err := e.compile(ctx, piece, script)
 	if err != nil {
 		return nil, err
 	}
-	defer e.abandon(checked)
-	failure := e.Call(ctx, func() {
+	e.machine.ForgetPanic()
+	return e.runSteps(ctx, e.Call, checked, steps, shown)
+}
+
+// runSteps runs a compiled cell through call, and returns the values that it sends to shown.
+func (e *Engine) runSteps(ctx context.Context, call func(context.Context, func()) error, cell *check.Cell, steps []func(), shown chan []any) (values []any, err error) {
+	defer e.abandon(cell)
+	err = call(ctx, func() {
 		for _, step := range steps {
 			step()
 		}
 	})
-	if failure != nil || len(shown) == 0 {
-		return nil, failure
+	if len(shown) > 0 {
+		values = <-shown
 	}
-	values := <-shown
-	if checked.List {
+	if err != nil {
+		return nil, err
+	}
+	if cell.List && values != nil {
 		values = values[0].([]any)
 	}
 	return values, nil
 }
 
 // compile checks a cell and, if it is sound, declares what it does and returns the steps that run it.
-func (e *Engine) compile(ctx context.Context, name, source string, script lower.Script) (cell *check.Cell, steps []func(), err *Error) {
+func (e *Engine) compile(ctx context.Context, piece Piece, script lower.Script) (cell *check.Cell, steps []func(), err *Error) {
 	e.program.Lock()
 	defer e.program.Unlock()
 	defer lower.Catch(&err)
-	e.declared = nil
-	parsed, err := e.program.Files.ParseCell(name, source)
+	if script.Outer == nil {
+		e.declared = nil
+	}
+	parsed, err := e.program.Files.ParseCell(piece.Cell, piece.Source)
 	if err != nil {
 		return nil, nil, err
 	}
+	e.program.Files.SetPath(parsed, piece.Path)
 	env := e.env(e.names)
+	if script.Outer != nil {
+		if len(parsed.Decls) > 0 {
+			return nil, nil, e.program.Files.Error(Unsupported, parsed.Decls[0].Pos(), "the debugger runs only expressions and statements; use := for a variable, and a cell for other declarations")
+		}
+		seeOuter(&env, script.Outer)
+	}
 	env.Import = func(path string) (*types.Package, error) { return e.loader.Load(ctx, path) }
 	cell, err = env.Check(parsed)
 	switch {

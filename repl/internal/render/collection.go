@@ -47,7 +47,7 @@ func membersOf(v reflect.Value) (members []member) {
 			members = append(members, member{field.Name, value})
 		}
 	case kind == reflect.Map && v.Type().Elem() == tensorType:
-		for _, e := range sortedEntries(v) {
+		for _, e := range SortedEntries(v) {
 			members = append(members, member{describeValue(e.Key, maxCellBytes), e.Value})
 		}
 	case (kind == reflect.Slice || kind == reflect.Array) && v.Type().Elem() == tensorType:

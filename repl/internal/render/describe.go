@@ -115,7 +115,7 @@ func (d *describer) byKind(v reflect.Value, depth int) {
 	case reflect.Slice, reflect.Array:
 		d.list("[", "]", v.Len(), func(i int) { d.value(v.Index(i), depth+1) })
 	case reflect.Map:
-		entries := sortedEntries(v)
+		entries := SortedEntries(v)
 		d.list("map[", "]", len(entries), func(i int) {
 			d.value(entries[i].Key, depth+1)
 			d.WriteString(":")
@@ -149,7 +149,8 @@ func (d *describer) list(opening, closing string, n int, element func(i int)) {
 	d.WriteString(closing)
 }
 
-func sortedEntries(m reflect.Value) []reach.Entry {
+// SortedEntries returns what a map holds, in the order of its keys.
+func SortedEntries(m reflect.Value) []reach.Entry {
 	entries := reach.Entries(m)
 	slices.SortFunc(entries, func(a, b reach.Entry) int {
 		switch {

@@ -96,6 +96,18 @@ func (c *Console) Input(ctx context.Context) (string, error) {
 	return c.Front.Input(ctx)
 }
 
+// ReadLine reads a line of standard input as a cell would, and no further.
+func (c *Console) ReadLine() (string, error) {
+	var line []byte
+	for next := make([]byte, 1); ; line = append(line, next...) {
+		if _, err := c.input.file.Read(next); err != nil && len(line) == 0 {
+			return "", err
+		} else if err != nil || next[0] == '\n' {
+			return string(line), nil
+		}
+	}
+}
+
 func (in *input) capture(s *standard) error {
 	p, err := newPipe()
 	if err != nil {

@@ -42,8 +42,9 @@ func ServeIfWorker() {
 }
 
 type session struct {
-	front  wire.Front
-	waited atomic.Bool
+	front    wire.Front
+	waited   atomic.Bool
+	debugged []byte // the latest request to the debugger
 }
 
 func open(front wire.Front) (wire.Session, error) {
@@ -206,6 +207,14 @@ func (*session) Inspect(code string, cursor int) wire.Bundle {
 		return nil
 	}
 	return wire.Plain("help for " + code[:cursor])
+}
+
+// Debug sends each request back as an event, and answers with the one before it.
+func (s *session) Debug(_ context.Context, request wire.DebugRequest) (wire.DebugReply, error) {
+	s.front.Send(wire.DebugEvent(request))
+	reply := wire.DebugReply{Message: wire.Object(s.debugged), Restore: request.Message}
+	s.debugged = request.Message
+	return reply, nil
 }
 
 func (*session) IsComplete(code string) wire.Completeness {

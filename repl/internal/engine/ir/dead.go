@@ -77,8 +77,10 @@ func newFlow(f *Function) *flow {
 		case *Branch:
 			next = append(next, labels[in.To])
 		case *Call:
-			for v := f.Sites[in.Site].Scope; v != nil && !in.Quick; v = v.Outer {
-				reads = append(reads, v.Register) // as a debugger may
+			if !in.Quick {
+				for _, v := range f.InScope(in.Site) {
+					reads = append(reads, v.Register) // as a debugger may
+				}
 			}
 		}
 		g.sets, g.reads, g.next = append(g.sets, g.set(sets)), append(g.reads, g.set(reads)), append(g.next, next)

@@ -211,9 +211,10 @@ func (f *function) variable(v *types.Var) place {
 		return f.through(register)
 	case ok:
 		return placeOf(register)
+	case f.script != nil && f.script.Outer[v] != nil:
+		return f.stored(f.script.Outer[v], v.Type())
 	case !f.Compiled(v):
-		root := f.literal(reflect.ValueOf(unsafe.Pointer(&f.liveGlobal(v).Storage)), nil)
-		return place{Place: ir.Place{Root: root.Value, Route: ir.Global, Start: f.shape(v.Type())}, typ: v.Type()}
+		return f.stored(f.liveGlobal(v), v.Type())
 	}
 	symbol := f.linkedSymbol(v)
 	if !symbol.IsValid() {
@@ -221,6 +222,12 @@ func (f *function) variable(v *types.Var) place {
 	}
 	f.learn(v.Type(), symbol.Type())
 	return f.fixed(symbol.Addr().UnsafePointer(), v.Type())
+}
+
+// stored returns the place of a variable whose storage is found anew at each use.
+func (f *function) stored(v *vm.Variable, t types.Type) place {
+	root := f.literal(reflect.ValueOf(unsafe.Pointer(&v.Storage)), nil)
+	return place{Place: ir.Place{Root: root.Value, Route: ir.Global, Start: f.shape(t)}, typ: t}
 }
 
 // find returns a local variable's register, capturing it from the functions around if need be.

@@ -232,7 +232,9 @@ func (f *function) rangeFunc(s *ast.RangeStmt, t target) {
 	body.copyTo(more, body.bool(false))
 	body.here(done)
 
-	yielder := f.closure(body, body.code(), yield)
+	code := body.code()
+	code.LoopIn = f.out
+	yielder := f.closure(body, code, yield)
 	f.pos = s.X.Pos()
 	f.call(callee{fn: iterator, sig: sig}, []value{yielder})
 	exit := f.load(f.variable(state))

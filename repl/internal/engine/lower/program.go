@@ -140,6 +140,12 @@ func (p *Program) Value(v *types.Var) reflect.Value {
 	return reflect.NewAt(p.reflect(v.Type()), atomic.LoadPointer(&p.global(v).Storage)).Elem()
 }
 
+// ValueAt returns the variable of type t at an address.
+func (p *Program) ValueAt(t types.Type, address unsafe.Pointer) (v reflect.Value, err *fault.Error) {
+	defer Catch(&err)
+	return reflect.NewAt(p.reflect(t), address).Elem(), nil
+}
+
 // Forget lets go of a variable, which lives on only in code that uses it.
 func (p *Program) Forget(v *types.Var) {
 	if variable := p.global(v); variable != nil {

@@ -22,6 +22,8 @@ type Script struct {
 	// that reaches its end, and Return is told of a return statement. Otherwise both are nil.
 	Hold   func(deferred []func())
 	Return func()
+	// Outer has the variables of the frame that a debugger evaluates the statements in. It is nil for a cell.
+	Outer map[*types.Var]*vm.Variable
 }
 
 // Script returns a function that runs s, to be called without the lock.

@@ -32,6 +32,7 @@ type source struct {
 	text   string
 	start  token.Pos // of text[0]
 	origin Origin
+	path   string // what a debugger calls the cell or file
 }
 
 // NewFiles returns an empty Files.
@@ -45,7 +46,7 @@ func (f *Files) ParseFile(name, text string, origin Origin) (*ast.File, error) {
 	defer f.mu.Unlock()
 	file, err := parser.ParseFile(f.Set, name, text, parser.SkipObjectResolution)
 	if err == nil {
-		f.sources[f.Set.File(file.FileStart)] = source{text, file.FileStart, origin}
+		f.sources[f.Set.File(file.FileStart)] = source{text, file.FileStart, origin, name}
 	}
 	return file, err
 }
@@ -57,7 +58,7 @@ func (f *Files) addCell(name, text string) *token.File {
 	file := f.Set.AddFile(name, -1, len(opening)+len(text)+len(closing))
 	file.SetLinesForContent([]byte(opening + text + closing))
 	file.AddLineColumnInfo(len(opening), name, 1, 1)
-	f.sources[file] = source{text, file.Pos(len(opening)), FromCell}
+	f.sources[file] = source{text: text, start: file.Pos(len(opening)), origin: FromCell}
 	return file
 }
 
@@ -68,6 +69,27 @@ func (f *Files) Remove(cell *Cell) {
 	delete(f.sources, cell.file)
 	f.Set.RemoveFile(cell.file)
 }
+
+// SetPath says what a debugger calls a cell.
+func (f *Files) SetPath(cell *Cell, path string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	src := f.sources[cell.file]
+	src.path = path
+	f.sources[cell.file] = src
+}
+
+func (f *Files) sourceAt(pos token.Pos) source {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.sources[f.Set.File(pos)]
+}
+
+// Path returns what a debugger calls the cell or file that pos is in, or "".
+func (f *Files) Path(pos token.Pos) string { return f.sourceAt(pos).path }
+
+// Origin returns where the source at pos came from.
+func (f *Files) Origin(pos token.Pos) Origin { return f.sourceAt(pos).origin }
 
 // Locate returns the line that pos is in. A position past the text is at its end.
 func (f *Files) Locate(pos token.Pos) (fault.Position, Origin) {

@@ -3,6 +3,7 @@ package vm
 import (
 	"reflect"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -18,6 +19,10 @@ type body struct {
 	layout *closures.Layout
 	code   *Code
 	fn     *Func
+	byUser func() bool // [Code.byUser], remembered
+
+	program *closures.Program // nil on yaegi
+	marked  func() *body      // the one to run under a debugger; nil on yaegi
 
 	env, cells []abi.Operand
 	captures   closures.Transfer // from a func value to env
@@ -28,9 +33,11 @@ type body struct {
 
 var bodies atomic.Int64
 
+func nextSlot() uint { return uint(bodies.Add(1) % spareSlots) }
+
 // newBody lays out the part of a frame that calls fill in.
 func newBody(fn *Func, code *Code) *body {
-	b := &body{layout: closures.NewLayout(reflect.TypeFor[frame]()), code: code, fn: fn, slot: uint(bodies.Add(1) % spareSlots)}
+	b := &body{layout: closures.NewLayout(reflect.TypeFor[frame]()), code: code, fn: fn, slot: nextSlot(), byUser: sync.OnceValue(code.byUser)}
 	b.layout.Add(slices.Collect(fn.shape.Ins()), code.Params)
 	b.layout.Add(slices.Collect(fn.shape.Outs()), code.Results)
 	b.env = b.layout.Add(ir.Shapes(code.Env), code.Env)
@@ -67,11 +74,21 @@ func (b *body) wrap(first closures.Step) closures.Step {
 func compile(fn *Func, code *Code) *body {
 	b := newBody(fn, code)
 	b.layout.AddRest(code.Registers)
-	attend := func(fr *closures.Frame, _ *ir.Label) closures.Step {
-		frameOf(fr).thread().attend()
+	b.program = closures.Compile(code.Function, b.layout, closures.Host{Call: b.callStep, Attend: b.attend})
+	b.marked = sync.OnceValue(b.withMarks)
+	return b.seal(b.program.First())
+}
+
+// attend is [closures.Host.Attend]. A loop goes on with or without marks, as a debugger comes and goes.
+func (b *body) attend(fr *closures.Frame, to *ir.Label) closures.Step {
+	t := frameOf(fr).thread()
+	switch t.attend(); {
+	case to == nil:
 		return nil
+	case t.run.debugger() != nil:
+		return b.marked().program.At(to)
 	}
-	return b.seal(closures.Compile(code.Function, b.layout, closures.Host{Call: b.callStep, Attend: attend}).First())
+	return b.program.At(to)
 }
 
 // withDeferredCalls returns a step that runs first and then the calls that it has deferred.

@@ -204,6 +204,7 @@ func (fr *frame) raise(p *panicking) {
 		panic(p.value)
 	}
 	t.failure = p.failure()
+	t.stopAtPanic(p, UnrecoveredPanics)
 	fr.zeroResults()
 }
 

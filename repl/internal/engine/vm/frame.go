@@ -19,6 +19,7 @@ type frame struct {
 
 	deferred  []func()
 	deferring bool
+	statement int32 // the site of the latest that began, under a debugger
 	panic     *panicking
 
 	yaegi *yaegiFrame // while yaegi runs it

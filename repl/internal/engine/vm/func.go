@@ -3,7 +3,7 @@
 // A function starts on yaegi, and is promoted to closures if it loops or is called
 // often ([Promotion]). Either way it computes with shapes (see package rtype), and
 // all else is done here: calls and closures ([Func]), defer, panic and recover
-// (frame), goroutines and interrupts ([Machine]), and channels.
+// (frame), goroutines and interrupts ([Machine]), channels, and breakpoints ([Debugger]).
 package vm
 
 import (
@@ -29,6 +29,8 @@ type Code struct {
 	Files *syntax.Files
 	// Wrapper marks code that no user wrote, which traces and recover see through.
 	Wrapper bool
+	// LoopIn is the function around, if the code is the body of a loop over a function.
+	LoopIn *ir.Function
 	// Observer, if not nil, is told of calls. TrueType is then the method's, receiver first.
 	Observer *Observer
 	TrueType reflect.Type
@@ -103,6 +105,9 @@ func (t *thread) begin(d *definition) *body {
 	if b == nil {
 		b = t.choose(d)
 	}
+	if b.marked != nil && t.run.debugger() != nil {
+		b = b.marked()
+	}
 	if !b.code.Wrapper {
 		t.poll()
 	}
@@ -118,7 +123,7 @@ func (t *thread) choose(d *definition) *body {
 	promotion := t.run.machine.promotion
 	promote := promotion == PromoteAll || promotion == PromoteHot && (d.calls.Add(1) >= hotCalls || code.Observer != nil || code.Loops())
 	build := d.interpreted
-	if promote = promote || !printer.Fits(code.Function); promote {
+	if promote = promote || !printer.Fits(code.Function) || t.run.debugger() != nil; promote {
 		build = d.compiled
 	}
 	b, err := build()

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"kiln/repl/internal/engine/fault"
 )
@@ -17,6 +18,9 @@ type Machine struct {
 	promotion Promotion
 	// leftovers is the run of callbacks on goroutines that have outlived a stopped run.
 	leftovers *run
+
+	debugger  atomic.Pointer[Debugger]
+	lastPanic atomic.Pointer[panicking]
 
 	mu     sync.Mutex
 	active map[*run]bool // those that have threads
@@ -43,6 +47,13 @@ func (m *Machine) Execute(ctx context.Context, f func()) *fault.Error {
 	return r.execute(f)
 }
 
+// Inspect is Execute for code that the debugger must not see.
+func (m *Machine) Inspect(ctx context.Context, f func()) *fault.Error {
+	r := m.newRun(ctx)
+	r.yields, r.unseen = true, true
+	return r.execute(f)
+}
+
 // runForCompiled implements interrupt.Run. It keeps the turn, since f may be half of a training step.
 func (m *Machine) runForCompiled(ctx context.Context, f func()) error {
 	if err := m.newRun(ctx).execute(f); err != nil {
@@ -56,14 +67,20 @@ func (m *Machine) runForCompiled(ctx context.Context, f func()) error {
 func (m *Machine) Close() {
 	m.mu.Lock()
 	m.closed = true
-	active := slices.Collect(maps.Keys(m.active))
 	m.mu.Unlock()
+	active := m.activeRuns()
 	for _, r := range active {
 		r.mu.Lock()
 		r.stopLocked(fault.Interrupted())
 		r.mu.Unlock()
 	}
 	awaitEnd(active...)
+}
+
+func (m *Machine) activeRuns() []*run {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Keys(m.active))
 }
 
 // setActive notes whether r has threads, and reports whether the machine is closed.

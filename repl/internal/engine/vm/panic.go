@@ -2,6 +2,7 @@ package vm
 
 import (
 	"fmt"
+	"reflect"
 	"unsafe"
 
 	"kiln/repl/internal/engine/closures"
@@ -15,6 +16,7 @@ import (
 type panicking struct {
 	value any
 	from  *frame
+	shown bool // by the debugger
 }
 
 // trackPanic returns the record of what recover has returned: nil, the record of
@@ -25,10 +27,13 @@ func (t *thread) trackPanic(value any) *panicking {
 	}
 	p := t.panic
 	t.panic = nil
-	if p != nil && *(*rtype.Words)(unsafe.Pointer(&p.value)) == *(*rtype.Words)(unsafe.Pointer(&value)) {
-		return p
+	if p == nil || *(*rtype.Words)(unsafe.Pointer(&p.value)) != *(*rtype.Words)(unsafe.Pointer(&value)) {
+		p = &panicking{value: value, from: t.top}
 	}
-	return &panicking{value, t.top}
+	if t.run.debugger() != nil && p.from != nil && p.from.body.byUser() { // The standard library recovers panics of its own.
+		t.stopAtPanic(p, AllPanics)
+	}
+	return p
 }
 
 // failure returns the error of a panic that nothing has recovered.
@@ -89,7 +94,7 @@ func TakeDeferred(fr unsafe.Pointer) (calls []func()) {
 
 // RunDeferred makes calls as a function that has deferred them does when it returns.
 func RunDeferred(calls []func()) {
-	nowhere := &body{code: &Code{Function: &ir.Function{Sites: make([]ir.Site, 1)}}}
+	nowhere := newBody(NewFunc(reflect.TypeFor[func()]()), &Code{Function: &ir.Function{Sites: make([]ir.Site, 1)}})
 	fr := &frame{Frame: closures.Frame{Poller: &current().Poller}, body: nowhere, deferred: calls}
 	fr.runAndFinish(nil)
 }
@@ -106,7 +111,7 @@ func (e *DroppedError) Unwrap() error { return e.Err }
 // Panic is the built-in panic.
 func Panic(value any) {
 	t := current()
-	t.panic = &panicking{value, t.top}
+	t.panic = &panicking{value: value, from: t.top}
 	panic(value)
 }
 

@@ -7,10 +7,13 @@ import (
 	"kiln/repl/internal/engine/fault"
 )
 
-// Poll does not return if the calling goroutine's cell was interrupted.
+// Poll does not return if the calling goroutine's cell was interrupted. The debugger can pause there.
 func Poll() {
 	if t := current(); t != nil {
 		t.leaveIfStopped()
+		if d := t.run.debugger(); d != nil && d.pausing.Load() {
+			t.stopHere(AtPause)
+		}
 	}
 }
 

@@ -55,7 +55,8 @@ var Replacements = map[string]any{
 	"(*sync.RWMutex).RUnlock": func(m *sync.RWMutex) { unlock(readLock{m}) },
 	"(*sync.RWMutex).RLocker": func(m *sync.RWMutex) sync.Locker { return readLock{m} },
 
-	"runtime.Caller": caller,
+	"runtime.Caller":     caller,
+	"runtime.Breakpoint": breakpoint,
 }
 
 func exit(status int) { leave(fmt.Sprintf("exit status %d", status), status) }

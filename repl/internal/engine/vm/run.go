@@ -30,6 +30,7 @@ type run struct {
 	machine *Machine
 	ctx     context.Context
 	yields  bool // the main thread gives up the turn while it waits
+	unseen  bool // by the debugger
 
 	alert atomic.Bool // its threads must call attend at every poll
 	// These are closed when the run is stopped, and after the two timeouts.
@@ -96,11 +97,14 @@ func (r *run) stopLocked(cause *fault.Error) {
 	if r.cause == nil {
 		r.cause = cause
 		close(r.stopped)
-		r.alert.Store(true)
+		r.updateAlert()
 		time.AfterFunc(callbackTimeout, func() { close(r.callbacksOverdue) })
 		time.AfterFunc(deferredTimeout, func() { close(r.deferredOverdue) })
 	}
 }
+
+// updateAlert is called, under the lock, when the run is stopped or its debugger may have changed.
+func (r *run) updateAlert() { r.alert.Store(r.cause != nil || r.debugger() != nil) }
 
 // count notes that a thread has begun or ended.
 func (r *run) count(role role, change int) {
@@ -112,6 +116,7 @@ func (r *run) count(role role, change int) {
 	if isIdle := r.threads == [roles]int{}; wasIdle != isIdle && r.machine.setActive(r, wasIdle) && wasIdle {
 		r.stopLocked(fault.Interrupted())
 	}
+	r.updateAlert()
 }
 
 // alone reports whether the run is under way and has started no goroutine that is still alive.

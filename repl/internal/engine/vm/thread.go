@@ -125,6 +125,10 @@ func (t *thread) main(f func(), done func(*fault.Error)) {
 	defer func() {
 		if p := t.trackPanic(recover()); p != nil && t.failure == nil {
 			t.failure = p.failure()
+			if !t.run.unseen && p.from.visible() != nil {
+				t.run.machine.lastPanic.Store(p)
+			}
+			t.stopAtPanic(p, UnrecoveredPanics)
 		}
 	}()
 	f()
