@@ -17,17 +17,17 @@ type executeRequest struct {
 }
 
 func (k *kernel) runCells(ctx context.Context) {
-	doomed := 0 // cells that were sent before their client could know of a failure
+	toAbort := 0 // cells that were sent before their client could know of a failure
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case cell := <-k.cells.waiting:
-			if doomed > 0 {
-				doomed--
+			if toAbort > 0 {
+				toAbort--
 				k.whileBusy(cell.request, k.abort)
 			} else {
-				doomed = k.execute(cell.request)
+				toAbort = k.execute(cell.request)
 			}
 			close(cell.done)
 		}
@@ -38,8 +38,9 @@ func (k *kernel) runCells(ctx context.Context) {
 func (k *kernel) abort(r *request) { k.reply(r, object{"status": "aborted"}) }
 
 // execute runs a cell, and returns how many of the queued cells its failure aborts.
-func (k *kernel) execute(r *request) (doomed int) {
-	ctx := k.cell.begin(r) // Before busy, so that an interrupt which answers it is not lost.
+func (k *kernel) execute(r *request) (toAbort int) {
+	// The cell is registered before the status "busy" is sent, so that an interrupt which answers that status finds it.
+	ctx := k.cell.begin(r)
 	k.status(r, "busy")
 	content := executeRequest{StoreHistory: true, AllowStdin: true, StopOnError: true}
 	var outcome wire.Outcome
@@ -50,9 +51,10 @@ func (k *kernel) execute(r *request) (doomed int) {
 	}
 	if outcome.Error != nil && !content.Silent {
 		if content.StopOnError && ctx.Err() == nil {
-			doomed = k.cells.settle()
+			toAbort = k.cells.settle()
 		} else if content.StopOnError {
-			doomed = len(k.cells.waiting) // An interrupt is answered without delay.
+			// After an interrupt only the cells that are already queued are aborted, so that the reply is not delayed.
+			toAbort = len(k.cells.waiting)
 		}
 		k.publish(message{kind: "error", parent: r, content: errorContent(outcome.Error)})
 	}
@@ -60,7 +62,7 @@ func (k *kernel) execute(r *request) (doomed int) {
 	k.reply(r, executeReply(outcome, k.history.count()))
 	k.status(r, "idle")
 	k.pace.reset()
-	return doomed
+	return toAbort
 }
 
 func (k *kernel) runCell(ctx context.Context, r *request, content executeRequest) wire.Outcome {

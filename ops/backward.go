@@ -104,7 +104,7 @@ func aimAt(targets []*variable, nodes []*node) (wanted func(*variable) bool, idl
 	idle = map[*node]bool{}
 	leads := func(v *variable) bool { return set[v] || v.node != nil && !idle[v.node] }
 	for _, n := range slices.Backward(nodes) {
-		// A spent node has forgotten its inputs, which may be anything older.
+		// A node that an earlier backward pass has used no longer knows its inputs, so it may lead to any older variable.
 		idle[n] = n.order <= oldest || !n.spent.Load() && !slices.ContainsFunc(n.inputs, leads)
 	}
 	return func(v *variable) bool { return set[v] }, idle

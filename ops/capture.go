@@ -42,7 +42,8 @@ func (g *Graph) Run() (result *Tensor) {
 	if capturing.Get() { // It becomes part of the step around it.
 		return g.step()
 	}
-	defer turn.Keep()() // or training in the background could change a model in the middle of the step
+	// The turn is kept, or training in the background could change a model in the middle of the step.
+	defer turn.Keep()()
 	defer capturing.Enter(true)()
 	backend.Step(func() { result = g.step() })
 	return result

@@ -41,7 +41,7 @@ func Checkpoint(f func(x *Tensor) *Tensor, x *Tensor) *Tensor {
 		WithModes(modes, func() { second.run(f, input) })
 	}
 	for _, place := range first.saves {
-		// One that was edited stays, for the backward pass to refuse.
+		// A saved tensor that was edited in place is not released, so that the backward pass can report the edit.
 		if saved := place.saved(); saved != nil && saved.store.id > first.lastOutside && saved.store.version.Load() == saved.version {
 			backend.Release(&saved.store.Buffer)
 			saved.store, place.node.checkpoint = nil, s

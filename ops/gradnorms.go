@@ -36,7 +36,7 @@ func ClipGradNorm(params []*Tensor, limit float64) *Tensor {
 		seen[p] = true
 		return again
 	}))
-	// Lengths are taken in this unit, since that of finite gradients may itself be too large for float32.
+	// Norms are computed in multiples of this unit, since the norm of finite gradients may itself overflow float32.
 	const unit = 1 << 24
 	length := c.norms([]*Tensor{c.norms(grads, 1.0/unit)}, 1).Reshape()
 	factor := c.full(Float32, rowMajor(nil), limit/unit).Div(length.AddScalar(1e-6/unit)).Clamp(0, 1)

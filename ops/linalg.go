@@ -79,7 +79,8 @@ func (f factoring) split(packed *Tensor) (factors []*Tensor) {
 
 // apply is an op that factors a. gradient returns a's, given the factors and theirs.
 func (f factoring) apply(a *Tensor, factors func(c *call, m *mat.Dense) []mat.Matrix, gradient func(y, g []*Tensor) *Tensor) []*Tensor {
-	c := beginLinear("", a) // a is a temporary, whose op gives the name
+	// The call needs no name, since a is a temporary of the public op, whose name errors then use.
+	c := beginLinear("", a)
 	defer c.end()
 	packed := f.compute(c, a, func(_ int, m *mat.Dense) []mat.Matrix { return factors(c, m) })
 	if c.needs(a) {

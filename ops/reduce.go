@@ -198,7 +198,7 @@ func (t *Tensor) Std(axes ...int) *Tensor {
 func (c *call) variance(t *Tensor, axes []int) *Tensor {
 	f, x := c.folding(t, axes), c.inner(t).To(Float32)
 	if x.count() > 0 {
-		// Measured from the first, equal values are zeros, whose mean cannot round.
+		// Subtracting the first value turns equal values into zeros, so that their variance is exactly zero despite rounding in the mean.
 		x = x.Sub(c.at(x, geometry{x.offset, f.kept, x.strides}))
 	}
 	centred := x.Sub(f.spread(x.Mean(axes...)))

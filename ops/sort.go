@@ -29,7 +29,7 @@ func (t *Tensor) ArgSort(axis int) *Tensor {
 	if !t.dtype.IsFloat() {
 		return c.result(order)
 	}
-	// TopK puts NaN first, so each row is turned by its count of them.
+	// TopK puts NaNs first and Sort must put them last, so each row is rotated by its number of NaNs.
 	size := float64(t.shape[axis])
 	from := c.positions(t.shape, axis).Add(x.IsNaN().SumKeep(axis))
 	return c.result(Gather(order, axis, Where(from.Lt(c.full(Int64, rowMajor(nil), size)), from, from.AddScalar(-size))))
@@ -101,7 +101,8 @@ func RandPerm(n int) *Tensor {
 	c := begin("RandPerm")
 	defer c.end()
 	c.checkShape([]int{n})
-	// One key of 24 bits would often tie, and ties keep their order.
+	// Each element gets two random keys. One key has only 24 bits and would often tie, and ties keep their order, which would bias the
+	// result.
 	keys := c.own(Rand(2, n))
 	return c.result(orderBy(0, keys.Select(0, 0), keys.Select(0, 1)))
 }

@@ -69,7 +69,8 @@ func (n *node) produce(outputs []*Tensor) {
 	for _, y := range outputs {
 		y.variable = nil
 		if !n.lasting {
-			y.base = nil // if it is a view, then of a temporary with no history
+			// If y is a view, its base is a temporary with no history, which y need not keep.
+			y.base = nil
 		}
 		if y.dtype.IsFloat() {
 			y.variable = newVariable(y, n)

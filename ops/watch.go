@@ -59,7 +59,8 @@ func Watch(see func(OpEvent)) (stop func()) {
 	leave, inside := watchers.Enter(w), scope.Current()
 	return func() {
 		w.stopped.Store(true)
-		if scope.Current() == inside { // or stop was called out of turn, and w stays there unseen
+		// If stop is called in another scope, w stays in the list, where it is skipped since it is marked as stopped.
+		if scope.Current() == inside {
 			leave()
 		}
 	}

@@ -84,7 +84,8 @@ func (s *Session) IsComplete(code string) wire.Completeness {
 		return incomplete
 	case !last.HoldsCode():
 	case !engine.IsComplete(source) && (strings.Contains(unclosed, "}") || !cell.Malformed(source)):
-		return incomplete // A faulty block too, lest the rest of its body run by itself.
+		// An open block is incomplete even if it has a syntax error, or the rest of its body would run as cells of their own.
+		return incomplete
 	case cell.Malformed(source), last.Kind == cell.Go && !engine.Parses(source):
 		return wire.Completeness{Status: wire.Invalid}
 	}

@@ -24,7 +24,8 @@ type savedFile struct {
 func (t *transfer) remember(parameters []*ops.Tensor) {
 	info, err := os.Stat(t.path)
 	if err != nil {
-		return // It is gone already, and nothing can overwrite it.
+		// The file has been removed already, so there is nothing to remember.
+		return
 	}
 	file := savedFile{info: info}
 	for _, p := range parameters {

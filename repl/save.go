@@ -123,7 +123,8 @@ func (t *transfer) noteParts(variables []snapshot.Variable, known *snapshot.Name
 		if slices.ContainsFunc(tensors, func(x *ops.Tensor) bool { return x.HasOnGrad() && !seen[x] }) {
 			hooked = append(hooked, v.Name)
 		}
-		for _, x := range tensors { // A model is named, and not its optimizer too.
+		// Each tensor is reported once, so that a model is named and not its optimizer too.
+		for _, x := range tensors {
 			seen[x] = true
 		}
 	}

@@ -86,7 +86,8 @@ func (s *Session) Close() error {
 func (s *Session) Comm(ctx context.Context, message wire.Comm) {
 	screen.Comm(message, func(f func()) {
 		defer s.takeTurn()()
-		if ctx.Err() != nil { // while it waited, so the interrupt was meant for a cell
+		// The interrupt came while the callback waited for its turn, so it was meant for the running cell.
+		if ctx.Err() != nil {
 			return
 		}
 		_ = s.call(ctx, f) // A widget shows its own failures.

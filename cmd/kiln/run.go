@@ -43,7 +43,8 @@ func run(path, output string, parameters []string) error {
 	}
 	runErr := terminal.RunNotebook(workerArgs(), nb, true)
 	if runErr != nil && !nb.Ran() {
-		return runErr // An earlier run's outputs are worth more than none.
+		// No cell ran, so saving would only erase the outputs of an earlier run.
+		return runErr
 	}
 	saved, err := nb.Save(output)
 	if err != nil {

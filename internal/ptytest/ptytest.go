@@ -20,7 +20,7 @@ const (
 	Rows    = 24
 )
 
-const patience = 90 * time.Second
+const timeout = 90 * time.Second
 
 // A Terminal has a program running in it.
 type Terminal struct {
@@ -104,7 +104,7 @@ func (term *Terminal) Text() string {
 // Await waits until Text holds want.
 func (term *Terminal) Await(want string) {
 	term.t.Helper()
-	for deadline := time.Now().Add(patience); !strings.Contains(term.Text(), want); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !strings.Contains(term.Text(), want); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			term.t.Fatalf("no %q on the screen:\n%s", want, term.Text())
 		}
@@ -116,7 +116,7 @@ func (term *Terminal) Wait() int {
 	term.t.Helper()
 	select {
 	case <-term.closed:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		term.t.Fatalf("the program has not ended:\n%s", term.Text())
 	}
 	return term.cmd.ProcessState.ExitCode()

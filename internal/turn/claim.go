@@ -47,7 +47,8 @@ func Claim[T comparable](things []T) (release func()) {
 		}
 		claimed.Unlock()
 		close(c.ended)
-		c.waiters.Wait() // or a loop that claims again at once would starve them
+		// Those who were waiting go first, or a loop that claims again at once would starve them.
+		c.waiters.Wait()
 	}
 }
 

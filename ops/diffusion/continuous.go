@@ -120,7 +120,7 @@ func (s *Schedule) RandomSteps(n int) *ops.Tensor {
 		low, high := math.Log(s.levelAt(0).ratio()), math.Log(s.levelAt(lastContinuous).ratio())
 		return logRatios.AddScalar(-low).Scale(lastContinuous/(high-low)).Clamp(0, lastContinuous)
 	}
-	// Noise rises with the timestep, so counting those with too little gives the first with enough.
+	// Noise rises with the timestep, so the number of timesteps with too little noise is the index of the first with enough.
 	table := s.scales.Select(0, 1).Div(s.scales.Select(0, 0)).Log().Slice(0, 0, s.Steps()-1)
 	return table.Lt(logRatios.Unsqueeze(1)).To(ops.Int64).Sum(1)
 }

@@ -77,7 +77,8 @@ func (s *Sampler) configure(op string, steps int, options []Option) {
 	if s.name == "ddpm" {
 		s.eta = 1
 	}
-	s.churn = min(s.churn/float64(steps), math.Sqrt2-1) // from here on, for one step
+	// The option gives the churn of the whole run. From here on, s.churn is that of one step.
+	s.churn = min(s.churn/float64(steps), math.Sqrt2-1)
 	s.fractional = s.schedule.family != discrete || s.churn > 0
 }
 

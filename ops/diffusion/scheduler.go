@@ -148,7 +148,8 @@ func (s *Scheduler) plan(op string, sampler *Sampler, steps int) {
 // timesteps returns those of the configuration's spacing.
 func (s *Scheduler) timesteps(op string, n int) (timesteps []float64) {
 	total, spare := s.config.Steps, 0
-	if s.class.method == "dpmsolver" { // it spaces one more, and leaves out the last
+	// diffusers' DPM-Solver spaces n+1 timesteps, and leaves out the last.
+	if s.class.method == "dpmsolver" {
 		spare = 1
 	}
 	switch {
@@ -208,7 +209,8 @@ func (s *Scheduler) karras(table, usual []float64) (timesteps, ratios []float64)
 		case s.class.method != "dpmsolver":
 			return t
 		case s.config.BetaShape == "squaredcos_cap_v2":
-			return math.Floor(t + 1e-6) // the first is whole but for rounding
+			// The first timestep is an integer but for rounding, and must not fall to the one below.
+			return math.Floor(t + 1e-6)
 		}
 		return math.RoundToEven(t)
 	}), ratios

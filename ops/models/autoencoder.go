@@ -7,6 +7,7 @@ import (
 	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
+	"kiln/ops/internal/temps"
 	"kiln/ops/nn"
 )
 
@@ -75,12 +76,12 @@ func (a *Autoencoder) Encode(images *ops.Tensor) *ops.Tensor {
 		panic(ops.Errorf("models.Autoencoder", "needs images %s with H and W multiples of 4, got %v; ChannelsLast in its Config chooses the order",
 			fmt.Sprintf(want, a.Config.Channels), images.Shape()))
 	}
-	var tmp layer.Temps
+	var tmp temps.List
 	defer tmp.Discard()
-	// ReLU commutes with max pooling, and after it has a quarter of the work.
+	// ReLU commutes with max pooling, so it runs after the pooling, on a quarter of the values.
 	halve := func(h *ops.Tensor) *ops.Tensor {
-		layer.Replace(&h, ops.MaxPool2D(h, 2))
-		layer.Replace(&h, ops.ReLU(h))
+		temps.Replace(&h, ops.MaxPool2D(h, 2))
+		temps.Replace(&h, ops.ReLU(h))
 		return h
 	}
 	return halve(a.Down2.Forward(tmp.Keep(halve(a.Down1.Forward(x)))))
@@ -88,16 +89,16 @@ func (a *Autoencoder) Encode(images *ops.Tensor) *ops.Tensor {
 
 // Decode returns the images of a code.
 func (a *Autoencoder) Decode(code *ops.Tensor) *ops.Tensor {
-	var tmp layer.Temps
+	var tmp temps.List
 	defer tmp.Discard()
 	double := func(h *ops.Tensor) *ops.Tensor {
-		layer.Replace(&h, ops.ReLU(h))
-		layer.Replace(&h, ops.Upsample(h, 2))
+		temps.Replace(&h, ops.ReLU(h))
+		temps.Replace(&h, ops.Upsample(h, 2))
 		return h
 	}
 	images := a.ConvOut.Forward(tmp.Keep(double(a.Up2.Forward(tmp.Keep(double(a.Up1.Forward(code)))))))
 	if a.Config.ChannelsLast {
-		layer.Replace(&images, images.Permute(0, 2, 3, 1))
+		temps.Replace(&images, images.Permute(0, 2, 3, 1))
 	}
 	return images
 }

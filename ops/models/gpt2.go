@@ -9,6 +9,7 @@ import (
 	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
+	"kiln/ops/internal/temps"
 	"kiln/ops/internal/weights"
 	"kiln/ops/nn"
 )
@@ -114,7 +115,7 @@ func NewGPT2(config GPT2Config) *GPT2 {
 // Forward maps integer tokens (B, T) to the logits of each one's successor, (B, T, Vocab).
 func (g *GPT2) Forward(tokens *ops.Tensor) *ops.Tensor {
 	return layer.Call(g, func() *ops.Tensor {
-		var tmp layer.Temps
+		var tmp temps.List
 		defer tmp.Discard()
 		return tmp.Keep(ops.Linear(tmp.Keep(g.features(tokens, nil)), g.WTE, nil)).Slice(2, 0, g.Config.Vocab)
 	}, &tokens)
@@ -131,7 +132,7 @@ func (g *GPT2) ForwardCached(tokens *ops.Tensor, cache *KVCache) *ops.Tensor {
 // tokens. It needs less time and memory than CrossEntropy of Forward.
 func (g *GPT2) Loss(tokens, targets *ops.Tensor) *ops.Tensor {
 	return layer.Call(g, func() *ops.Tensor {
-		var tmp layer.Temps
+		var tmp temps.List
 		defer tmp.Discard()
 		logits := tmp.Keep(ops.Linear(tmp.Keep(g.features(tokens, nil)), g.WTE, nil))
 		return ops.CrossEntropy(logits, targets, ops.CrossEntropyOptions{Classes: g.Config.Vocab})
@@ -146,9 +147,9 @@ func (g *GPT2) features(tokens *ops.Tensor, cache *KVCache) *ops.Tensor {
 	if start+tokens.Dim(1) > g.Config.Context {
 		panic(ops.Errorf(op, "takes at most %d tokens, its Context, got %d", g.Config.Context, start+tokens.Dim(1)))
 	}
-	var tmp layer.Temps
+	var tmp temps.List
 	defer tmp.Discard()
-	// Without its padding the table refuses tokens from Vocab on.
+	// The table's padding rows are sliced off, so that a token of Vocab or more is an error.
 	table := g.WTE
 	if g.Config.PaddedVocab > g.Config.Vocab {
 		table = tmp.Keep(table.Slice(0, 0, g.Config.Vocab))
@@ -174,7 +175,7 @@ func (g *GPT2) String() string { return nn.Describe(g).String() }
 func (b *GPT2Block) Forward(x *ops.Tensor) *ops.Tensor {
 	y, branch := b.extend(x, nil, nil, 0)
 	if branch != nil {
-		layer.Replace(&y, y.Add(branch))
+		temps.Replace(&y, y.Add(branch))
 		ops.Discard(branch)
 	}
 	return y
@@ -184,7 +185,7 @@ func (b *GPT2Block) Forward(x *ops.Tensor) *ops.Tensor {
 // norm can add the two. Either addend may be nil.
 func (b *GPT2Block) extend(x, pending *ops.Tensor, cache *KVCache, dropout float64) (y, branch *ops.Tensor) {
 	y = layer.Call(b, func() *ops.Tensor {
-		var tmp layer.Temps
+		var tmp temps.List
 		defer tmp.Discard()
 		sum, normed := addNorm(b.LN1, x, pending)
 		mixed := tmp.Keep(cache.attendPacked(tmp.Keep(b.QKV.Forward(tmp.Keep(normed))), b.heads))

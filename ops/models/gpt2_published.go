@@ -91,7 +91,8 @@ func (g *GPT2) transformersNaming(prefix string) weights.Naming {
 	return weights.Naming{Ignored: causalMasks, Parts: func(path string, t *ops.Tensor) []weights.Part {
 		names := []string{prefix + gpt2Renamer.Replace(path)}
 		switch {
-		case path == "wte": // safetensors' save_model keeps only the second name
+		case path == "wte":
+			// The table is tied to the output layer, and safetensors' save_model stores it only under that layer's name.
 			names, t = append(names, "lm_head.weight"), t.Slice(0, 0, g.Config.Vocab)
 		case strings.HasPrefix(path, "blocks.") && strings.HasSuffix(path, ".weight") && t.Rank() == 2:
 			t = t.T() // stored as (in, out)

@@ -72,7 +72,8 @@ func readPipelineIndex(source *hub.Source) (class string, err error) {
 		return "", fmt.Errorf("%s: holds a pipeline of the architecture %.80q, which kiln lacks; "+
 			"it has those of DDPM, DDIM and Stable Diffusion 1.x, 2.x and Turbo", source, class)
 	}
-	// Each part's own configuration names its class. The others judge pictures, or serve adapters that kiln lacks.
+	// The first five parts name their classes in their own configurations. The others belong to the safety checker, or to adapters
+	// that kiln lacks.
 	index.Ignore("unet", "scheduler", "vae", "text_encoder", "tokenizer", "safety_checker", "feature_extractor", "requires_safety_checker", "image_encoder")
 	return class, index.Done()
 }

@@ -8,6 +8,7 @@ import (
 	"kiln/internal/interrupt"
 	"kiln/ops"
 	"kiln/ops/internal/layer"
+	"kiln/ops/internal/temps"
 	"kiln/ops/nn"
 )
 
@@ -195,22 +196,22 @@ func (u *UNet) ForwardLabeled(x, t, labels *ops.Tensor) *ops.Tensor {
 		h = u.Mid.Forward(h, emb)
 		for i, stage := range u.Up {
 			skip := pop(&skips)
-			layer.Replace(&h, ops.Concat(1, h, skip))
+			temps.Replace(&h, ops.Concat(1, h, skip))
 			ops.Discard(skip)
-			layer.Replace(&h, stage.Forward(h, emb))
+			temps.Replace(&h, stage.Forward(h, emb))
 			if (i+1)%(u.Config.Blocks+1) == 0 && i+1 < len(u.Up) {
-				layer.Replace(&h, ops.Upsample(h, 2))
+				temps.Replace(&h, ops.Upsample(h, 2))
 			}
 		}
-		layer.Replace(&h, u.NormOut.ForwardSiLU(h, nil))
-		layer.Replace(&h, u.ConvOut.Forward(h))
+		temps.Replace(&h, u.NormOut.ForwardSiLU(h, nil))
+		temps.Replace(&h, u.ConvOut.Forward(h))
 		return h
 	}, &x, &t, &labels)
 }
 
 // embed returns the SiLU of the embedding, (n, 4·Width), which all blocks share.
 func (u *UNet) embed(t, labels *ops.Tensor, n int) *ops.Tensor {
-	var tmp layer.Temps
+	var tmp temps.List
 	defer tmp.Discard()
 	t = tmp.Keep(tmp.Keep(t.Reshape(-1)).Expand(n))
 	emb := tmp.Keep(u.Time.Forward(tmp.Keep(ops.TimestepEmbedding(t, u.Config.Width, float64(u.Config.MaxPeriod)))))
@@ -269,10 +270,10 @@ func (s *UNetStage) Forward(x, activated *ops.Tensor) *ops.Tensor {
 	return layer.Call(s, func() *ops.Tensor {
 		h := s.Res.ForwardActivated(x, activated)
 		if s.Attention != nil {
-			layer.Replace(&h, s.Attention.Forward(h))
+			temps.Replace(&h, s.Attention.Forward(h))
 		}
 		if s.Res2 != nil {
-			layer.Replace(&h, s.Res2.ForwardActivated(h, activated))
+			temps.Replace(&h, s.Res2.ForwardActivated(h, activated))
 		}
 		return h
 	}, &x, &activated)

@@ -5,6 +5,7 @@ import (
 
 	"kiln/ops"
 	"kiln/ops/internal/layer"
+	"kiln/ops/internal/temps"
 )
 
 // AttentionBlock is the residual self-attention between the pixels of an image
@@ -36,7 +37,7 @@ func (a *AttentionBlock) Forward(x *ops.Tensor) *ops.Tensor {
 		panic(ops.Errorf("nn.AttentionBlock", "needs images (N, C, H, W), got %v", x.Shape()))
 	}
 	return layer.Call(a, func() *ops.Tensor {
-		var tmp layer.Temps
+		var tmp temps.List
 		defer tmp.Discard()
 		n, c, h, w := x.Dim(0), x.Dim(1), x.Dim(2), x.Dim(3)
 		tokens := func(images *ops.Tensor) *ops.Tensor {
@@ -71,7 +72,7 @@ func (a *SelfAttention) Forward(x *ops.Tensor) *ops.Tensor { return a.ForwardMas
 // is added to the scores: -Inf hides a position.
 func (a *SelfAttention) ForwardMasked(x, mask *ops.Tensor) *ops.Tensor {
 	return layer.Call(a, func() *ops.Tensor {
-		var tmp layer.Temps
+		var tmp temps.List
 		defer tmp.Discard()
 		qkv := tmp.Keep(a.QKV.Forward(x))
 		return a.Proj.Forward(tmp.Keep(ops.SelfAttention(qkv, a.Heads, ops.AttentionOptions{Causal: a.Causal, Mask: mask})))
@@ -104,7 +105,7 @@ func (a *CrossAttention) ForwardMasked(x, context, mask *ops.Tensor) *ops.Tensor
 		panic(ops.Errorf("nn.CrossAttention", "needs sequences (B, T, C), got %v and %v", x.Shape(), context.Shape()))
 	}
 	return layer.Call(a, func() *ops.Tensor {
-		var tmp layer.Temps
+		var tmp temps.List
 		defer tmp.Discard()
 		heads := func(l *Linear, x *ops.Tensor) *ops.Tensor {
 			y := tmp.Keep(l.Forward(x))

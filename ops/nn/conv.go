@@ -6,6 +6,7 @@ import (
 
 	"kiln/ops"
 	"kiln/ops/internal/layer"
+	"kiln/ops/internal/temps"
 )
 
 const convOptions = "Stride Padding Dilation Groups NoBias"
@@ -45,7 +46,7 @@ func (c *Conv2D) ForwardAdd(x, residual *ops.Tensor) *ops.Tensor {
 // ForwardNormSiLU is SiLU(norm.Forward(Forward(x) + shift)), where shift is
 // (N, out) or nil. The bias and the shift cost no pass over the image.
 func (c *Conv2D) ForwardNormSiLU(x, shift *ops.Tensor, norm *GroupNorm) *ops.Tensor {
-	var tmp layer.Temps
+	var tmp temps.List
 	defer tmp.Discard()
 	bias := c.Bias
 	if bias != nil && shift != nil && !layer.Unfused() {

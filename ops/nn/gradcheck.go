@@ -146,7 +146,7 @@ func (p *prober) probe(t *ops.Tensor, index []int, backward, largest float64) (b
 	for i, step := range []float64{wide, wide / 8, wide / 64} {
 		numeric := (at(value+step) - at(value-step)) / (2 * step)
 		c := compare(numeric, step)
-		// A smaller step rounds more: it counts only where it shows a better fit.
+		// A smaller step has more rounding error, so its estimate is taken only if it is clearly closer.
 		if i == 0 || math.IsNaN(best.Error) || math.Abs(numeric-backward) < math.Abs(best.Numeric-backward)/2 {
 			best = c
 		}
@@ -154,7 +154,7 @@ func (p *prober) probe(t *ops.Tensor, index []int, backward, largest float64) (b
 			return best
 		}
 	}
-	// A kink that is nearer than any step leaves the slope on its other side right.
+	// If a kink, such as ReLU's, lies within even the smallest step, the one-sided difference on the other side is still right.
 	here := at(value)
 	for _, step := range []float64{wide / 8, -wide / 8, wide / 64, -wide / 64} {
 		if c := compare((at(value+step)-here)/step, wide); c.Error <= gradTolerance {

@@ -133,7 +133,8 @@ func (in *intervention) requireUsed(op string) {
 		case e.steps != nil && len(e.passed) == 0:
 			panic(ops.Errorf(op, "the edit of %q is for some steps, but the function took none; a loop of your own needs nn.WithStep", e.name))
 		case !e.applied && e.passed[0] && e.passed[1]:
-			// No error, as a text may end early. A function that takes a single step, or goes on with a run, gets no note.
+			// This is a note and no error, since generation may end before the edit's steps. It is given only if steps 0 and 1 both ran, and
+			// so not when the user takes one step at a time.
 			fmt.Fprintf(os.Stderr, "%s: the edit of %q changed nothing, as none of its steps is among the %d that ran, which count from 0\n",
 				op, e.name, len(e.passed))
 		}

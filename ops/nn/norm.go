@@ -5,6 +5,7 @@ import (
 
 	"kiln/ops"
 	"kiln/ops/internal/layer"
+	"kiln/ops/internal/temps"
 )
 
 // gains returns the weight and bias that leave a norm's output as it is.
@@ -185,7 +186,7 @@ func (n *InstanceNorm) Forward(x *ops.Tensor) *ops.Tensor {
 		for axis := 1; axis < rank-1; axis++ {
 			first, last = append(first, axis), append(last, axis+1)
 		}
-		var tmp layer.Temps
+		var tmp temps.List
 		defer tmp.Discard()
 		return tmp.Keep(ops.InstanceNorm(tmp.Keep(x.Permute(first...)), n.Weight, n.Bias, n.Eps)).Permute(append(last, 1)...)
 	}, &x)

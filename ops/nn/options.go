@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"kiln/ops"
-	"kiln/ops/internal/layer"
 	"kiln/ops/internal/option"
+	"kiln/ops/internal/temps"
 	"kiln/ops/internal/weights"
 )
 
@@ -157,7 +157,7 @@ func uniform(fanIn int, shape ...int) *ops.Tensor {
 	if zeros := weights.Placeholder(shape...); zeros != nil {
 		return zeros
 	}
-	var tmp layer.Temps
+	var tmp temps.List
 	defer tmp.Discard()
 	bound := 1 / math.Sqrt(float64(fanIn))
 	return tmp.Keep(tmp.Keep(ops.Rand(shape...)).Scale(2 * bound)).AddScalar(-bound)

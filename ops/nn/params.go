@@ -57,7 +57,8 @@ func isWeight(layer, n *fields.Node) bool {
 // derived reports whether a weight may be computed from params, as one tied through a transpose is.
 func derived(weight *ops.Tensor, params []*ops.Tensor) bool {
 	reached, others := weight.Leaves(params)
-	return weight.RequiresGrad() && (len(reached) > 0 || others == 0) // after a backward pass its sources are unknown
+	// After a backward pass the weight no longer knows its sources, and is then assumed to be derived.
+	return weight.RequiresGrad() && (len(reached) > 0 || others == 0)
 }
 
 // Buffers returns the tensors of a model that no gradient reaches, such as the

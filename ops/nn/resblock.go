@@ -5,6 +5,7 @@ import (
 
 	"kiln/ops"
 	"kiln/ops/internal/layer"
+	"kiln/ops/internal/temps"
 )
 
 // defaultGroups is the number of groups in the norms of a diffusion UNet.
@@ -19,7 +20,7 @@ const (
 )
 
 // apply returns x itself when the size stays.
-func (r resampling) apply(x *ops.Tensor, tmp *layer.Temps) *ops.Tensor {
+func (r resampling) apply(x *ops.Tensor, tmp *temps.List) *ops.Tensor {
 	switch r {
 	case up:
 		return tmp.Keep(ops.Upsample(x, 2))
@@ -81,7 +82,7 @@ func (b *ResBlock) ForwardActivated(x, activated *ops.Tensor) *ops.Tensor {
 		panic(ops.Errorf("nn.ResBlock", "needs an embedding if it was made with one, and nil otherwise"))
 	}
 	return layer.Call(b, func() *ops.Tensor {
-		var tmp layer.Temps
+		var tmp temps.List
 		defer tmp.Discard()
 		h := b.resample.apply(tmp.Keep(b.Norm1.ForwardSiLU(x, nil)), &tmp)
 		var shift *ops.Tensor

@@ -118,7 +118,8 @@ func (t *tracer) trace(root *fields.Node, f func()) {
 	if root != nil {
 		t.index(root)
 	}
-	defer turn.Keep()() // or steps in the background would change the model under f
+	// The turn is kept, or training in the background would change the model while f runs.
+	defer turn.Keep()()
 	defer frames.Enter(append(activeFrames(), frame{tracer: t}))()
 	defer layerhook.Install(announce)()
 	defer t.finished.Store(true)
@@ -154,7 +155,8 @@ func announce(layer any, inputs []any) (exit func(outputs []any)) {
 	if slices.ContainsFunc(begun, func(f frame) bool { return f.evaluates != nil && f.evaluates(f.current) }) {
 		var evaluating scope.Scope
 		ops.Eval(func() { evaluating = scope.Current() })
-		evaluating.Enter() // leave ends this too
+		// This scope needs no leave of its own, since the one above restores the scope from before both.
+		evaluating.Enter()
 	}
 	return func(outputs []any) {
 		leave()

@@ -55,7 +55,7 @@ func (e *EMA) Use(f func()) {
 	defer func() {
 		e.uses--
 		ops.NoGrad(func() {
-			// Not LerpAll, which does nothing after f has met a bad index.
+			// The weights are copied back one by one, since LerpAll would do nothing if f has met a bad index on a GPU.
 			for i, p := range e.params {
 				p.CopyFrom(saved[i])
 			}

@@ -105,7 +105,8 @@ func (g *group) inFloat32(update func(params []*ops.Tensor)) {
 	var rounded, exact []*ops.Tensor
 	for i, m := range g.state[master] {
 		if p := params[i]; m != nil && p.HasGrad() {
-			// Where the two disagree the parameter was set from outside, as by nn.Load, and wins.
+			// Where the float32 copy no longer rounds to the parameter, the parameter was set from outside, as by nn.Load, and its value is
+			// taken.
 			m.CopyFrom(ops.Where(m.To(p.DType()).Eq(p), m, p))
 			params[i] = m.Detach().RequireGrad()
 			params[i].SetGrad(p.Grad())

@@ -60,7 +60,7 @@ func (t *Trainer) Wait() Report {
 	if r == nil {
 		return t.lastReport()
 	}
-	// The caller has the turn, so the remaining steps are taken within that.
+	// The calling cell has the turn, so the remaining steps run under that turn and do not wait for one of their own.
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
@@ -103,7 +103,8 @@ var ownRun = scope.NewKey[*run]()
 
 func (t *Trainer) takeTurn(r *run) (more bool) {
 	asked := time.Now()
-	// Wait for a sampler in another goroutine now, while cells can still run. No cell's interrupt is meant for this.
+	// If another goroutine is using the model, as a sampler does, wait for it before taking the turn, so that cells can run meanwhile.
+	// Interrupts of cells do not apply to this wait.
 	disable := interrupt.Enable(func() {})
 	t.claim()()
 	disable()

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"kiln/ops"
-	"kiln/ops/internal/layer"
 	"kiln/ops/internal/table"
+	"kiln/ops/internal/temps"
 	"kiln/ops/nn"
 )
 
@@ -70,7 +70,7 @@ func (t *Trainer) wholeBatch() (inputs, labels *ops.Tensor) {
 
 // reportedUpdate is the Update phase, measured.
 func (t *Trainer) reportedUpdate() Report {
-	var tmp layer.Temps
+	var tmp temps.List
 	defer tmp.Discard()
 	report, params := t.report(Update), nn.NamedParams(t.config.Model)
 	before := map[*ops.Tensor]*ops.Tensor{}
@@ -92,7 +92,7 @@ func (t *Trainer) reportedUpdate() Report {
 }
 
 func (t *Trainer) layers() []LayerReport {
-	var tmp layer.Temps
+	var tmp temps.List
 	defer tmp.Discard()
 	params := nn.NamedParams(t.config.Model)
 	names, weights := layerNorms(params, func(p *ops.Tensor) *ops.Tensor { return p })

@@ -3,7 +3,7 @@ package train
 import (
 	"kiln/internal/interrupt"
 	"kiln/ops"
-	"kiln/ops/internal/layer"
+	"kiln/ops/internal/temps"
 	"kiln/ops/optim"
 )
 
@@ -162,7 +162,7 @@ func (t *Trainer) forward() {
 	if weight := t.share() / float64(len(t.batches)); weight != 1 {
 		t.loss = t.loss.Scale(weight)
 	}
-	var tmp layer.Temps
+	var tmp temps.List
 	defer tmp.Discard()
 	value := tmp.Keep(tmp.Keep(t.loss.Detach()).To(ops.Float32)).Reshape(1)
 	if t.total != nil {
@@ -229,7 +229,8 @@ func (t *Trainer) wholeStep(rate *float64) *ops.Tensor {
 	}
 	if *rate, t.rejected = t.agreeOnUpdate(*rate, t.check()); t.rejected == "" {
 		t.update(*rate)
-		t.zeroGrad() // or each would be copied out of the graph
+		// Gradients that outlived the step would have to be written to memory.
+		t.zeroGrad()
 	}
 	return t.total
 }

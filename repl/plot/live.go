@@ -149,5 +149,6 @@ func (m *Monitor) drawSamples(step int) {
 	ops.WithModes(ops.Modes{NoGrad: true, Eval: true, Precision: ops.CurrentModes().Precision}, func() {
 		m.images.Update(Images(m.sample()).Title("samples at step " + render.Count(int64(step))))
 	})
-	m.sampledStep, m.sampleAfter = step, (trainingPerSample+1)*time.Since(start) // the run's clock counts this too
+	// The 1 is added because the run's clock includes the time of the sampling itself.
+	m.sampledStep, m.sampleAfter = step, (trainingPerSample+1)*time.Since(start)
 }

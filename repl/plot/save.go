@@ -50,7 +50,8 @@ func (p *Picture) withUnshown() *Picture {
 		return p
 	}
 	whole := p.edit(func(g *chart.Grid) {
-		g.Notes = nil // which said that there are more
+		// The note that some images are left out no longer applies.
+		g.Notes = nil
 		for i, images := range p.unshown {
 			g.Bands[i].Tiles = slices.Concat(g.Bands[i].Tiles, render.ImageTiles(images, max(images.Dim(2), images.Dim(3))))
 		}

@@ -209,7 +209,8 @@ func (p *process) kill(cause string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.gone() {
-		return // Its id may be another's by now.
+		// The process has ended, and another may have its id by now.
+		return
 	}
 	if p.cause == "" {
 		p.cause = cause

@@ -80,7 +80,8 @@ func (f *remoteFront) endPeriod() {
 		f.writes = 0
 		return
 	}
-	f.writes = promptWrites // The flood may go on, so the next period has no prompt writes.
+	// The output is likely to keep coming, so in the next period all of it is batched.
+	f.writes = promptWrites
 	time.AfterFunc(batchPeriod, f.endPeriod)
 }
 

@@ -43,7 +43,8 @@ func Serve(open func(wire.Front) (wire.Session, error)) error {
 		return errors.New("a worker is started by kiln itself, not by hand")
 	}
 	os.Unsetenv(mediumVariable)
-	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGHUP) // Not Ignore, which commands would inherit.
+	// The signals are caught and dropped. With signal.Ignore, the commands that cells start would ignore them too.
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGHUP)
 
 	conn, linkErr := unixConn(os.NewFile(linkDescriptor, "link"))
 	syscall.CloseOnExec(crashDescriptor)

@@ -73,7 +73,8 @@ func (s *Socket) accept() {
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
-		case err != nil: // Out of descriptors, most likely, which passes.
+		case err != nil:
+			// Most likely the process has run out of file descriptors for the moment, so wait and try again.
 			pause = min(2*pause+5*time.Millisecond, time.Second)
 			time.Sleep(pause)
 		default:

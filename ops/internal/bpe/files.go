@@ -63,7 +63,8 @@ func Find(source *hub.Source) (text []byte, endOfText string, err error) {
 func (s settings) fromOlderFiles(source *hub.Source, vocabPath string) ([]byte, error) {
 	mergesPath, err := source.File("merges.txt")
 	if err != nil {
-		return nil, errors.New("vocab.json needs merges.txt: " + err.Error()) // the tokenizer is there, if broken
+		// The error is not wrapped, or callers would take a broken tokenizer for an absent one.
+		return nil, errors.New("vocab.json needs merges.txt: " + err.Error())
 	}
 	vocab, merges, err := readVocabAndMerges(vocabPath, mergesPath)
 	if err != nil {

@@ -119,7 +119,7 @@ func (r *repository) receive(ctx context.Context, file remoteFile, part *os.File
 			return errors.Join(errors.New("the server sent another part than was asked for; try again"), part.Truncate(0))
 		}
 	default:
-		// Not wrapped if it says that there is no such file: the hub has just described it.
+		// The hub has just described this file, so an answer of "not found" must not reach callers as a missing file.
 		if refused, ok := errors.AsType[*refusal](r.explain(response)); ok {
 			return refused
 		}

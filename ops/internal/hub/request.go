@@ -78,7 +78,8 @@ func (r *repository) request(ctx context.Context, method, name string, offset in
 		request.Header.Set("Authorization", "Bearer "+r.token)
 	}
 	response, err := (&http.Client{CheckRedirect: r.redirect}).Do(request)
-	if urlErr, ok := errors.AsType[*url.Error](err); ok { // whose address may be a signed one
+	// The message of a url.Error includes the address, which may hold a signature, so only its cause is passed on.
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
 		return nil, &refusal{fmt.Sprintf("%s cannot be reached: %v", r.endpoint.Host, urlErr.Err), true}
 	}
 	return response, err
@@ -92,7 +93,8 @@ func (r *repository) redirect(next *http.Request, earlier []*http.Request) error
 	case len(earlier) > most:
 		return errors.New("too many redirects")
 	case next.Method == http.MethodHead && next.Response.Header.Get("X-Linked-Size") != "":
-		return http.ErrUseLastResponse // it describes the file, and where it points only stores it
+		// This response has the file's size and hash. The address that it redirects to has only the bytes.
+		return http.ErrUseLastResponse
 	case leavesHub:
 		next.Header.Del("Authorization")
 	}

@@ -1,5 +1,5 @@
-// Package layer holds what built-in layers and models share: how they announce
-// a Forward call and a step, and whether they must run unfused.
+// Package layer is how built-in layers and models are run: it announces their Forward calls and
+// the steps of a sampler to whatever is recording or editing them, and says whether they must run unfused.
 package layer
 
 import (
@@ -53,31 +53,6 @@ func Unfuse() (restore func()) { return unfused.Enter(true) }
 
 // Unfused reports whether layers must run their plain twins.
 func Unfused() bool { return unfused.Get() }
-
-// Temps collects temporaries, to discard them together:
-//
-//	var tmp layer.Temps
-//	defer tmp.Discard()
-//	return tmp.Keep(x.Scale(2)).Add(y)
-type Temps struct{ kept []*ops.Tensor }
-
-// Keep adds t, which may be nil, and returns it.
-func (s *Temps) Keep(t *ops.Tensor) *ops.Tensor {
-	s.kept = append(s.kept, t)
-	return t
-}
-
-// Discard gives up all that was kept.
-func (s *Temps) Discard() {
-	ops.Discard(s.kept...)
-	s.kept = nil
-}
-
-// Replace discards *h, which the caller owns, and stores next there.
-func Replace(h **ops.Tensor, next *ops.Tensor) {
-	ops.Discard(*h)
-	*h = next
-}
 
 // Infer runs f without gradients and in evaluation mode.
 func Infer(f func()) { ops.NoGrad(func() { ops.Eval(f) }) }

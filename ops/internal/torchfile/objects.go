@@ -91,7 +91,8 @@ func dictOfPairs(arguments tuple) (*dict, error) {
 		}
 		d.keys, d.values = append(d.keys, pair.items[0]), append(d.values, pair.items[1])
 	}
-	pairs.items = nil // or a short pickle could have one list copied again and again
+	// The list is emptied once it is used, or a short pickle could have it copied again and again.
+	pairs.items = nil
 	return d, nil
 }
 

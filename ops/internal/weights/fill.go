@@ -57,7 +57,8 @@ func FillFromMemory(op string, model any, tensors map[string]*ops.Tensor) (m Mis
 		}
 	}
 	p := bestPlan(model, stateOf(op, model), state)
-	filled, _ = p.run(true) // only files fail
+	// Only reading a file can fail, and these tensors are in memory.
+	filled, _ = p.run(true)
 	return p.Mismatch, filled
 }
 
@@ -119,7 +120,8 @@ func (p *plan) run(strict bool) (filled bool, err error) {
 	if len(p.Missing)+len(p.Extra)+len(p.Misfits) > 0 && (strict || len(fitting) == 0) {
 		return false, nil
 	}
-	fitting = slices.DeleteFunc(fitting, func(s *slot) bool { return isExpanded(s.View) }) // they cannot be written, and misfit found them equal already
+	// Expanded views cannot be written to. They need not be, since misfit has checked that they equal the file's values.
+	fitting = slices.DeleteFunc(fitting, func(s *slot) bool { return isExpanded(s.View) })
 	for _, s := range fitting {
 		interrupt.Poll()
 		if err := p.state[p.names[s.Names[0]][0]].check(); err != nil {

@@ -85,7 +85,8 @@ func (p *Panel) surveyBars(s Series, xs, ys *extent) (hidden int) {
 		}
 	}
 	if p.Y.Log {
-		ys.add(0.7) // below a count of one
+		// The axis begins below 1, so that a bin with one value has a bar.
+		ys.add(0.7)
 	}
 	return hidden
 }

@@ -267,9 +267,11 @@ func (g Grid) notes() []string {
 	}
 	values, misfit := extentOf(g.tiles()), false
 	switch {
-	case g.Min == -1 && g.Max == 1: // but from 0 to 1, or to 255
+	case g.Min == -1 && g.Max == 1:
+		// The values may be meant as 0 to 1, or as 0 to 255.
 		misfit = values.lo >= 0 && (values.lo <= 0.05 || values.hi >= 2)
-	case g.Min == 0 && g.Max == 255: // but classes, or deeper than bytes
+	case g.Min == 0 && g.Max == 255:
+		// The integers may be class numbers, or have more than 8 bits.
 		misfit = values.lo < 0 || values.hi < 32 || values.hi > 255
 	}
 	if !misfit || values.lo == values.hi {

@@ -58,7 +58,8 @@ func (s Series) smoothed() Series {
 		for ; from < i-reach; from++ {
 			if dropped := s.Y[from]; finite(dropped) {
 				sum, count = sum-dropped, count-1
-				if !(math.Abs(dropped) <= 1e6*math.Abs(sum)) { // a spike took the sum's digits with it
+				// Adding and removing a far larger value has rounded away the sum's digits, so it is computed again.
+				if !(math.Abs(dropped) <= 1e6*math.Abs(sum)) {
 					sum = finiteSum(s.Y[from+1 : to])
 				}
 			}

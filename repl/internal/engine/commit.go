@@ -37,7 +37,8 @@ func (e *Engine) commit(cell *check.Cell) {
 			e.warnIfOverlooked(d)
 		}
 	}
-	for _, f := range added { // only now, since nothing in their own cell outdates them
+	// The functions are added last, since the declarations of their own cell must not mark them as outdated.
+	for _, f := range added {
 		e.addFunction(f)
 	}
 	e.program.UpdateMethods(extended)

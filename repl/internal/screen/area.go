@@ -120,7 +120,8 @@ func (a *Area) print(text string) {
 	if last := len(a.entries) - 1; a.entries[last].printed {
 		earlier, a.entries = a.entries[last].Data[wire.Text], a.entries[:last]
 	}
-	all := append(earlier, text...) // The earlier entry does not see past its own length.
+	// Appending in place is safe, since the earlier entry's slice keeps its own length.
+	all := append(earlier, text...)
 	if len(all) > 2*maxAreaText {
 		all = []byte("…" + strings.ToValidUTF8(string(all[len(all)-maxAreaText:]), ""))
 	}

@@ -63,10 +63,12 @@ func (c *Console) Begin(ctx context.Context, origin wire.Origin, stdin bool) (en
 		c.input.end(w)
 	})
 	ctx, cancel := context.WithCancel(ctx)
-	serving := time.AfterFunc(4*shortestPause, func() { c.serve(ctx, w) }) // most cells are over by then
+	// Input is served after a short delay, so that quick cells never pay for it.
+	serving := time.AfterFunc(4*shortestPause, func() { c.serve(ctx, w) })
 	return func() {
 		if !unwatch() {
-			c.input.end(w) // now, or the next cell could be given this pipe
+			// The pipe is closed at once, or the next cell could be given it.
+			c.input.end(w)
 		}
 		serving.Stop()
 		cancel()
@@ -82,7 +84,8 @@ func (c *Console) serve(ctx context.Context, w *os.File) {
 			_, err = w.WriteString(text)
 		}
 		if err != nil {
-			if c.input.await(ctx) { // Ending the pipe any sooner would take what is in it from later cells.
+			// The pipe is closed only once a read is waiting, or later cells would lose the text that is still in it.
+			if c.input.await(ctx) {
 				c.input.end(w)
 			}
 			return

@@ -56,7 +56,7 @@ func Open(front wire.Front) (*Console, error) {
 		}
 		c.pipes[i], c.ready = p, append(c.ready, unix.PollFd{Fd: int32(r), Events: unix.POLLIN})
 	}
-	// The runtime's last words are written with the world stopped: only another process can read them.
+	// Go prints a fatal error with all goroutines stopped, so only another process can read it from the pipes.
 	if supervised, ok := front.(interface{ KeepOnCrash(stdout, stderr *os.File) }); ok {
 		supervised.KeepOnCrash(c.pipes[0].r, c.pipes[1].r)
 	}

@@ -27,7 +27,8 @@ type movie struct {
 func Movie(t diffusion.Trajectory) render.Form {
 	images := 6
 	if t.Codec != nil || render.AsImages(t.Noisy[0]).Dim(2) > 32 {
-		images = 2 // noise does not compress
+		// Noisy frames compress badly, so fewer large images fit in a display.
+		images = 2
 	}
 	return movie{moments(t, 26, images, 64), render.Grid(Strip(t)), t.String()}
 }

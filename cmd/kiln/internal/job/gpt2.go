@@ -84,7 +84,8 @@ func (g *GPT2) chooseModel(text string) (err error) {
 	if err := g.chooseTokenizer(text); err != nil {
 		return err
 	}
-	if g.tokenizer != nil && (g.net == nil || g.Tokenizer != "") { // a model's own may be smaller than its table
+	// A loaded model keeps its vocabulary size, since its own tokenizer may have fewer tokens than its table has rows.
+	if g.tokenizer != nil && (g.net == nil || g.Tokenizer != "") {
 		g.Shape.Vocab = g.tokenizer.Len()
 	}
 	if g.net == nil {
@@ -179,7 +180,8 @@ func (g *GPT2) save(r *runner, path string, _ bool) error {
 	if err == nil && g.tokenizer != nil {
 		err = g.tokenizer.Write(filepath.Join(r.Out, "gpt2_tokenizer.bin"))
 	}
-	if errors.Is(err, errors.ErrUnsupported) { // kiln's own checkpoint holds both
+	// If llm.c's format cannot hold the model or the tokenizer, nothing is lost: kiln's own checkpoint has both.
+	if errors.Is(err, errors.ErrUnsupported) {
 		return nil
 	}
 	return err

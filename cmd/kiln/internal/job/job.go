@@ -114,7 +114,8 @@ func runRank(ctx context.Context, job Job, stdout io.Writer) (err error) {
 	}
 	defer release()
 	if r.Log != "" {
-		_ = os.MkdirAll(filepath.Dir(r.Log), 0o777) // if that fails, so does this
+		// If the folder cannot be made, OpenFile reports it.
+		_ = os.MkdirAll(filepath.Dir(r.Log), 0o777)
 		if r.logFile, err = os.OpenFile(r.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666); err != nil {
 			return err
 		}

@@ -186,5 +186,6 @@ func (f *function) unsafe(name string, t types.Type, args []value) value {
 	case "StringData":
 		return f.host(func(s string) *byte { return unsafe.StringData(s) }, t, args[0])
 	}
-	return args[0] // measured
+	// For Sizeof, Alignof and Offsetof, the operand is already the result.
+	return args[0]
 }

@@ -101,7 +101,8 @@ func (f *function) arguments(exprs []ast.Expr) (args []value) {
 }
 
 func (f *function) call(c callee, args []value) []value {
-	// Not every call is followed by a poll: a lock's next statement is often the defer that undoes it.
+	// Not every call is followed by a check for interrupts, since one between a Lock and its deferred Unlock would leave the mutex
+	// locked.
 	compiled := c.obj != nil && f.Compiled(c.obj)
 	results := f.invoke(&ir.Call{Func: c.fn.Value, Method: c.method, Resumes: c.obj == nil || compiled}, slices.Concat(c.receiver, args), each(c.sig.Results(), f.temp))
 	if compiled && readsInput(c.obj) {

@@ -134,7 +134,8 @@ func (f *function) field(x place, index int) place {
 		x = f.deref(f.load(x))
 	}
 	field := x.typ.Underlying().(*types.Struct).Field(index)
-	if f.Compiled(field) { // whose neighbours differ between systems
+	// A compiled struct may have other fields on this system than its declaration shows, so the field is found by name.
+	if f.Compiled(field) {
 		for actual := range f.reflect(x.typ).Fields() {
 			if actual.Name == field.Name() {
 				index = actual.Index[0]

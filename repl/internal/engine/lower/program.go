@@ -230,7 +230,8 @@ func overgrown(t types.Type) bool {
 
 func (p *Program) defineInstance(d *decl, in instance) {
 	load := p.lazily(func() *vm.Code {
-		if in.byPointer && p.decls[memberOf(d.obj)] != d { // an interface still has it
+		// The method was declared again, and a value in an interface still leads to the old one.
+		if in.byPointer && p.decls[memberOf(d.obj)] != d {
 			p.refuse(token.NoPos, replaced, d.obj.Name())
 		}
 		body, err := d.body()
@@ -240,7 +241,8 @@ func (p *Program) defineInstance(d *decl, in instance) {
 		return p.lowerDecl(d.obj, body, in.variant)
 	})
 	in.fn.Define(func() (*vm.Code, *fault.Error) {
-		runtime.KeepAlive(d) // once retired, by its callers alone
+		// Once the declaration is replaced, only the code that still calls it keeps it alive.
+		runtime.KeepAlive(d)
 		return load()
 	})
 }

@@ -58,7 +58,8 @@ func (p *Program) reflect(t types.Type) reflect.Type {
 		return known.(reflect.Type)
 	}
 	made := p.describe(t)
-	if known := p.reflected.At(t); known != nil { // made on the way, through a cycle
+	// If t refers to itself, describing it has already made its run-time type.
+	if known := p.reflected.At(t); known != nil {
 		made = known.(reflect.Type)
 	}
 	p.reflected.Set(t, made)
@@ -191,7 +192,8 @@ func (p *Program) linked(t *types.Named, name string) reflect.Type {
 		return symbol.Type().Elem()
 	}
 	for arg := range t.TypeArgs().Types() {
-		if strings.Contains(linkName(p.reflect(arg)), "main.") { // not the main that was compiled
+		// A cell's types are in package main too, and must not be taken for those of kiln's own main.
+		if strings.Contains(linkName(p.reflect(arg)), "main.") {
 			return nil
 		}
 	}

@@ -68,7 +68,8 @@ func freshItab(iface, t *header) *itab {
 // pointerVariables yields the program's initialized variables that point to an allocation or to one another.
 func pointerVariables(yield func(variable unsafe.Pointer) bool) {
 	isPointer := unsafe.Slice(module.dataPointers, (module.dataWords+7)/8)
-	words := uintptr(module.dataWords) - 2 // callers read two more
+	// The last two words are left out, since callers read the two that follow each variable.
+	words := uintptr(module.dataWords) - 2
 	for i := range words {
 		if isPointer[i/8]>>(i%8)&1 == 0 {
 			continue

@@ -49,7 +49,8 @@ func (t *thread) newFrame(b *body, depth int) *frame {
 	if depth += b.cost; depth > t.maxStack {
 		t.overflow()
 	}
-	t.spare[b.slot] = nil // another body's
+	// Any frames that are cached in this slot belong to another function.
+	t.spare[b.slot] = nil
 	fr := (*frame)(b.layout.New())
 	fr.body, fr.Poller, fr.depth = b, &t.Poller, depth
 	return fr

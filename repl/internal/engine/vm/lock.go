@@ -59,7 +59,8 @@ func waitFor(c *sync.Cond) {
 		go func() {
 			select {
 			case <-signal:
-				c.L.Lock() // once Wait has begun
+				// Locking succeeds only once Wait has released the lock, so the broadcast cannot come too early.
+				c.L.Lock()
 				defer c.L.Unlock()
 				c.Broadcast()
 			case <-woken:

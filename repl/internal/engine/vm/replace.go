@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 	"runtime"
+	"runtime/pprof"
 	"strings"
 	"sync"
 	"testing"
@@ -37,6 +38,12 @@ var Replacements = map[string]any{
 	"context.AfterFunc": func(ctx context.Context, f func()) func() bool { return context.AfterFunc(ctx, adopted(f)) },
 
 	"testing.Benchmark": benchmark,
+
+	// A goroutine's profiler labels hold its modes, its cell and its interrupt, which other labels would replace.
+	"runtime/pprof.Do": func(ctx context.Context, labels pprof.LabelSet, f func(context.Context)) {
+		f(pprof.WithLabels(ctx, labels))
+	},
+	"runtime/pprof.SetGoroutineLabels": func(context.Context) {},
 
 	"(*sync.WaitGroup).Go": goInGroup,
 	"(*sync.WaitGroup).Wait": func(wg *sync.WaitGroup) {

@@ -134,7 +134,8 @@ func runForCallback() *run {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.cause != nil && r.finished { // a server, say, which an interrupt long ago must not disable
+	// The caller, such as an HTTP server, has outlived an interrupted cell. Its later callbacks must not count as interrupted.
+	if r.cause != nil && r.finished {
 		return r.machine.leftovers
 	}
 	return r

@@ -158,7 +158,8 @@ func currentRun() *run {
 
 // idle calls wait, which blocks. If nothing else of the cell is running, training in the background goes on meanwhile.
 func (t *thread) idle(wait func()) {
-	clear(t.spare[:]) // which would keep code that has been replaced alive, and so the variables that it used
+	// Cached frames would keep replaced code alive while the goroutine waits, and with it the variables that it used.
+	clear(t.spare[:])
 	if t.role == mainThread && t.run.yields && !t.stopped && t.run.alone() {
 		turn.Yield(wait)
 	} else {
