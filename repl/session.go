@@ -56,6 +56,7 @@ func New(front wire.Front) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{console: console, library: library{bind.New(), console}, deviceLost: ops.DeviceLost}
+	ranks.InSession.Store(true)
 	s.alive, s.close = context.WithCancel(context.Background())
 	s.debugger = debugger.New(console)
 	s.engine.Store(s.newEngine())

@@ -112,7 +112,7 @@ func (m message) String() string {
 // It is an error, on all of them, if one is at other work or at an end.
 func (g *Group) Meet(what string, payload []byte) ([][]byte, error) {
 	for {
-		if payloads, err := g.meet(message{working, what, payload}); payloads != nil || err != nil {
+		if payloads, err := g.meet(message{working, what, payload}, false); payloads != nil || err != nil {
 			return payloads, err
 		}
 	}
@@ -120,11 +120,19 @@ func (g *Group) Meet(what string, payload []byte) ([][]byte, error) {
 
 // Offer is Meet for a step in the background, which gives way: it returns nothing if a rank is busy with a cell.
 func (g *Group) Offer(what string, payload []byte) ([][]byte, error) {
-	return g.meet(message{offering, what, payload})
+	return g.meet(message{offering, what, payload}, true)
 }
 
-func (g *Group) meet(own message) (payloads [][]byte, err error) {
-	all, err := g.exchange(own, own.stage == offering)
+// MeetIfAllCome is Meet for work that some ranks may leave out. It returns nothing once one of them is at other work,
+// and leaves any error to the next meeting.
+func (g *Group) MeetIfAllCome(what string, payload []byte) [][]byte {
+	defer g.blameless.Store(g.blameless.Load())
+	payloads, _ := g.meet(message{offering, what, payload}, false)
+	return payloads
+}
+
+func (g *Group) meet(own message, patient bool) (payloads [][]byte, err error) {
+	all, err := g.exchange(own, patient)
 	if err != nil {
 		return nil, err
 	}
@@ -184,6 +192,9 @@ func (g *Group) End(stage Stage, failure string) (blameless bool, err error) {
 		}
 	}
 }
+
+// InSession is set in a kiln session, which tells the other ranks of a failed cell and quits by itself.
+var InSession atomic.Bool
 
 // Quit ends the process's part in its job, if it has one. It is End for the program.
 func Quit(failure string) error {

@@ -121,8 +121,11 @@ func (c *gpuCommunicator) Close() error {
 }
 
 // Close leaves the job, once every rank has called it. A compiled program defers it after Init, so that the
-// other ranks hear of a panic, and the launcher of a clean end. kiln's own sessions and commands need no call.
+// other ranks hear of a panic, and the launcher of a clean end. In a cell or under `kiln run` it does nothing.
 func Close() error {
+	if ranks.InSession.Load() {
+		return nil
+	}
 	cause := recover()
 	if cause == nil {
 		return ranks.Quit("")

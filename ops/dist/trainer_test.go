@@ -2,6 +2,7 @@ package dist_test
 
 import (
 	"fmt"
+	"log"
 	"maps"
 	"slices"
 	"strings"
@@ -114,6 +115,38 @@ func TestEveryWayToDriveGivesTheLossesOfOneProcess(t *testing.T) {
 			ways[name](trainer)
 			requireAsAlone(t, fmt.Sprint("the run ", name, ", variant ", variant), trainer)
 		}
+	}
+}
+
+func TestSaveWaitsForTheFileOnAllRanksOrRunsOnOne(t *testing.T) {
+	trainer, path := train.New(config(false)), sharedPath(t)
+	trainer.Run(1)
+	if dist.Rank() == 0 {
+		time.Sleep(50 * time.Millisecond)
+	}
+	expect.OK(t, trainer.Save(path))
+	expect.OK(t, nn.Load(path, trainer.Model()))
+	expect.Error(t, trainer.Save(path+"/below a file"), "not a directory")
+	if dist.Rank() == 0 {
+		expect.OK(t, trainer.Save(path))
+	}
+	trainer.Run(steps - 1)
+	requireAsAlone(t, "the run", trainer)
+}
+
+func TestRanksWithOtherDataAreToldOnce(t *testing.T) {
+	var said strings.Builder
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(&said)
+	train.New(config(false)).Run(1)
+	c := config(false)
+	ops.Seed(dist.Rank())
+	c.Data = dataset.NewLoader(dataset.FromTensors(ops.Randn(9, 2, 4, 4), ops.Zeros(9, 1)), 7)
+	trainer := train.New(c)
+	trainer.Run(1)
+	trainer.Run(1)
+	if dist.Rank() == 0 {
+		expect.Equal(t, "the number of warnings", strings.Count(said.String(), "has other data than rank 0"), fmt.Sprint(min(dist.Size()-1, 1)))
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"kiln/internal/ranks"
 	"kiln/ops"
 	"kiln/ops/dataset"
 	"kiln/ops/internal/checkpoint"
@@ -32,18 +31,18 @@ type savedRun struct {
 
 // Save writes the run, as it was after its last update, to a safetensors file.
 // The file is replaced whole or not at all. The loaders of package models,
-// nn.Load and PyTorch all read the weights in it. Of several ranks, rank 0 writes it.
+// nn.Load and PyTorch all read the weights in it. Of several ranks, rank 0
+// writes it, and if all call Save they wait for the file and get the same error.
 func (t *Trainer) Save(path string) error {
 	defer t.claim()()
-	if t.gatherState(); ranks.Rank() != 0 {
-		return nil
-	}
+	t.gatherState()
+	return onRankZero("saving a checkpoint", func() error { return t.save(path) })
+}
+
+func (t *Trainer) save(path string) error {
 	run := savedRun{standing: t.standing(), Run: t.runName, Format1: t.format1, Averaged: t.insideUse()}
 	if data := t.loader(); data != nil {
-		if t.fingerprint == "" {
-			t.fingerprint = data.Set().Fingerprint()
-		}
-		run.Fingerprint, run.Classes = t.fingerprint, data.Set().Classes()
+		run.Fingerprint, run.Classes = t.fingerprintOf(data), data.Set().Classes()
 	}
 	text, err := json.Marshal(run)
 	if err != nil {
@@ -55,6 +54,13 @@ func (t *Trainer) Save(path string) error {
 	tensors := t.tensors()
 	putHistory(tensors, t.HistorySince(-1))
 	return checkpoint.Write(path, t.config.Model, tensors, metadata)
+}
+
+func (t *Trainer) fingerprintOf(data *dataset.Loader) string {
+	if t.fingerprint == "" {
+		t.fingerprint = data.Set().Fingerprint()
+	}
+	return t.fingerprint
 }
 
 // A LoadOption changes what Load accepts.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/gob"
+	"errors"
 	"fmt"
 	"log"
 	"maps"
@@ -30,6 +31,8 @@ type team struct {
 	name    string
 	reducer *collective.Reducer
 	summed  bool // the step's loss is that of all ranks
+
+	warnedOfData bool
 }
 
 // meet returns every rank's value. What must say the same on all.
@@ -61,8 +64,9 @@ func (t *Trainer) align() {
 		First   bool
 		Weights [sha256.Size]byte
 		Place   place
+		Data    string
 	}
-	own := standing{newRunName()[:4], g != t.team.group, sha256.Sum256(ops.Norms(t.surveyed).Bytes()), t.place()}
+	own := standing{newRunName()[:4], g != t.team.group, sha256.Sum256(ops.Norms(t.surveyed).Bytes()), t.place(), t.describeData()}
 	all := meet(g, fmt.Sprintf("the start of training after step %d", t.steps), own)
 	differs := slices.IndexFunc(all, func(s standing) bool { return s.Weights != all[0].Weights })
 	if first := slices.ContainsFunc(all, func(s standing) bool { return s.First }); first || differs >= 0 {
@@ -74,6 +78,25 @@ func (t *Trainer) align() {
 		t.team.group, t.team.name = g, all[0].Name
 	}
 	t.goTo(all[0].Place)
+	if other := slices.IndexFunc(all, func(s standing) bool { return s.Data != all[0].Data }); other >= 0 && g.Rank == 0 && !t.team.warnedOfData {
+		t.team.warnedOfData = true
+		fmt.Fprintf(log.Writer(), "rank %d has other data than rank 0. Each takes only its share of a batch, so all need the same whole set; "+
+			"has one of them drawn random numbers that the other has not?\n", other)
+	}
+}
+
+// describeData returns a text that differs between ranks whose data does. Of a large set it has only the size,
+// since every rank would look at every file.
+func (t *Trainer) describeData() string {
+	const mostCompared = 200_000
+	switch data := t.loader(); {
+	case data == nil:
+		return ""
+	case data.Set().Len() > mostCompared:
+		return strconv.Itoa(data.Set().Len())
+	default:
+		return t.fingerprintOf(data)
+	}
 }
 
 func (t *Trainer) broadcastState(g *ranks.Group) {
@@ -249,6 +272,22 @@ func (own tally) overRanks() tally {
 		}
 	}
 	return total
+}
+
+// onRankZero calls f on that rank alone. If all ranks are here, they wait for it and get its error.
+func onRankZero(what string, f func() error) (err error) {
+	g, text := ranks.Joined(), ""
+	if ranks.Rank() == 0 {
+		if err = f(); err != nil {
+			text = err.Error()
+		}
+	}
+	if g != nil {
+		if texts := g.MeetIfAllCome(what, []byte(text)); texts != nil && g.Rank > 0 && len(texts[0]) > 0 {
+			return errors.New(string(texts[0]))
+		}
+	}
+	return err
 }
 
 // onAllRanks returns err, or else the error that another rank has at this point.

@@ -93,7 +93,7 @@ type Trainer struct {
 
 	data        *dataset.Loader // a fork of the Config's; see loader
 	format1     bool            // data has the option dataset.Format1
-	fingerprint string          `save:"-"` // of data, once a Save has needed it
+	fingerprint string          `save:"-"` // of data, once it has been needed
 
 	// The model's tensors when the trainer was made.
 	params, firstBuffers []*ops.Tensor

@@ -231,6 +231,7 @@ class Ranks(KernelTest):
     def test_output_errors_and_ends(self):
         self.start()
         self.evaluate("%ranks 2")
+        self.evaluate("dist.Init()\ndefer dist.Close()")
         self.assertEqual(self.evaluate("dist.Rank()"), "0")
         self.assertIn("[rank 1] 10\n", self.evaluate("%ranks show 1\n10 * dist.Rank()"))
         self.evaluate("%ranks show 0")

@@ -251,7 +251,7 @@ func (r *runner) observe(p train.Progress) {
 	}
 	if saving {
 		// A full disk may be mended before the next checkpoint.
-		if _, err := r.checkpoint(false); err != nil {
+		if _, err := r.checkpoint(false); err != nil && dist.Rank() == 0 {
 			fmt.Fprintln(os.Stderr, "kiln: training goes on, but", err)
 		}
 	}

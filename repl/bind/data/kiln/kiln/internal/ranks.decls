@@ -24,6 +24,8 @@ func (g *Group) Hold() (release func())
 
 func (g *Group) Meet(what string, payload []byte) ([][]byte, error)
 
+func (g *Group) MeetIfAllCome(what string, payload []byte) [][]byte
+
 func (g *Group) Offer(what string, payload []byte) ([][]byte, error)
 
 type Launch struct {

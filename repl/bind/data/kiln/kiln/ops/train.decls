@@ -347,8 +347,9 @@ type stream struct {
 }
 
 type team struct {
-	group   *ranks.Group
-	name    string
-	reducer *collective.Reducer
-	summed  bool
+	group        *ranks.Group
+	name         string
+	reducer      *collective.Reducer
+	summed       bool
+	warnedOfData bool
 }
