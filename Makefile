@@ -26,7 +26,7 @@ test: $(TOOLS)/py/ready $(TOOLS)/mpich/ready
 
 # Ranks on simulated GPUs, with a stand-in for NCCL.
 test-simulated-ranks: $(TOOLS)/mpich/ready
-	$(WITH_TOOLS) KILN_DEVICE=cuda go test -tags simulator ./ops/dist -skip 'EveryWay|PlainLoop|TakesTheStepBack'
+	$(WITH_TOOLS) KILN_DEVICE=cuda go test -tags simulator ./ops/dist -skip 'EveryWay|PlainLoop|Buckets|TakesTheStepBack|SaveWaits|OtherData|DuringARun'
 
 # Only repl and internal/scope rely on Go's insides.
 test-next-go: $(TOOLS)/py/ready

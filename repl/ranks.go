@@ -129,7 +129,7 @@ func endOnAllRanks(outcome *wire.Outcome) {
 		return
 	}
 	failure := ""
-	if outcome.Error != nil && !(outcome.Exited && outcome.Status == 0) {
+	if outcome.Error != nil && (!outcome.Exited || outcome.Status != 0) {
 		failure = outcome.Error.Message
 	}
 	blameless, err := g.End(ranks.EndOfCell, failure)

@@ -91,6 +91,7 @@ func (s *Session) Comm(ctx context.Context, message wire.Comm) {
 		if ctx.Err() != nil {
 			return
 		}
+		defer ranks.InWidget.Enter(true)()
 		_ = s.call(ctx, f) // A widget shows its own failures.
 		s.aside(context.Background(), screen.Flush)
 	})

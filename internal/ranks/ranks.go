@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"kiln/internal/scope"
 	"kiln/internal/turn"
 	"kiln/kernels"
 )
@@ -108,6 +109,9 @@ func (m message) String() string {
 	return "has come to the end of " + map[Stage]string{EndOfRun: "its run", EndOfCell: "the cell", EndOfProgram: "the program"}[m.stage]
 }
 
+// InWidget is set while a widget answers its user, for which the other ranks would never come.
+var InWidget = scope.NewKey[bool]()
+
 // Meet waits until every rank is at the work that what describes, and returns the payload of each.
 // It is an error, on all of them, if one is at other work or at an end.
 func (g *Group) Meet(what string, payload []byte) ([][]byte, error) {
@@ -132,6 +136,9 @@ func (g *Group) MeetIfAllCome(what string, payload []byte) [][]byte {
 }
 
 func (g *Group) meet(own message, patient bool) (payloads [][]byte, err error) {
+	if InWidget.Get() {
+		return nil, fmt.Errorf("a widget's function runs on rank 0 alone, so it cannot take part in %s; do that in a cell", own.what)
+	}
 	all, err := g.exchange(own, patient)
 	if err != nil {
 		return nil, err

@@ -118,9 +118,10 @@ func (c *Communicator) Start(collective kernels.Collective) (err error) {
 	lib, span, r := c.lib, collective.Span, new(request)
 	data, bytes := uintptr(span.Addr), span.Len*span.DType.Size()
 	element, count := lib.byte, bytes
-	if span.DType == kernels.Float32 {
+	switch span.DType {
+	case kernels.Float32:
 		element, count = lib.float32, span.Len
-	} else if span.DType == kernels.Int64 {
+	case kernels.Int64:
 		element, count = lib.int64, span.Len
 	}
 	if count > math.MaxInt32 {

@@ -63,7 +63,7 @@ func connect(launch ranks.Launch) error {
 
 func connectCPUs(launch ranks.Launch, timeout time.Duration) (kernels.Communicator, error) {
 	if launch.Launcher == ranks.Torchrun {
-		return nil, errors.New("ranks on the CPU, and GPUs with no MASTER_ADDR, talk through MPI; start the job with mpiexec. " + mpi.Advice)
+		return nil, fmt.Errorf("ranks on the CPU, and GPUs with no MASTER_ADDR, talk through MPI; start the job with mpiexec. %s", mpi.Advice)
 	}
 	return mpi.Open(launch.Launcher == ranks.OpenMPI, launch.Rank, launch.Size, timeout)
 }

@@ -9,7 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"kiln/internal/ranks"
 	"kiln/internal/turn"
+	"kiln/kernels"
 	"kiln/ops"
 	"kiln/ops/dataset"
 	"kiln/ops/dist"
@@ -150,6 +152,39 @@ func TestRanksWithOtherDataAreToldOnce(t *testing.T) {
 	}
 }
 
+// A sumCounter counts the all-reduces that are started.
+type sumCounter struct {
+	kernels.Communicator
+	sums int
+}
+
+func (c *sumCounter) Start(collective kernels.Collective) error {
+	if collective.Kind == kernels.AllSum {
+		c.sums++
+	}
+	return c.Communicator.Start(collective)
+}
+
+func TestBucketsLeaveDuringTheLastBackwardPassOfAStep(t *testing.T) {
+	counter, want := &sumCounter{}, "[0 0 0] 0"
+	if g := ranks.Joined(); g != nil {
+		counter.Communicator, g.Communicator, want = g.Communicator, counter, "[0 0 1] 2"
+		defer func() { g.Communicator = counter.Communicator }()
+	}
+	var sentBeforeTheFirstLayer []int
+	model := []*ops.Tensor{ops.Ones(1).RequireGrad(), ops.Ones(7 << 20).RequireGrad()} // a bucket for each
+	trainer := train.New(train.Config{Model: model, Optimizer: optim.NewSGD(model, 1), Accumulate: 3, Loss: func(_, _ *ops.Tensor) *ops.Tensor {
+		hidden := model[0].Scale(2)
+		hidden.OnGrad(func(*ops.Tensor) {
+			ops.Synchronize()
+			sentBeforeTheFirstLayer = append(sentBeforeTheFirstLayer, counter.sums)
+		})
+		return model[1].Mul(hidden).Mean()
+	}})
+	trainer.Step()
+	expect.Equal(t, "the buckets sent in each pass, and in all", fmt.Sprint(sentBeforeTheFirstLayer, counter.sums), want)
+}
+
 func TestShardsHoldTheStateOnce(t *testing.T) {
 	c := config(false)
 	c.ShardOptimizer = true
@@ -212,6 +247,18 @@ func TestAnUpdateThatDiffersBetweenRanksLeavesTheWeightsTheSame(t *testing.T) {
 	c.Optimizer = langevin{c.Optimizer}
 	train.New(c).Run(3)
 	requireSame(t, "the weights", nn.Params(c.Model)...)
+}
+
+func TestWeightsChangedOnOneRankDuringARunComeTogetherAgain(t *testing.T) {
+	weight := ops.Ones(2).RequireGrad()
+	trainer := train.New(train.Config{Model: []*ops.Tensor{weight}, Loss: func(_, _ *ops.Tensor) *ops.Tensor { return weight.Square().Sum() }})
+	trainer.Every(90, func(train.Progress) {
+		if last() {
+			weight.Detach().Fill(5)
+		}
+	})
+	trainer.Run(101)
+	requireSame(t, "the weights", weight)
 }
 
 func TestOneRankStopsThemAll(t *testing.T) {

@@ -50,6 +50,9 @@ func (t *Trainer) during(what string) string {
 	return fmt.Sprintf("%s in step %d of trainer %s", what, t.steps+1, t.team.name)
 }
 
+// alignEvery is how often a run compares the ranks' weights, which a callback or a cell may change meanwhile.
+const alignEvery = 100
+
 // align gives every rank the weights and the place of rank 0, unless it has them.
 func (t *Trainer) align() {
 	g := ranks.Joined()

@@ -116,6 +116,9 @@ func (t *Trainer) proceed(r *run) bool {
 
 func (t *Trainer) stepOf(r *run) (stopped string) {
 	defer t.claim()()
+	if t.team.group != nil && t.steps > r.start && t.steps%alignEvery == 0 {
+		t.align()
+	}
 	// The last step is reported on, and leaves its gradients to be looked at.
 	if r.left == 1 || t.next != Batch {
 		r.closeGraph()

@@ -228,6 +228,19 @@ class Ranks(KernelTest):
         self.evaluate("%ranks 3 -f\n%restore")
         self.assertAlmostEqual(self.loss_after(5), alone[1], 5)
 
+    def test_a_widget_does_not_wait_for_other_ranks(self):
+        self.start()
+        self.evaluate("%ranks 2\nvar problem any")
+        self.evaluate("func meet(int) { defer func() { problem = recover() }(); dist.Barrier() }")
+        self.client.execute('widget.Interact(meet, widget.Slider("n", 0, 9))')
+        opened = {}
+        while opened.get("data", {}).get("state", {}).get("description") != "n":
+            opened = self.client.get_iopub_msg(timeout=TIMEOUT)["content"]
+        moved = {"comm_id": opened["comm_id"], "data": {"method": "update", "state": {"value": 3}}}
+        self.assertEqual(self.evaluate("fmt.Print(problem)"), "<nil>")
+        self.client.shell_channel.send(self.client.session.msg("comm_msg", moved))
+        self.assertIn("runs on rank 0 alone", self.evaluate("fmt.Print(problem)"))
+
     def test_output_errors_and_ends(self):
         self.start()
         self.evaluate("%ranks 2")

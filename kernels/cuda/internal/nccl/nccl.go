@@ -5,13 +5,23 @@ package nccl
 
 import "unsafe"
 
-// Values from nccl.h.
+// Values of ncclDataType_t.
 const (
-	Uint8, Uint32, Int64, Float32 = 1, 3, 4, 7 // ncclDataType_t
-	Sum, Max, Min                 = 0, 2, 3    // ncclRedOp_t
-
-	inProgress = 7 // ncclResult_t
+	Uint8   = 1
+	Uint32  = 3
+	Int64   = 4
+	Float32 = 7
 )
+
+// Values of ncclRedOp_t.
+const (
+	Sum = 0
+	Max = 2
+	Min = 3
+)
+
+// inProgress is the one ncclResult_t beside 0 that is no failure.
+const inProgress = 7
 
 // An ID tells the ranks of a job where to find each other.
 type ID struct{ Bytes [128]byte }
