@@ -23,6 +23,8 @@ type Rows interface {
 	CrossEntropy(c CrossEntropy)
 	// CrossEntropyBackward writes dLogits, of Logits' type and shape, and zero in
 	// the padding and in ignored rows. dLoss is Float32 (rows), with any stride.
+	// If c.Loss is present, which only a [Folding] back end is asked for, it does
+	// the work of CrossEntropy first.
 	CrossEntropyBackward(dLogits, dLoss View, c CrossEntropy)
 	// TopK writes each row's k largest values in falling order, and where they
 	// were, as Int64; values and indices are (rows, k). NaN is largest, and among

@@ -191,6 +191,9 @@ func (c *call) contiguous(t *Tensor, dtype DType) *Tensor {
 	if t == nil {
 		return nil
 	}
+	if t.isRowMajor() {
+		return c.cast(t, dtype)
+	}
 	return c.arranged(t, dtype, rowMajor(t.shape))
 }
 

@@ -164,6 +164,17 @@ var moves = []move{
 	{"GroupNorm", false, func(s *script, x tensor, _ int) tensor {
 		return ops.SiLU(ops.GroupNorm(x, s.optional(x.Dim(1)), s.optional(x.Dim(1)), 2, 0.1))
 	}},
+	{"shifted GroupNorm", false, func(s *script, x tensor, _ int) tensor {
+		y := ops.Conv2D(x, s.fresh(4, x.Dim(1), 1, 1).Scale(1/float64(x.Dim(1))), s.fresh(4), ops.ConvOptions{})
+		return ops.GroupNorm(y.Add(s.fresh(choose(s, 1, x.Dim(0), x.Dim(0)), 4, 1, 1)), s.optional(4), nil, 2, 0.1)
+	}},
+	{"CrossEntropy", false, func(s *script, x tensor, _ int) tensor {
+		targets := ops.RandInt(0, x.Dim(-1), x.Shape()[:x.Rank()-1]...)
+		leaf := x.Detach().RequireGrad()
+		loss := choose(s, tensor.Neg, tensor.Square)(ops.CrossEntropy(leaf, targets))
+		loss.Backward()
+		return leaf.Grad().Add(loss.Detach())
+	}},
 	{"Linear", false, func(s *script, x tensor, _ int) tensor {
 		out := choose(s, 8, min(x.Dim(-1), 16))
 		y := ops.Linear(x, s.fresh(out, x.Dim(-1)).Scale(1/float64(x.Dim(-1))), s.optional(out))

@@ -60,7 +60,9 @@ func naturalOrder(buffer *[kernels.MaxRank]int, rank int) []int {
 	return order
 }
 
-func rowMajor(shape []int) geometry { return axisLast(shape, len(shape)-1) }
+func rowMajor(shape []int) geometry {
+	return laidOut(shape, naturalOrder(new([kernels.MaxRank]int), len(shape)))
+}
 
 // channelsLast lays (N, C, ...) out as (N, ..., C).
 func channelsLast(shape []int) geometry { return axisLast(shape, 1) }

@@ -31,6 +31,7 @@ func TestWhatIsFused(t *testing.T) {
 	ops.PlanEveryBatch(t, true)
 	x, row, w := ops.Randn(128, 64).RequireGrad(), ops.Randn(64).RequireGrad(), ops.Randn(64, 64)
 	images, gain := ops.Randn(8, 16, 8, 8).ChannelsLast().RequireGrad(), ops.Ones(16).RequireGrad()
+	shift := ops.Randn(8, 16, 1, 1).RequireGrad()
 	one := func(f func() tensor) func() []tensor {
 		return func() (kept []tensor) {
 			ops.NoGrad(func() { kept = []tensor{f()} })
@@ -71,6 +72,9 @@ func TestWhatIsFused(t *testing.T) {
 		{"the gradient of a broadcast", true, gradients(func() tensor { return x.Mul(row) }, x, row), 2},
 		{"a product with a bias, a residual and an activation", true, one(func() tensor { return ops.ReLU(ops.MatMul(x, w).Add(row).Add(x)) }), 1},
 		{"a group norm and SiLU, both ways", true, gradients(func() tensor { return ops.SiLU(ops.GroupNorm(images, gain, nil, 4, eps)) }, images, gain), 2},
+		{"a group norm of a shifted input, both ways", true, gradients(func() tensor {
+			return ops.GroupNorm(images.Add(shift), nil, nil, 4, eps)
+		}, images, shift), 4}, // two of them only cast the shift and its gradient
 		{"a batch norm and ReLU", true, one(func() tensor { return ops.ReLU(ops.BatchNorm(images, gain, nil, nil, nil, 0.1, eps)) }), 2},
 	} {
 		if got := launchesOf(c.f); len(got) != c.kernels && (!c.folds || ops.Device() != "cpu") {
@@ -129,4 +133,26 @@ func TestAReplayedChainKeepsItsOrder(t *testing.T) {
 			t.Fatalf("run %d gave %g, want %g", i, got, want)
 		}
 	}
+}
+
+func TestACrossEntropyAndItsGradientShareAKernel(t *testing.T) {
+	ops.PlanEveryBatch(t, true)
+	logits, targets := ops.Randn(24, 40).RequireGrad(), ops.RandInt(0, 40, 24)
+	kernels := launchesOf(func() []tensor {
+		losses := ops.CrossEntropy(logits, targets, ops.CrossEntropyOptions{PerTarget: true})
+		mean := losses.Mean()
+		mean.Backward()
+		return []tensor{mean}
+	})
+	if joined := slices.Contains(kernels, "CrossEntropy CrossEntropy'"); joined != (ops.Device() != "cpu") {
+		t.Errorf("the kernels are %q", kernels)
+	}
+}
+
+func TestAProductAddedToItselfIsDoubled(t *testing.T) {
+	ops.PlanEveryBatch(t, true)
+	y := ops.MatMul(ops.Ones(2, 3), ops.Ones(3, 2))
+	twice := y.Add(y)
+	ops.Discard(y)
+	checkValues(t, twice, 6, 6, 6, 6)
 }

@@ -94,7 +94,10 @@ func (t *Tensor) dense(shape ...int) kernels.View {
 	if t == nil {
 		return kernels.View{}
 	}
-	g := rowMajor(shape)
+	g := t.geometry
+	if !slices.Equal(g.shape, shape) || !g.isRowMajor() {
+		g = rowMajor(shape)
+	}
 	return t.viewAs(g.shape, g.strides)
 }
 

@@ -70,9 +70,10 @@ type precedence uint64
 // window is how far a command may overtake. It must be under half of a precedence's bits.
 const window = 31
 
-// collisions returns the commands within the window that commands[i] must follow.
-func collisions(commands []command, i int) (p precedence) {
-	for d := range min(i, window) {
+// collisions returns those of the suspects, within the window, that commands[i] must follow.
+func collisions(commands []command, i int, suspects precedence) (p precedence) {
+	for suspects &= 1<<min(i, window) - 1; suspects != 0; suspects &= suspects - 1 {
+		d := bits.TrailingZeros64(uint64(suspects))
 		if collide(commands[i].footprint, commands[i-1-d].footprint) {
 			p |= 1 << d
 		}

@@ -18,7 +18,8 @@ type graph struct {
 	begun    int
 }
 
-// A section is the commands between two calls of Repeat.
+// A section is the commands between two calls of Repeat. Passages share their data, so
+// a section that changes gets new memory.
 type section struct {
 	commandList
 	// A section can be repeated if it has no wait in it, and the workspace stands where it stood before.
@@ -44,12 +45,10 @@ func (g *graph) Repeat(same bool) bool {
 	}
 	s, place := &g.sections[g.begun], &g.b.workspace.workspacePlace
 	if g.begun++; !same || !s.whole || s.before != *place {
-		*s = section{s.emptied(), true, *place, *place}
+		*s = section{whole: true, before: *place, after: *place}
 		return false
 	}
-	for i := range s.commands {
-		g.held.add(&s.commands[i])
-	}
+	g.held.commands = append(g.held.commands, s.commands...)
 	*place = s.after
 	return true
 }
@@ -129,7 +128,7 @@ func (g *graph) play() {
 	}
 }
 
-// A commandList owns its commands' data and footprints.
+// A commandList owns the data and footprints of the commands that add gave it.
 type commandList struct {
 	commands []command
 	data     []byte

@@ -123,14 +123,14 @@ func (p *passage) sortOutLoose(commands []command) (changed bool) {
 
 // learnNeeds adds the collisions that new addresses bring, and reports whether there are any.
 func (p *passage) learnNeeds(commands []command) (grown bool) {
-	unsettled := 0 // Commands before this one have a change in their window.
+	var moved precedence // the commands before i whose footprints are new
 	for i := range commands {
-		if p.runs == 1 || !slices.Equal(commands[i].footprint, p.last.commands[i].footprint) {
-			unsettled = i + window + 1
+		suspects, isNew := moved, p.runs == 1 || !slices.Equal(commands[i].footprint, p.last.commands[i].footprint)
+		if moved <<= 1; isNew {
+			suspects, moved = ^precedence(0), moved|1
 		}
-		if i < unsettled {
-			need := p.needs[i] | collisions(commands, i)
-			p.needs[i], grown = need, grown || need != p.needs[i]
+		if need := collisions(commands, i, suspects&^p.needs[i]); need != 0 {
+			p.needs[i], grown = p.needs[i]|need, true
 		}
 	}
 	return grown

@@ -7,6 +7,7 @@ var (
 	softmaxBackwardKernels      = packed("softmax", "softmax_backward")
 	crossEntropyKernels         = packed("softmax", "cross_entropy")
 	crossEntropyBackwardKernels = packed("softmax", "cross_entropy_backward")
+	crossEntropyBothKernels     = packed("softmax", "cross_entropy_both")
 )
 
 // launchOnRows gives each row of a matrix a block. addrs are of all the matrices.
@@ -14,7 +15,8 @@ func launchOnRows[A any](b *Backend, choices *packedKernels, matrix kernels.View
 	rows, width := matrix.Shape[0], matrix.Shape[1]
 	k, n := choices.choose(matrix.DType, width, addrs...)
 	limit := 256
-	if rows < 2*b.gpu.Multiprocessors {
+	// Fewer, larger blocks also let a long row stay in the cache for a second sweep.
+	if rows < 2*b.gpu.Multiprocessors || choices == &crossEntropyBothKernels {
 		limit = 1024
 	}
 	launch(b, k, grid{x: min(rows, maxBlocks), threads: team(width/n, 4, limit)}, args)
@@ -40,11 +42,11 @@ func (b *Backend) SoftmaxBackward(dx, dy, y kernels.View, log bool) {
 }
 
 type crossEntropyArgs struct {
-	loss, logSumExp, logits, dLogits, targets kernels.Addr
-	rows, width, classes                      int
-	ignore                                    int64
-	lossStride                                int
-	fault                                     faultArgs
+	loss, logSumExp, dLoss, logits, dLogits, targets kernels.Addr
+	rows, width, classes                             int
+	ignore                                           int64
+	dLossStride                                      int
+	fault                                            faultArgs
 }
 
 func (b *Backend) crossEntropyArgs(c kernels.CrossEntropy) crossEntropyArgs {
@@ -66,6 +68,10 @@ func (b *Backend) CrossEntropy(c kernels.CrossEntropy) {
 func (b *Backend) CrossEntropyBackward(dLogits, dLoss kernels.View, c kernels.CrossEntropy) {
 	defer b.enter().leave()
 	args := b.crossEntropyArgs(c)
-	args.dLogits, args.loss, args.lossStride = dLogits.Addr, dLoss.Addr, dLoss.Strides[0]
-	launchOnRows(b, &crossEntropyBackwardKernels, c.Logits, &args, args.logits, args.dLogits)
+	args.dLogits, args.dLoss, args.dLossStride = dLogits.Addr, dLoss.Addr, dLoss.Strides[0]
+	choices := &crossEntropyBackwardKernels
+	if c.Loss.Present() {
+		choices = &crossEntropyBothKernels
+	}
+	launchOnRows(b, choices, c.Logits, &args, args.logits, args.dLogits)
 }

@@ -81,46 +81,63 @@ DEVICE void softmax_backward(const SoftmaxArgs& a) {
 }
 
 struct CrossEntropyArgs {
-  float *loss, *log_sum_exp;  // For the gradient, loss is the loss's.
+  float *loss, *log_sum_exp;
+  const float* d_loss;
   const void* logits;
   void* d_logits;
   const i64* targets;
-  i64 rows, width, classes, ignore, loss_stride;
+  i64 rows, width, classes, ignore, d_loss_stride;
   Fault fault;
 
   DEVICE bool counts(i64 target) const { return target != ignore && fault.admits(target, classes); }
 };
 
+// Writes a row's loss, and returns its log-sum-exp to every thread.
+template <class T, int N>
+DEVICE float row_loss(const CrossEntropyArgs& a, i64 r) {
+  const T* row = static_cast<const T*>(a.logits) + r * a.width;
+  const i64 target = a.targets[r];
+  const Normalizer n = normalizer<N>(row, a.classes);
+  const float log_sum = logf(n.sum);
+  if (threadIdx.x == 0) {
+    a.log_sum_exp[r] = n.peak + log_sum;
+    a.loss[r] = a.counts(target) ? n.peak - (float)row[target] + log_sum : 0.f;
+  }
+  return n.peak + log_sum;
+}
+
+template <class T, int N>
+DEVICE void row_gradient(const CrossEntropyArgs& a, i64 r, float log_sum_exp) {
+  const i64 target = a.targets[r];
+  const i64 classes = target != a.ignore && (u64)target < (u64)a.classes ? a.classes : 0;
+  const float scale = a.d_loss[r * a.d_loss_stride];
+  sweep<N>(static_cast<const T*>(a.logits) + r * a.width, a.width, [&](i64 column, Pack<T, N> x) {
+    float d[N];
+    EACH(i, N) d[i] = fast_exp(x[i] - log_sum_exp);
+    if ((u64)(target - column) < N) EACH(i, N) if (column + i == target) d[i] -= 1.f;
+    EACH(i, N) d[i] *= scale;
+    if (column + N > classes) EACH(i, N) if (column + i >= classes) d[i] = 0;
+    store(static_cast<T*>(a.d_logits) + r * a.width + column, d);
+  });
+}
+
 template <class T, int N>
 DEVICE void cross_entropy(const CrossEntropyArgs& a) {
-  for (i64 r = blockIdx.x; r < a.rows; r += gridDim.x) {
-    const T* row = static_cast<const T*>(a.logits) + r * a.width;
-    const i64 target = a.targets[r];
-    const Normalizer n = normalizer<N>(row, a.classes);
-    if (threadIdx.x == 0) {
-      a.log_sum_exp[r] = n.peak + logf(n.sum);
-      a.loss[r] = a.counts(target) ? n.peak - (float)row[target] + logf(n.sum) : 0.f;
-    }
-  }
+  for (i64 r = blockIdx.x; r < a.rows; r += gridDim.x) row_loss<T, N>(a, r);
 }
 
 template <class T, int N>
 DEVICE void cross_entropy_backward(const CrossEntropyArgs& a) {
-  for (i64 r = blockIdx.x; r < a.rows; r += gridDim.x) {
-    const i64 target = a.targets[r];
-    const i64 classes = target != a.ignore && (u64)target < (u64)a.classes ? a.classes : 0;
-    const float log_sum_exp = a.log_sum_exp[r], scale = a.loss[r * a.loss_stride];
-    sweep<N>(static_cast<const T*>(a.logits) + r * a.width, a.width, [&](i64 column, Pack<T, N> x) {
-      const int hot = (u64)(target - column) < N ? (int)(target - column) : -1;
-      float d[N];
-      EACH(i, N) d[i] = scale * (fast_exp(x[i] - log_sum_exp) - (i == hot ? 1.f : 0.f));
-      if (column + N > classes) EACH(i, N) if (column + i >= classes) d[i] = 0;
-      store(static_cast<T*>(a.d_logits) + r * a.width + column, d);
-    });
-  }
+  for (i64 r = blockIdx.x; r < a.rows; r += gridDim.x) row_gradient<T, N>(a, r, a.log_sum_exp[r]);
+}
+
+template <class T, int N>
+DEVICE void cross_entropy_both(const CrossEntropyArgs& a) {
+  for (i64 r = blockIdx.x; r < a.rows; r += gridDim.x) row_gradient<T, N>(a, r, row_loss<T, N>(a, r));
 }
 
 PACKED_KERNELS(softmax, SoftmaxArgs, kThreads)
 PACKED_KERNELS(softmax_backward, SoftmaxArgs, kThreads)
 PACKED_KERNELS(cross_entropy, CrossEntropyArgs, kThreads)
 PACKED_KERNELS(cross_entropy_backward, CrossEntropyArgs, kThreads)
+PACKED_KERNELS(cross_entropy_both, CrossEntropyArgs, kThreads)

@@ -1,10 +1,6 @@
 package plan
 
-import (
-	"slices"
-
-	"kiln/kernels"
-)
+import "kiln/kernels"
 
 // The operands of a MatMul or a Conv that it adds to its product.
 const biasOperand, addOperand = 3, 4
@@ -42,7 +38,7 @@ func (p *planner) takeIn(product *Record, at, place, j int) bool {
 	switch activation, isActivation := activations[r.mapOp()]; {
 	case isActivation:
 		merged.Flags[0] = int(activation)
-	case !r.isAdd() || !addTerm(merged, dst, r.Operands[3-j]):
+	case !r.isAdd() || r.Operands[3-j].Buffer == result.Buffer || !addTerm(merged, dst, r.Operands[3-j]):
 		return false
 	}
 	p.records[at], p.records[place] = nil, merged
@@ -62,7 +58,7 @@ func addTerm(product *Record, dst, term Operand) bool {
 	}
 	loop := kernels.Coalesce(dst.view(), term.view())
 	switch {
-	case term.Buffer == result.Buffer || term.Offset*term.DType.Size()%wideBytes != 0:
+	case term.Offset*term.DType.Size()%wideBytes != 0:
 		return false
 	case term.DType == result.DType && inStep(dst, term) && !product.Operands[addOperand].present():
 		term.Shape, term.Strides = result.Shape, result.Strides
@@ -84,60 +80,4 @@ const wideBytes = 16
 func inStep(a, b Operand) bool {
 	loop := kernels.Coalesce(a.view(), b.view())
 	return loop.Rank == 1 && loop.Strides[0][0] == 1 && loop.Strides[1][0] == 1
-}
-
-// The operands of a GroupNormBackward that the next pass looks at.
-const dyOperand, statsOperand = 4, 9
-
-// joinNormsWithSiLU uses the GroupNorm kernels that include a SiLU, in both passes.
-func (p *planner) joinNormsWithSiLU() {
-	for at, norm := range p.records {
-		if norm == nil || norm.Kind != GroupNorm || norm.Flags[0] != 0 || p.soleWriter(norm.Operands[0]) != at {
-			continue
-		}
-		y, joined, others := norm.Operands[0], -1, p.buffers[norm.Operands[0].Buffer].Survives
-		for _, i := range p.usesOf(y).readers {
-			r := p.records[i]
-			switch {
-			case r == nil:
-			case r.isMap(kernels.SiLUGrad) && p.joinGradient(norm, i):
-			case r.isMap(kernels.SiLU) && joined < 0 && p.mirrors(i, r.Operands[1], y):
-				joined = i
-			default:
-				others = true
-			}
-		}
-		if joined >= 0 && !others {
-			silu := p.records[joined]
-			norm.Operands[0].Buffer, norm.Flags, p.records[joined] = silu.Operands[0].Buffer, []int{1, norm.Flags[1]}, nil
-			norm.Sources = append(slices.Clip(norm.Sources), silu.Sources...)
-		}
-	}
-}
-
-// mirrors reports whether the map at place fills a buffer that is like the whole of
-// another, element for element with its operand in.
-func (p *planner) mirrors(place int, in, like Operand) bool {
-	dst := p.records[place].Operands[0]
-	return p.soleWriter(dst) == place && dst.DType == like.DType && in.DType == like.DType && dst.count() == like.count() && inStep(dst, in)
-}
-
-// joinGradient has the gradient of norm take in the SiLUGrad at place, which reads norm's result.
-func (p *planner) joinGradient(norm *Record, place int) bool {
-	r, y := p.records[place], norm.Operands[0]
-	dst, g := r.Operands[0], r.Operands[1]
-	readers := p.usesOf(dst).readers
-	if g.Buffer == y.Buffer || !p.mirrors(place, g, y) || !p.mirrors(place, r.Operands[2], y) || len(readers) != 1 || !p.onlyFeeds(dst, readers[0]) {
-		return false
-	}
-	backward := p.records[readers[0]]
-	if backward == nil || backward.Kind != GroupNormBackward || backward.Flags[0] != 0 || backward.Operands[dyOperand].Buffer != dst.Buffer ||
-		backward.Operands[dyOperand+1].Buffer == dst.Buffer || backward.Operands[statsOperand].Buffer != norm.Operands[4].Buffer ||
-		!p.canMove(place, readers[0]) {
-		return false
-	}
-	dy := &backward.Operands[dyOperand]
-	dy.Buffer, dy.Offset, backward.Flags, p.records[place] = g.Buffer, g.Offset, []int{1, backward.Flags[1]}, nil
-	backward.Sources = append(slices.Clip(backward.Sources), r.Sources...)
-	return true
 }

@@ -73,7 +73,7 @@ func Make(records []*Record, buffers []Buffer, target Target) *Plan {
 	p := &planner{Target: target, buffers: buffers, records: records}
 	passes := []func(){p.dropDead, p.dropRepeats}
 	if target.Folding != nil {
-		passes = append(passes, p.joinNormsWithSiLU, p.fillEpilogues, p.openUp, p.dropDead)
+		passes = append(passes, p.joinCrossEntropies, p.joinNormsWithSiLU, p.fillEpilogues, p.shiftNorms, p.sumFromShifts, p.openUp, p.dropDead)
 	}
 	for _, pass := range append(passes, p.writeInPlace, p.splitAtPieces, p.define) {
 		p.survey()

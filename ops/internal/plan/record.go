@@ -108,8 +108,11 @@ const (
 	Attention                     // out, ...
 	AttentionBackward             // dq, dk, dv, ...
 
+	CrossEntropy         = Kind(iota) | Essential // loss, logSumExp, logits, targets
+	CrossEntropyBackward                          // dLogits, dLoss, then the loss's
+
 	// FirstOpaque is the first kind that is the caller's to define.
-	FirstOpaque
+	FirstOpaque Kind = iota
 	// Essential marks a kind that must run even if nothing reads its results, such as one that checks indices.
 	Essential Kind = 1 << 7
 )

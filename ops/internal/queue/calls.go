@@ -10,7 +10,6 @@ import (
 // The kinds of call that the planner does not look into.
 const (
 	argReduce = plan.FirstOpaque + iota
-	crossEntropyBackward
 	topK
 	cumSum
 	search
@@ -26,7 +25,6 @@ const (
 
 	gather = (plan.FirstOpaque + iota) | plan.Essential
 	scatterAdd
-	crossEntropy
 	foreign
 )
 
@@ -66,9 +64,9 @@ func (c *Calls) replay(r *plan.Record) {
 		c.Gather(v, v, v, 0, 0)
 	case scatterAdd:
 		c.ScatterAdd(v, v, v, 0, 0)
-	case crossEntropy:
+	case plan.CrossEntropy:
 		c.CrossEntropy(kernels.CrossEntropy{})
-	case crossEntropyBackward:
+	case plan.CrossEntropyBackward:
 		c.CrossEntropyBackward(v, v, kernels.CrossEntropy{})
 	case topK:
 		c.TopK(v, v, v)
@@ -178,14 +176,14 @@ func (c *Calls) crossEntropy(p *kernels.CrossEntropy, results plan.Use) *Calls {
 
 // CrossEntropy is that of kernels.Rows.
 func (c *Calls) CrossEntropy(p kernels.CrossEntropy) {
-	if c.begin(crossEntropy).crossEntropy(&p, plan.Write).end() {
+	if c.begin(plan.CrossEntropy).crossEntropy(&p, plan.Write).end() {
 		c.device.CrossEntropy(p)
 	}
 }
 
 // CrossEntropyBackward is that of kernels.Rows.
 func (c *Calls) CrossEntropyBackward(dLogits, dLoss kernels.View, p kernels.CrossEntropy) {
-	if c.begin(crossEntropyBackward).writes(&dLogits).reads(&dLoss).crossEntropy(&p, plan.Read).end() {
+	if c.begin(plan.CrossEntropyBackward).writes(&dLogits).reads(&dLoss).crossEntropy(&p, plan.Read).end() {
 		c.device.CrossEntropyBackward(dLogits, dLoss, p)
 	}
 }

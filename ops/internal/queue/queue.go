@@ -57,7 +57,9 @@ type Queue struct {
 	plans    planCache
 	// replayer makes the calls of a batch that runs.
 	replayer Calls
-	unfused  bool
+	// inputs is kept only so that a replay need not allocate.
+	inputs  []uint64
+	unfused bool
 	// steps counts the captured steps under way, inside which nothing ends a batch early.
 	steps int
 	// stepState follows a plain training loop, to find where its steps end.

@@ -42,7 +42,7 @@ func (q *Queue) place(p *plan.Plan) (addrs []kernels.Addr, copies []kernels.Tran
 		}
 		return addr
 	}
-	addrs = make([]kernels.Addr, len(p.Homes))
+	addrs = append(q.replayer.addrs[:0], make([]kernels.Addr, len(p.Homes))...)
 	for i, b := range q.batch.buffers {
 		if p.Homes[i].Lasting && err == nil {
 			err = q.pool.Place(b.id)
@@ -78,16 +78,15 @@ func (q *Queue) launch(p *prepared, copies []kernels.Transfer) {
 		graph.Begin()
 		defer graph.End()
 	}
-	var inputs []uint64
 	for i := range p.Steps {
 		step := &p.Steps[i]
 		if graph != nil {
-			inputs = q.appendInputs(inputs[:0], step)
-			same := slices.Equal(inputs, p.last[i]) && (step.Call == nil || step.Call.Kind != foreign)
+			q.inputs = q.appendInputs(q.inputs[:0], step)
+			same := slices.Equal(q.inputs, p.last[i]) && (step.Call == nil || step.Call.Kind != foreign)
 			if graph.Repeat(same) {
 				continue
 			}
-			p.last[i] = append(p.last[i][:0], inputs...)
+			p.last[i] = append(p.last[i][:0], q.inputs...)
 		}
 		q.runStep(p, step)
 	}
