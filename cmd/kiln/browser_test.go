@@ -94,7 +94,8 @@ const panel = "window.jupyterapp?.shell.currentWidget"
 func (lab *jupyterLab) await(condition string) {
 	lab.t.Helper()
 	if err := lab.Timeout(2 * time.Minute).Wait(rod.Eval("() => Boolean(" + condition + ")")); err != nil {
-		lab.t.Fatalf("%s: %v\n%.3000s", condition, err, lab.eval("document.querySelector('.jp-Notebook')?.innerText"))
+		lab.screenshot("failure")
+		lab.t.Fatalf("%s: %v\n%.3000s", condition, err, lab.eval("("+panel+"?.node ?? document.body).innerText"))
 	}
 }
 

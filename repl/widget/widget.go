@@ -79,7 +79,7 @@ func (v *View) check() {
 // hideMissingControls is HTML that hides the widget in the output before it, for as long as that is only a
 // line of text. With no kernel, or with a new one, JupyterLab leaves "Loading widget..." there for ever.
 const hideMissingControls = `<style class="kiln-heading">.jp-OutputArea-child:has(+ * .kiln-heading) ` +
-	`[data-mime-type="` + viewType + `"]:not(:has(*)) { display: none }</style>`
+	`.jp-OutputArea-output:not(:has(*)) { display: none }</style>`
 
 // heading gives the controls' values.
 func (v *View) heading() render.Form {
