@@ -64,7 +64,8 @@ type frame struct {
 	values []any
 }
 
-type label struct{ key, value string }
+// A label is laid out as the runtime's, with a key and a value, which is always empty here.
+type label struct{ key, _ string }
 
 // A frame is recognized by the address of this string, which no other set of labels has.
 var labelKey = string([]byte("kiln.scope"))

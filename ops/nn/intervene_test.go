@@ -57,7 +57,7 @@ func TestEditsThatCannotApplyAreErrors(t *testing.T) {
 		`no layer "norm2"; the nearest names are ["block.norm2"`:       nn.Ablate("norm2"),
 		`no layer "scale.*"; the nearest names are ["scales.*"`:        nn.Ablate("scale.*"),
 		`no layer "block.cnov2"; the nearest names are ["block.conv2"`: nn.Ablate("block.{conv1,cnov2}"),
-		`no part "ouput"`:                                  nn.Ablate("block:{input2,ouput}"),
+		`no part "exits"`:                                  nn.Ablate("block:{input2,exits}"),
 		`no part "pattern"`:                                nn.Ablate("block:pattern"),
 		`never reached "scales.0"`:                         nn.Ablate("scales.0"),
 		`never reached "head:heads"`:                       nn.Ablate("head:heads"),
