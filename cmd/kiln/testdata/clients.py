@@ -237,9 +237,12 @@ class Ranks(KernelTest):
         while opened.get("data", {}).get("state", {}).get("description") != "n":
             opened = self.client.get_iopub_msg(timeout=TIMEOUT)["content"]
         moved = {"comm_id": opened["comm_id"], "data": {"method": "update", "state": {"value": 3}}}
-        self.assertEqual(self.evaluate("fmt.Print(problem)"), "<nil>")
+        self.assertIn("problem: <nil>", self.evaluate('fmt.Print("problem: ", problem)'))
+        deadline = time.monotonic() + TIMEOUT
         self.client.shell_channel.send(self.client.session.msg("comm_msg", moved))
-        self.assertIn("runs on rank 0 alone", self.evaluate("fmt.Print(problem)"))
+        while "problem: <nil>" in (shown := self.evaluate('fmt.Print("problem: ", problem)')):
+            self.assertLess(time.monotonic(), deadline)
+        self.assertIn("runs on rank 0 alone", shown)
 
     def test_output_errors_and_ends(self):
         self.start()
