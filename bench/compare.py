@@ -33,7 +33,7 @@ WRITTEN = ("dit", "llama", "resnet", "convnext", "encoder")
 GPU_ROWS = dict(
     [
         *((name, Row(f"{name}.go", f"{name}:bf16:compile-graph")) for name in WRITTEN),
-        ("unet-cell", Row("unet.go", "unet:bf16:compile-graph")),
+        *((f"{name}-cell", Row(f"{name}.go", f"{name}:bf16:compile-graph")) for name in ("unet", "autoencoder")),
         *map(built_in, ("unet:bf16", "sample:bf16", "gpt2:bf16", "autoencoder:bf16")),
         *(built_in(case, "graph") for case in ("unet:tf32", "unet-small:bf16", "gpt2-small:tf32")),
         *map(built_in, ("sd15:bf16", "vae:bf16", "ddpm:bf16")),

@@ -47,7 +47,7 @@ var openDevice = sync.OnceValues(func() (string, error) {
 
 var (
 	gpuSettings = queue.Settings{
-		BytesPerSecond: 3e12, FLOPS: 5e14, MostSeconds: 0.2,
+		BytesPerSecond: 3e12, FLOPS: 5e14, LeastSeconds: 0.0025, MostSeconds: 0.2,
 		CollectAbove: 128 << 20, HeavyBytes: 128 << 20, LightCalls: 256, LaunchBound: 1 << 16, Replays: true,
 	}
 	cpuSettings = queue.Settings{

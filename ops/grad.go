@@ -244,3 +244,14 @@ func (c *call) settledVariable(t *Tensor) *variable {
 	}
 	return t.variable
 }
+
+// HasOnGrad reports whether [Tensor.OnGrad] has given t a hook.
+func (t *Tensor) HasOnGrad() bool {
+	v := t.present("HasOnGrad").variable
+	if v == nil {
+		return false
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return len(v.hooks) > 0
+}

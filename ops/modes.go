@@ -102,6 +102,14 @@ func (s *randomStream) advance(blocks uint64) (seed, counter uint64) {
 	return s.seed, s.counter - blocks
 }
 
+// DefaultModes returns the modes that a program starts with, which depend on the device.
+func DefaultModes() Modes {
+	if needDevice("DefaultModes"); onCPU() {
+		return Modes{}
+	}
+	return Modes{Precision: TF32}
+}
+
 // CurrentModes returns the modes in force.
 func CurrentModes() Modes {
 	cells := modesFor("CurrentModes")

@@ -3,6 +3,7 @@ package cpu
 import (
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
+	"kiln/kernels/internal/intmath"
 )
 
 // A correlation multiplies each window by the filters. It is a convolution, or
@@ -63,7 +64,7 @@ func (b *backend) ConvBackwardData(dx, dy, w kernels.View, c kernels.Conv) {
 func phase(first, size, taps int, c kernels.Conv, axis int) (s sweep, tap, step int) {
 	p := c.Phase(axis, taps, first)
 	last := max(p.Taps-1, 0) // A sweep runs forwards through dy, and so backwards through the taps.
-	s = sweep{stops: ceilDiv(size-first, c.Stride[axis]), taps: p.Taps, origin: p.Start - last*p.Step, stride: 1, dilation: p.Step}
+	s = sweep{stops: intmath.CeilDiv(size-first, c.Stride[axis]), taps: p.Taps, origin: p.Start - last*p.Step, stride: 1, dilation: p.Step}
 	return s, p.FirstTap + last*p.TapStep, -p.TapStep
 }
 
@@ -92,10 +93,10 @@ func (b *backend) correlate(c *correlation) {
 // eachPatch shares out the output: by patches and groups, and if those are few, by multiples of unit channels.
 func (b *backend) eachPatch(c *correlation, groups, unit int, compute method) {
 	inputs, outputs, stops := c.channels/groups, c.out.channels/groups, c.stops()
-	wanted := min(4*len(b.workers), ceilDiv(stops*max(c.out.channels, 16)*inputs*max(c.taps(), 1), smallProduct))
+	wanted := min(4*len(b.workers), intmath.CeilDiv(stops*max(c.out.channels, 16)*inputs*max(c.taps(), 1), smallProduct))
 	fits := 4 * blockSize / (inputs * c.down.stride * c.across.stride)
 	patches := c.patches(max(min(fits, 512, stops*groups/wanted), 8*simd.TileRows))
-	channels := evenCut(outputs, outputs/ceilDiv(wanted, patches.count()*groups), unit)
+	channels := evenCut(outputs, outputs/intmath.CeilDiv(wanted, patches.count()*groups), unit)
 	b.each(patches.count()*groups*channels.count(), func(w *worker, task int) {
 		first, n := channels.piece(task % channels.count())
 		task /= channels.count()
@@ -165,7 +166,7 @@ func (b *backend) direct(c *correlation) method {
 // pixel by all taps, and then each stop collects its terms from its neighbours.
 func (b *backend) narrow(c *correlation) method {
 	inputs, outputs := c.channels/c.groups, c.out.channels/c.groups
-	filters := b.workers[0].mat(c.groups*inputs, roundUp(c.taps()*outputs, 16))
+	filters := b.workers[0].mat(c.groups*inputs, intmath.RoundUp(c.taps()*outputs, 16))
 	for i := range c.groups * c.taps() {
 		group, tap := i/c.taps(), i%c.taps()
 		b.workers[0].load(inputs, outputs, filters.At(group*inputs, tap*outputs), c.filterAt(group, tap))

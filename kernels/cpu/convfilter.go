@@ -3,6 +3,7 @@ package cpu
 import (
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
+	"kiln/kernels/internal/intmath"
 )
 
 // A filterGradient multiplies the transposed windows by the image above, which has a pixel for each stop.
@@ -81,7 +82,7 @@ func (b *backend) directFilter(g *filterGradient) {
 	g.outputs = evenCut(g.above.channels/g.groups, min(max(2*blockSize/(g.taps()*g.inputs.size), 128), 256), 64)
 	patches := g.patches(productDepth)
 	parts := partsFor(g.units(), min(patches.count(), g.stops()/(2*productDepth)))
-	g.refine(ceilDiv(len(b.workers), parts))
+	g.refine(intmath.CeilDiv(len(b.workers), parts))
 	b.accumulate(g.units(), parts, g.taps()*g.inputs.size, g.outputs.size, func(w *worker, unit, part int, sum simd.Mat) {
 		u, start := g.unit(unit), w.position
 		for i, end := share(patches.count(), parts, part); i < end; i++ {

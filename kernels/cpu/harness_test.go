@@ -13,6 +13,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
+	"kiln/kernels/internal/intmath"
 )
 
 // A bench is one back end under test, with seeded inputs of one float type.
@@ -55,7 +56,7 @@ func everywhere(t *testing.T, test func(b *bench)) {
 // guarded returns memory that ends at a page which faults. Pages take no room until they are written.
 func guarded(t testing.TB, bytes int) kernels.Addr {
 	page := os.Getpagesize()
-	size := roundUp(bytes, page)
+	size := intmath.RoundUp(bytes, page)
 	memory, err := unix.Mmap(-1, 0, size+page, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
 	if err == nil {
 		err = unix.Mprotect(memory[size:], unix.PROT_NONE)

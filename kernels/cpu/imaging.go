@@ -3,6 +3,7 @@ package cpu
 import (
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
+	"kiln/kernels/internal/intmath"
 )
 
 // A plane is some channels of one sample, as float32 with a row for each pixel.
@@ -19,8 +20,8 @@ func (b *backend) eachPlane(dst, first, second kernels.View, draw func(w *worker
 	b.begin()
 	defer b.end()
 	out := imageOf(dst)
-	wanted := min(2*len(b.workers), ceilDiv(max(dst.Len(), first.Len()), blockSize))
-	channels := evenCut(out.channels, out.channels/ceilDiv(wanted, out.samples), 16)
+	wanted := min(2*len(b.workers), intmath.CeilDiv(max(dst.Len(), first.Len()), blockSize))
+	channels := evenCut(out.channels, out.channels/intmath.CeilDiv(wanted, out.samples), 16)
 	b.each(out.samples*channels.count(), func(w *worker, task int) {
 		channel, n := channels.piece(task % channels.count())
 		corner := func(im image) matrix { return im.pixel(task/channels.count(), 0, 0).at(0, channel) }
@@ -49,7 +50,7 @@ func poolTaps(p kernels.Pool, x, y plane, row int) func(yield func(poolTap) bool
 		for r := max(0, -top); r < min(p.Size[0], x.height-top); r++ {
 			for s := range p.Size[1] {
 				left := s - p.Padding[1]
-				first, end := ceilDiv(max(0, -left), stride), min(y.width, ceilDiv(max(0, x.width-left), stride))
+				first, end := intmath.CeilDiv(max(0, -left), stride), min(y.width, intmath.CeilDiv(max(0, x.width-left), stride))
 				if first < end && !yield(poolTap{float32(r*p.Size[1] + s), first, end - first, top + r, left + first*stride, stride}) {
 					return
 				}

@@ -3,6 +3,7 @@ package cpu
 import (
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
+	"kiln/kernels/internal/intmath"
 )
 
 // A task multiplies blocks of at most these sizes, which share the second-level cache.
@@ -27,11 +28,11 @@ func (b *backend) MatMul(m kernels.MatMul) {
 	batch, height, width, depth := m.C.Shape[0], m.C.Shape[1], m.C.Shape[2], m.A.Shape[2]
 	rows := evenCut(height, productRows, simd.TileRows)
 	// A small result with a long sum gives the threads too little to share, unless the sum is split.
-	parts := partsFor(2*batch*rows.count()*ceilDiv(width, 64), depth/(2*productDepth))
-	wanted := min(4*len(b.workers), ceilDiv(batch*max(height, 16)*width*depth, smallProduct))
-	cols := evenCut(width, min(productCols, width/ceilDiv(wanted, batch*rows.count()*parts)), b.set.Width)
+	parts := partsFor(2*batch*rows.count()*intmath.CeilDiv(width, 64), depth/(2*productDepth))
+	wanted := min(4*len(b.workers), intmath.CeilDiv(batch*max(height, 16)*width*depth, smallProduct))
+	cols := evenCut(width, min(productCols, width/intmath.CeilDiv(wanted, batch*rows.count()*parts)), b.set.Width)
 	if others := batch * cols.count() * parts; others*rows.count() < min(wanted, len(b.workers)) {
-		rows = evenCut(height, height/ceilDiv(min(wanted, len(b.workers)), others), simd.TileRows)
+		rows = evenCut(height, height/intmath.CeilDiv(min(wanted, len(b.workers)), others), simd.TileRows)
 	}
 	block := func(unit int) product {
 		i, n := rows.piece(unit % rows.count())
@@ -120,7 +121,7 @@ func (w *worker) computeTiles(p product) {
 		} else {
 			a = byColumns(w.paddedCopy(depth, p.rows, block.transposed()), depth)
 		}
-		panel := w.mat(depth, min(w.Width, roundUp(p.cols, w.Lanes)))
+		panel := w.mat(depth, min(w.Width, intmath.RoundUp(p.cols, w.Lanes)))
 		for j, cols := range (cut{p.cols, w.Width}).pieces {
 			w.load(depth, cols, panel, p.b.at(k, j))
 			if j+cols < p.cols {

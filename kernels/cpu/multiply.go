@@ -1,6 +1,9 @@
 package cpu
 
-import "kiln/kernels/cpu/internal/simd"
+import (
+	"kiln/kernels/cpu/internal/simd"
+	"kiln/kernels/internal/intmath"
+)
 
 var oneTap = []int{0}
 
@@ -35,7 +38,7 @@ func (w *worker) expect(during, rows, cols int, m matrix) {
 	}
 	floats := func(elements int) int { return elements * m.dtype.Size() / 4 }
 	w.panel.Ahead = simd.Mat{Ptr: m.ptr, Stride: floats(m.rowStride)}
-	w.panel.AheadRows, w.panel.AheadCols = ceilDiv(rows, ceilDiv(during, simd.TileRows)), floats(cols)
+	w.panel.AheadRows, w.panel.AheadCols = intmath.CeilDiv(rows, intmath.CeilDiv(during, simd.TileRows)), floats(cols)
 }
 
 func optionalAt(m simd.Mat, row, col int) simd.Mat {
@@ -49,7 +52,7 @@ func optionalAt(m simd.Mat, row, col int) simd.Mat {
 // so that a column falls into all of the cache's sets.
 func (w *worker) padded(rows, cols int) simd.Mat { return w.mat(rows, oddLines(cols)) }
 
-func oddLines(floats int) int { return 16 * (ceilDiv(floats, 16) | 1) }
+func oddLines(floats int) int { return 16 * (intmath.CeilDiv(floats, 16) | 1) }
 
 // paddedCopy loads m into a padded matrix.
 func (w *worker) paddedCopy(rows, cols int, m matrix) simd.Mat {

@@ -5,6 +5,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
+	"kiln/kernels/internal/intmath"
 )
 
 // Random works on four rows, one for each word of a block, and interleaves them last.
@@ -12,7 +13,7 @@ func (b *backend) Random(dst kernels.View, r kernels.Random) {
 	b.begin()
 	defer b.end()
 	b.eachSpan(cut{dst.Len(), blockSize / 2}, func(w *worker, first, n int) {
-		blocks, to := ceilDiv(n, 4), repeated(dst).at(0, first)
+		blocks, to := intmath.CeilDiv(n, 4), repeated(dst).at(0, first)
 		words := w.philox(r.Seed, r.Counter+uint64(first/4), blocks)
 		if r.Kind != kernels.Integers {
 			w.distribute(r, blocks, words)

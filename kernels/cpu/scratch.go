@@ -7,6 +7,7 @@ import (
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
 	"kiln/kernels/internal/hostmem"
+	"kiln/kernels/internal/intmath"
 )
 
 const (
@@ -40,13 +41,13 @@ func (s *scratch) mat(rows, cols int) simd.Mat {
 }
 
 func (s *scratch) bytes(n int) unsafe.Pointer {
-	n = roundUp(max(n, 1), 64)
+	n = intmath.RoundUp(max(n, 1), 64)
 	at := &s.position
 	for ; at.chunk < len(s.chunks) && at.used+n > len(s.chunks[at.chunk]); at.chunk++ {
 		at.used = 0
 	}
 	if at.chunk == len(s.chunks) {
-		size := roundUp(n, scratchChunk)
+		size := intmath.RoundUp(n, scratchChunk)
 		chunk, err := s.heap.AllocWorking(size)
 		if err != nil {
 			panic(&kernels.DeviceError{Call: "allocating working memory", Err: err})

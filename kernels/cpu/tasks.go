@@ -3,6 +3,7 @@ package cpu
 import (
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
+	"kiln/kernels/internal/intmath"
 )
 
 const (
@@ -73,7 +74,7 @@ func inParts[T any](b *backend, units, parts, size int, compute func(w *worker, 
 
 // accumulate computes a sum of matrices for each unit. add adds a part's terms to zeros, and finish receives the total.
 func (b *backend) accumulate(units, parts, rows, cols int, add func(w *worker, unit, part int, sum simd.Mat), finish func(w *worker, unit int, sum simd.Mat)) {
-	size := roundUp(rows*cols, 16)
+	size := intmath.RoundUp(rows*cols, 16)
 	if parts == 1 {
 		b.each(units, func(w *worker, unit int) {
 			sum := strided(w.filled(size, 0), cols)
@@ -103,14 +104,14 @@ type cut struct{ total, size int }
 
 // evenCut makes pieces as equal as multiples of unit can be, and no larger than most rounded up to one.
 func evenCut(total, most, unit int) cut {
-	pieces := ceilDiv(total, max(most, 1))
-	return cut{total, min(total, roundUp(ceilDiv(total, pieces), unit))}
+	pieces := intmath.CeilDiv(total, max(most, 1))
+	return cut{total, min(total, intmath.RoundUp(intmath.CeilDiv(total, pieces), unit))}
 }
 
 // rowBlocks cuts a matrix into whole rows, about blockSize elements at a time.
 func rowBlocks(rows, cols int) cut { return evenCut(rows, blockSize/cols, 1) }
 
-func (c cut) count() int { return ceilDiv(c.total, c.size) }
+func (c cut) count() int { return intmath.CeilDiv(c.total, c.size) }
 
 func (c cut) piece(i int) (first, n int) { return i * c.size, min(c.size, c.total-i*c.size) }
 
@@ -124,9 +125,6 @@ func (c cut) pieces(yield func(first, n int) bool) {
 func share(total, parts, part int) (first, end int) {
 	return total * part / parts, total * (part + 1) / parts
 }
-
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
-func roundUp(a, b int) int { return ceilDiv(a, b) * b }
 
 // none stands for an operand that a loop does not take.
 var none simd.Mat

@@ -7,6 +7,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
+	"kiln/kernels/internal/intmath"
 )
 
 const spanBlock = 2 * blockSize
@@ -19,7 +20,7 @@ func spanOf(addr kernels.Addr, dtype kernels.DType, first int) matrix {
 func (w *worker) blockStarts(n int, length func(i int) int) []int {
 	starts := zeros[int](w, n+1)
 	for i := range n {
-		starts[i+1] = starts[i] + ceilDiv(length(i), spanBlock)
+		starts[i+1] = starts[i] + intmath.CeilDiv(length(i), spanBlock)
 	}
 	return starts
 }
@@ -132,7 +133,7 @@ func (w *worker) descend(u *kernels.Update, n int, p, g, m simd.Mat) {
 func (b *backend) CopyAll(transfers []kernels.Transfer) {
 	w := b.begin()
 	defer b.end()
-	starts := w.blockStarts(len(transfers), func(i int) int { return ceilDiv(transfers[i].Bytes, 4) })
+	starts := w.blockStarts(len(transfers), func(i int) int { return intmath.CeilDiv(transfers[i].Bytes, 4) })
 	b.eachBlock(starts, func(_ *worker, _, span, first int) {
 		t := transfers[span]
 		copy(elements[byte](t.Dst, t.Bytes)[4*first:], elements[byte](t.Src, min(t.Bytes, 4*(first+spanBlock)))[4*first:])

@@ -5,6 +5,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cpu/internal/simd"
+	"kiln/kernels/internal/intmath"
 )
 
 // Winograd's F(4×4, 3×3), as in Lavin and Gray, "Fast algorithms for
@@ -51,7 +52,7 @@ func (b *backend) moderate(views ...kernels.View) bool {
 // squares returns windows of side by side pixels, one for each square of v's stops.
 func (v windows) squares(side int) windows {
 	for _, s := range []*sweep{&v.down, &v.across} {
-		s.stops, s.taps, s.stride = ceilDiv(s.stops, squareSide), side, squareSide
+		s.stops, s.taps, s.stride = intmath.CeilDiv(s.stops, squareSide), side, squareSide
 	}
 	return v
 }
@@ -154,7 +155,7 @@ func (b *backend) winograd(c *correlation) {
 	inputs, outputs := c.channels/c.groups, cut{c.out.channels / c.groups, b.set.Width}
 	filters, squares := b.expandFilters(c, outputs), c.squares(pointsSide)
 	patches := squares.patches(min(max(squares.stops()*len(filters)/len(b.workers), simd.TileRows), 8*simd.TileRows))
-	shares := evenCut(outputs.count(), outputs.count()/ceilDiv(len(b.workers), patches.count()*c.groups), 1)
+	shares := evenCut(outputs.count(), outputs.count()/intmath.CeilDiv(len(b.workers), patches.count()*c.groups), 1)
 	b.each(patches.count()*c.groups*shares.count(), func(w *worker, task int) {
 		first, n := shares.piece(task % shares.count())
 		task /= shares.count()
@@ -209,7 +210,7 @@ func (b *backend) winogradFilter(g *filterGradient) {
 	g.inputs, g.outputs = evenCut(g.channels/g.groups, side, 16), evenCut(g.above.channels/g.groups, side, 16)
 	patches := x.patches(side)
 	parts := partsFor(2*g.units(), patches.count())
-	g.refine(ceilDiv(len(b.workers), parts))
+	g.refine(intmath.CeilDiv(len(b.workers), parts))
 	gap := oddLines(g.inputs.size * g.outputs.size)
 	b.accumulate(g.units(), parts, points, gap, func(w *worker, unit, part int, sum simd.Mat) {
 		u, start := g.unit(unit), w.position

@@ -5,6 +5,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cuda/internal/cudnn"
+	"kiln/kernels/internal/intmath"
 )
 
 // Attention attends, with our kernels or cuDNN's.
@@ -112,7 +113,7 @@ func (b *Backend) attentionTask(a kernels.Attention, g *attentionGradients) task
 		array := cudnn.Array{Shape: [4]int(v.Shape), Strides: [4]int(v.Strides)}
 		for axis, size := range v.Shape {
 			if size == 1 {
-				array.Strides[axis] = roundUp(lastOffset(v)+1, wideBytes)
+				array.Strides[axis] = intmath.RoundUp(lastOffset(v)+1, wideBytes)
 			}
 			t.fitsLibrary = t.fitsLibrary && array.Strides[axis] > 0 && lastOffset(v) < libraryLimit
 		}

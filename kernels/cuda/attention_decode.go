@@ -1,6 +1,9 @@
 package cuda
 
-import "kiln/kernels"
+import (
+	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
+)
 
 // The sizes of decode, in src/attention_rows.cu, which attends for a few queries.
 const (
@@ -32,7 +35,7 @@ func decodeSplits(a kernels.Attention, multiprocessors int) int {
 	if visibleKeys(a) <= 2*atOnce { // Joining splits takes longer than a second turn.
 		return 1
 	}
-	return max(1, min(ceilDiv(visibleKeys(a), atOnce), 2*multiprocessors/a.LogSumExp.Len(), mostDecodeSplits))
+	return max(1, min(intmath.CeilDiv(visibleKeys(a), atOnce), 2*multiprocessors/a.LogSumExp.Len(), mostDecodeSplits))
 }
 
 func (b *Backend) decode(a kernels.Attention, splits int) {
@@ -41,7 +44,7 @@ func (b *Backend) decode(a kernels.Attention, splits int) {
 		attentionArgs
 		partials, counters kernels.Addr
 		lanes, share       int32
-	}{attentionArgs: attentionArgsOf(a), lanes: int32(decodeLanes(a)), share: int32(ceilDiv(visibleKeys(a), splits))}
+	}{attentionArgs: attentionArgsOf(a), lanes: int32(decodeLanes(a)), share: int32(intmath.CeilDiv(visibleKeys(a), splits))}
 	// More queries are never split. For these, the memory does not depend on the splits, so that a graph
 	// keeps its shape while the cache grows.
 	if queries <= b.gpu.Multiprocessors {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
 )
 
 // A flashVariant is the kernels for heads up to some width: a FORWARD line of src/attention_*.cu
@@ -56,7 +57,7 @@ const queryRowBytes = 16
 func (v *flashVariant) sharedBytes(dtype kernels.DType, backward bool) int {
 	rowBytes := v.width * dtype.Size()
 	if rowBytes > 64 {
-		rowBytes = roundUp(rowBytes, 128)
+		rowBytes = intmath.RoundUp(rowBytes, 128)
 	}
 	if backward {
 		return tileRows * (6*rowBytes + 2*queryRowBytes)
@@ -74,7 +75,7 @@ func (b *Backend) chooseFlash(a kernels.Attention, g *attentionGradients) *flash
 }
 
 // slices is into how many parts v cuts a head's width. Each part computes all the scores again.
-func (v *flashVariant) slices(a kernels.Attention) int { return ceilDiv(headWidth(a), v.width) }
+func (v *flashVariant) slices(a kernels.Attention) int { return intmath.CeilDiv(headWidth(a), v.width) }
 
 // beatsProducts reports whether v is quicker than storing the scores would be.
 func (v *flashVariant) beatsProducts(a kernels.Attention) bool {
@@ -96,7 +97,7 @@ func (b *Backend) flash(a kernels.Attention, g *attentionGradients, v *flashVari
 	}
 	// run shares the rows of x among blocks.
 	run := func(k kernel, x kernels.View, warpgroups int) {
-		blocks := x.Shape[0] * x.Shape[1] * ceilDiv(x.Shape[2], warpgroups*tileRows) * int(args.slices)
+		blocks := x.Shape[0] * x.Shape[1] * intmath.CeilDiv(x.Shape[2], warpgroups*tileRows) * int(args.slices)
 		launch(b, k, grid{x: blocks, threads: warpgroups * warpgroupThreads, shared: v.sharedBytes(x.DType, g != nil)}, &args)
 	}
 	if g == nil {
@@ -104,7 +105,7 @@ func (b *Backend) flash(a kernels.Attention, g *attentionGradients, v *flashVari
 		return
 	}
 	args.dq, args.dOut, args.dk, args.dv = headsOf(g.q), headsOf(g.out), headsOf(g.k), headsOf(g.v)
-	args.rows = b.scratch(a.Q.Shape[0] * a.Q.Shape[1] * roundUp(a.Q.Shape[2], tileRows) * queryRowBytes)
+	args.rows = b.scratch(a.Q.Shape[0] * a.Q.Shape[1] * intmath.RoundUp(a.Q.Shape[2], tileRows) * queryRowBytes)
 	run(v.queryGradient, a.Q, 1)
 	run(v.keyGradients, a.K, 1)
 }

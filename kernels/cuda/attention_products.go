@@ -1,6 +1,9 @@
 package cuda
 
-import "kiln/kernels"
+import (
+	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
+)
 
 // Heads that are too wide for a warpgroup's registers attend by matrix products, with the scores in
 // scratch memory. At such a width a score takes longer to compute than to store and read again.
@@ -31,7 +34,7 @@ func transposed(v kernels.View) kernels.View {
 
 // scratchMatrices returns (batches, rows, columns), with each row aligned.
 func (b *Backend) scratchMatrices(dtype kernels.DType, batches, rows, columns int) kernels.View {
-	stride := roundUp(columns, 8)
+	stride := intmath.RoundUp(columns, 8)
 	return kernels.View{
 		Addr: b.scratch(batches * rows * stride * dtype.Size()), DType: dtype,
 		Shape: []int{batches, rows, columns}, Strides: []int{rows * stride, stride, 1},
@@ -41,12 +44,12 @@ func (b *Backend) scratchMatrices(dtype kernels.DType, batches, rows, columns in
 // attendByProducts does the forward pass, or with gradients the backward pass, with about so many bytes of scores at a time.
 func (b *Backend) attendByProducts(a kernels.Attention, g *attentionGradients, bytes int) {
 	batches, queries, keys := a.Q.Shape[0], a.Q.Shape[2], a.K.Shape[2]
-	rowBytes := roundUp(keys, 8) * (4 + a.Q.DType.Size()) * int(1+flag(g != nil))
+	rowBytes := intmath.RoundUp(keys, 8) * (4 + a.Q.DType.Size()) * int(1+flag(g != nil))
 	rows := max(1, bytes/rowBytes)
-	batchStep := ceilDiv(batches, ceilDiv(batches, max(1, rows/queries)))
+	batchStep := intmath.CeilDiv(batches, intmath.CeilDiv(batches, max(1, rows/queries)))
 	for keyHead := range a.K.Shape[1] {
 		for batch := 0; batch < batches; batch += batchStep {
-			b.attendToKeys(a, g, scoreChunk{batch, min(batchStep, batches-batch), keyHead, 0, keys}, ceilDiv(queries, rows))
+			b.attendToKeys(a, g, scoreChunk{batch, min(batchStep, batches-batch), keyHead, 0, keys}, intmath.CeilDiv(queries, rows))
 		}
 	}
 }
@@ -55,14 +58,14 @@ func (b *Backend) attendByProducts(a kernels.Attention, g *attentionGradients, b
 func (b *Backend) attendToKeys(a kernels.Attention, g *attentionGradients, keys scoreChunk, pieces int) {
 	defer b.releaseScratch(b.workspace.used)
 	queries, group, k, v := a.Q.Shape[2], a.Group(), keys.of(a.K), keys.of(a.V)
-	step := ceilDiv(queries, pieces)
+	step := intmath.CeilDiv(queries, pieces)
 	multiply := func(c, left, right, add kernels.View) {
 		defer b.releaseScratch(b.workspace.used)
 		b.matMul(kernels.MatMul{C: c, A: left, B: right, Add: add, TF32: a.TF32})
 	}
 	var dk, dv runningSum
 	if g != nil {
-		terms := group * ceilDiv(queries, step)
+		terms := group * intmath.CeilDiv(queries, step)
 		dk, dv = b.newRunningSum(keys.of(g.k), terms), b.newRunningSum(keys.of(g.v), terms)
 	}
 	var none kernels.View

@@ -6,6 +6,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cuda/internal/cudnn"
+	"kiln/kernels/internal/intmath"
 )
 
 // A depthwiseVariant is one DEPTHWISE line of src/depthwise.cu. Its arrays are by pass.
@@ -69,18 +70,18 @@ func (b *Backend) depthwise(c convolution, variant *depthwiseVariant, pack int) 
 	packs := channels / pack
 	lanes := packs
 	if packs > warpSize {
-		lanes = roundUp(ceilDiv(packs, ceilDiv(packs, warpSize/2)), 32/(pack*dtype.Size()))
+		lanes = intmath.RoundUp(intmath.CeilDiv(packs, intmath.CeilDiv(packs, warpSize/2)), 32/(pack*dtype.Size()))
 	}
-	workers, across := depthwiseThreads/lanes, ceilDiv(packs, lanes)
+	workers, across := depthwiseThreads/lanes, intmath.CeilDiv(packs, lanes)
 	down := max(1, variant.resident[c.pass]*b.gpu.Multiprocessors/across)
-	strips := loops{c.x.Shape[0], 1, ceilDiv(stripSteps, 4/stride)}
+	strips := loops{c.x.Shape[0], 1, intmath.CeilDiv(stripSteps, 4/stride)}
 	if taps == 3 && c.pass != cudnn.BackwardFilter && strips.size()*int(args.steps) >= 16*down*workers {
 		down *= 4 // Such blocks start cheaply, and several waves of them keep memory busier than one.
 	}
-	bandSteps := depthwiseBand(int(args.steps), ceilDiv(taps, stride), strips.size(), down*workers)
-	strips[1] = ceilDiv(int(args.steps), bandSteps)
+	bandSteps := depthwiseBand(int(args.steps), intmath.CeilDiv(taps, stride), strips.size(), down*workers)
+	strips[1] = intmath.CeilDiv(int(args.steps), bandSteps)
 	args.strips, args.bandSteps, args.lanes = strips.axis(), int32(bandSteps), int32(lanes)
-	g := grid{x: across, y: min(down, ceilDiv(strips.size(), workers)), threads: lanes * workers}
+	g := grid{x: across, y: min(down, intmath.CeilDiv(strips.size(), workers)), threads: lanes * workers}
 	launchConv(b, c, variant.kernels[c.pass][dtype], g, &args, &args.convOperands)
 }
 
@@ -93,12 +94,12 @@ var depthwiseMMA = map[int][3]kernel{
 func (b *Backend) depthwiseOnTensorCores(c convolution) {
 	const channels, stripWidth, stripsTogether = 32, 8, 16
 	args, width := depthwiseWalk(c)
-	taps, strips := c.w.Shape[2], loops{c.x.Shape[0], 1, ceilDiv(width, stripWidth)}
-	across, sets := ceilDiv(c.x.Shape[1], channels), ceilDiv(strips.size(), stripsTogether)
+	taps, strips := c.w.Shape[2], loops{c.x.Shape[0], 1, intmath.CeilDiv(width, stripWidth)}
+	across, sets := intmath.CeilDiv(c.x.Shape[1], channels), intmath.CeilDiv(strips.size(), stripsTogether)
 	down := max(1, b.gpu.Multiprocessors/across)
 	bandSteps := depthwiseBand(int(args.steps), taps, sets, down)
 	args.strips, args.bandSteps = strips.axis(), int32(bandSteps)
-	g := grid{x: across, y: min(down, sets*ceilDiv(int(args.steps), bandSteps)), threads: 256, shared: 80 << 10}
+	g := grid{x: across, y: min(down, sets*intmath.CeilDiv(int(args.steps), bandSteps)), threads: 256, shared: 80 << 10}
 	if c.pass == cudnn.BackwardFilter {
 		g.shared = 96 << 10
 	}
@@ -143,8 +144,8 @@ func depthwiseWalk(c convolution) (args depthwiseArgs, across int) {
 	start, resultStart, steps := [2]int{-c.Padding[0], -c.Padding[1]}, [2]int{}, [2]int(c.y.Shape[2:])
 	if stride := c.Stride[0]; c.pass == cudnn.BackwardData {
 		for side, padding := range c.Padding {
-			start[side], resultStart[side] = padding/stride-ceilDiv(c.w.Shape[2], stride)+1, -(padding % stride)
-			steps[side] = ceilDiv(c.x.Shape[2+side]-resultStart[side], stride)
+			start[side], resultStart[side] = padding/stride-intmath.CeilDiv(c.w.Shape[2], stride)+1, -(padding % stride)
+			steps[side] = intmath.CeilDiv(c.x.Shape[2+side]-resultStart[side], stride)
 		}
 	}
 	return depthwiseArgs{
@@ -161,8 +162,8 @@ func depthwiseWalk(c convolution) (args depthwiseArgs, across int) {
 func depthwiseBand(steps, reach, strips, workers int) (best int) {
 	least := math.MaxInt
 	for bands := 1; bands <= min(steps, 256); bands += 1 + bands/8 {
-		band := ceilDiv(steps, bands)
-		if cost := ceilDiv(strips*ceilDiv(steps, band), workers) * (band + reach); cost < least {
+		band := intmath.CeilDiv(steps, bands)
+		if cost := intmath.CeilDiv(strips*intmath.CeilDiv(steps, band), workers) * (band + reach); cost < least {
 			best, least = band, cost
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cuda/internal/cudnn"
+	"kiln/kernels/internal/intmath"
 )
 
 // Small groups would leave most of a tensor core's tile empty. Both ways here multiply several groups at
@@ -39,7 +40,7 @@ func (b *Backend) runGrouped(c convolution) {
 	}
 	k, pixels := groupedKernels[flag(filters)][flag(group > 16)], loops{result.Shape[0], result.Shape[2], result.Shape[3]}
 	room := max((b.gpu.SharedBytes+reservedSharedBytes)/k.resident-reservedSharedBytes, 16<<10) / groupedPixelBytes
-	across := ceilDiv(channels, groupedChannels)
+	across := intmath.CeilDiv(channels, groupedChannels)
 	down := max(1, k.resident*b.gpu.Multiprocessors/across)
 	t := bestGroupedTiling(pixels, stride, filters, room, down)
 	args := struct {
@@ -71,7 +72,7 @@ type groupedTiling struct {
 // shared memory. For the filters' gradient a tile of dy is kept there too.
 func bestGroupedTiling(pixels loops, stride int, filters bool, room, blocks int) (best groupedTiling) {
 	const waitPixels = 64 // what waiting for a patch costs
-	even := func(total, most int) int { return ceilDiv(total, ceilDiv(total, most)) }
+	even := func(total, most int) int { return intmath.CeilDiv(total, intmath.CeilDiv(total, most)) }
 	least := math.MaxInt
 	for _, most := range [...]loops{
 		{1, 4, 4}, {1, 4, 8}, {1, 7, 7}, {1, 8, 8}, {2, 8, 8}, {3, 8, 8}, {4, 8, 8}, {8, 4, 4}, {1, 7, 14}, {1, 8, 16}, {1, 10, 16}, {1, 14, 14}, {1, 16, 16},
@@ -79,12 +80,12 @@ func bestGroupedTiling(pixels loops, stride int, filters bool, room, blocks int)
 		var t groupedTiling
 		for i := range pixels {
 			t.tile[i] = even(pixels[i], most[i])
-			t.tiles[i], t.patch[i] = ceilDiv(pixels[i], t.tile[i]), (t.tile[i]-1)*stride+3
+			t.tiles[i], t.patch[i] = intmath.CeilDiv(pixels[i], t.tile[i]), (t.tile[i]-1)*stride+3
 		}
 		t.patch[0] = t.tile[0]
-		multiplied := roundUp(t.tile.size(), 16)
+		multiplied := intmath.RoundUp(t.tile.size(), 16)
 		t.sharedPixels = t.patch.size() + multiplied*int(flag(filters))
-		if cost := ceilDiv(t.tiles.size(), blocks) * (t.patch.size() + multiplied + waitPixels); t.sharedPixels <= room && cost < least {
+		if cost := intmath.CeilDiv(t.tiles.size(), blocks) * (t.patch.size() + multiplied + waitPixels); t.sharedPixels <= room && cost < least {
 			best, least = t, cost
 		}
 	}

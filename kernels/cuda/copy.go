@@ -1,6 +1,9 @@
 package cuda
 
-import "kiln/kernels"
+import (
+	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
+)
 
 type moveArgs struct {
 	dst, src kernels.Addr
@@ -19,7 +22,7 @@ func (b *Backend) copyDirectly(loop *kernels.Loop, m kernels.Map) bool {
 		countInPacks(loop, n)
 		args := moveArgs{dst: dst.Addr, src: src.Addr}
 		args.nest.set(loop)
-		launch(b, kernel{"copy", "move"}, flat(ceilDiv(int(args.nest.count), moveSteps)), &args)
+		launch(b, kernel{"copy", "move"}, flat(intmath.CeilDiv(int(args.nest.count), moveSteps)), &args)
 		return true
 	}
 	inner := loop.Rank - 1
@@ -54,7 +57,7 @@ func (b *Backend) transpose(loop *kernels.Loop, dst, src kernels.View, rowAxis i
 		rows: loop.Shape[rowAxis], columns: loop.Shape[loop.Rank-1],
 		dstRowStride: loop.Strides[0][rowAxis], srcColumnStride: innerStride(loop, 1),
 	}
-	tiles := ceilDiv(args.rows, transposeTile) * ceilDiv(args.columns, transposeTile)
+	tiles := intmath.CeilDiv(args.rows, transposeTile) * intmath.CeilDiv(args.columns, transposeTile)
 	for axis := loop.Rank - 2; axis >= 0; axis-- {
 		if axis != rowAxis {
 			args.batch.wrap(loop, axis)
@@ -93,7 +96,7 @@ func (b *Backend) CopyAll(copies []kernels.Transfer) {
 		for done := 0; done < c.Bytes; done += longestCopy {
 			bytes, skip := min(c.Bytes-done, longestCopy), kernels.Addr(done)
 			args.copies[args.count] = copyEntry{c.Dst + skip, c.Src + skip, uint32(bytes), uint32(blocks)}
-			blocks += ceilDiv(bytes, copyChunk)
+			blocks += intmath.CeilDiv(bytes, copyChunk)
 			if args.count++; args.count == len(args.copies) {
 				send()
 			}

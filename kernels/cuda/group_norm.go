@@ -1,6 +1,9 @@
 package cuda
 
-import "kiln/kernels"
+import (
+	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
+)
 
 // src/group_norm.cu describes the passes, slabs and stretches.
 
@@ -55,7 +58,7 @@ func (b *Backend) groupNorm(choices *packedKernels, n kernels.GroupNorm, args *g
 	k, pack := choices.choose(n.X.DType, channels, n.X.Addr, args.out, args.dy, args.add)
 	shape := normShape{samples, positions, channels, channels / n.Groups, pack, n.X.DType.Size()}
 	t := shape.tiling(b.gpu.Multiprocessors)
-	slabs, stretches := ceilDiv(channels, t.slab), ceilDiv(positions, t.stretch)
+	slabs, stretches := intmath.CeilDiv(channels, t.slab), intmath.CeilDiv(positions, t.stretch)
 
 	args.x, args.shift, args.weight, args.bias, args.stats = n.X.Addr, n.Shift.Addr, n.Weight.Addr, n.Bias.Addr, n.Stats.Addr
 	args.samples, args.positions, args.stretch = samples, positions, t.stretch
@@ -121,24 +124,24 @@ func (s normShape) fusedTiling(multiprocessors int) (normTiling, bool) {
 	for slab < s.channels && slab*s.elementBytes < sectorBytes {
 		slab += unit
 	}
-	for 2*slab <= min(s.channels, 128) && s.samples*ceilDiv(s.channels, 2*slab) >= multiprocessors*7/8 {
+	for 2*slab <= min(s.channels, 128) && s.samples*intmath.CeilDiv(s.channels, 2*slab) >= multiprocessors*7/8 {
 		slab *= 2
 	}
 	packs := s.positions * slab / s.pack
-	t := normTiling{slab, s.positions, max(team(packs, 4, groupNormThreads), roundUp(slab, warpSize)), true}
+	t := normTiling{slab, s.positions, max(team(packs, 4, groupNormThreads), intmath.RoundUp(slab, warpSize)), true}
 	small := packs < 4*groupNormThreads
 	// Narrow slabs waste cache lines, and long ones leave the cache before the second pass.
 	wide := slab*s.elementBytes >= 2*sectorBytes && slab*s.elementBytes%sectorBytes == 0
-	busy := s.samples*ceilDiv(s.channels, slab) >= multiprocessors*7/8
+	busy := s.samples*intmath.CeilDiv(s.channels, slab) >= multiprocessors*7/8
 	return t, t.threads <= groupNormThreads && (small || busy && wide && s.positions <= 2048 && packs <= 20*groupNormThreads)
 }
 
 // splitTiling takes slabs as wide as it can, and enough stretches to fill the GPU.
 func (s normShape) splitTiling(multiprocessors int) normTiling {
 	const threads = 256
-	slabs := ceilDiv(s.channels, threads)
-	slab := roundUp(ceilDiv(s.channels, slabs), s.pack)
+	slabs := intmath.CeilDiv(s.channels, threads)
+	slab := intmath.RoundUp(intmath.CeilDiv(s.channels, slabs), s.pack)
 	rows := threads / (slab / s.pack)
-	stretch := ceilDiv(s.positions, max(2*multiprocessors/(s.samples*slabs), 1))
+	stretch := intmath.CeilDiv(s.positions, max(2*multiprocessors/(s.samples*slabs), 1))
 	return normTiling{slab, min(max(stretch, fewestSteps*rows), mostSteps*rows), threads, false}
 }

@@ -1,6 +1,9 @@
 package cuda
 
-import "kiln/kernels"
+import (
+	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
+)
 
 type indexArgs struct {
 	plain, indexed           array
@@ -32,7 +35,7 @@ func (b *Backend) ScatterAdd(dst, src, index kernels.View, axis, site int) {
 	defer b.enter().leave()
 	args, loop := b.indexing(src, dst, index, axis, site)
 	args.nest.set(&loop)
-	launch(b, kernel{"index", "scatter_add"}, flat(ceilDiv(int(args.nest.count), scatterSteps)), &args)
+	launch(b, kernel{"index", "scatter_add"}, flat(intmath.CeilDiv(int(args.nest.count), scatterSteps)), &args)
 }
 
 // indexing returns the loop over plain's shape, and all arguments but that.

@@ -129,10 +129,6 @@ func (b *Backend) load(k kernel, argumentBytes int) *function {
 	return f
 }
 
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
-
-func roundUp(a, multiple int) int { return ceilDiv(a, multiple) * multiple }
-
 // flag is a bool as a kernel's int.
 func flag(set bool) int32 {
 	if set {

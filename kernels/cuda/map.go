@@ -1,9 +1,8 @@
 package cuda
 
 import (
-	"math"
-
 	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
 )
 
 type mapArgs struct {
@@ -46,7 +45,7 @@ func (b *Backend) mapLoop(m *kernels.Map, views []kernels.View, loop kernels.Loo
 	args := mapArgs{
 		op: int32(m.Op), operands: int32(len(views) - 1),
 		alpha: float32(m.Alpha), beta: float32(m.Beta),
-		integerAlpha: saturate(m.Alpha), integerBeta: saturate(m.Beta),
+		integerAlpha: kernels.Saturate(m.Alpha), integerBeta: kernels.Saturate(m.Beta),
 	}
 	for i, v := range views {
 		args.arrays[i] = arrayOf(v)
@@ -55,7 +54,7 @@ func (b *Backend) mapLoop(m *kernels.Map, views []kernels.View, loop kernels.Loo
 	name, n := mapKernel(&loop, views, m.Integer)
 	stepByPacks(&loop, n)
 	args.nest.set(&loop)
-	launch(b, kernel{"map", name}, flat(ceilDiv(int(args.nest.count), mapSteps)), &args)
+	launch(b, kernel{"map", name}, flat(intmath.CeilDiv(int(args.nest.count), mapSteps)), &args)
 }
 
 // mapKernel returns the widest kernel that fits, and the elements in its step.
@@ -78,17 +77,6 @@ func mapKernel(loop *kernels.Loop, views []kernels.View, integer bool) (name str
 	return "map_float", 1
 }
 
-// saturate truncates x to an integer, with NaN as 0.
-func saturate(x float64) int64 {
-	switch {
-	case math.IsNaN(x):
-		return 0
-	case x >= 1<<63:
-		return math.MaxInt64
-	}
-	return int64(max(x, -1<<63))
-}
-
 type randomArgs struct {
 	dst           array
 	count         int64
@@ -101,9 +89,9 @@ type randomArgs struct {
 // Random fills dst with a draw.
 func (b *Backend) Random(dst kernels.View, r kernels.Random) {
 	defer b.enter().writes(dst).leave()
-	launch(b, kernel{"random", "draw"}, flat(ceilDiv(dst.Len(), 4)), &randomArgs{
+	launch(b, kernel{"random", "draw"}, flat(intmath.CeilDiv(dst.Len(), 4)), &randomArgs{
 		dst: arrayOf(dst), count: int64(dst.Len()), seed: r.Seed, counter: r.Counter,
-		least: saturate(r.Lo), span: saturate(r.Hi - r.Lo),
+		least: kernels.Saturate(r.Lo), span: kernels.Saturate(r.Hi - r.Lo),
 		lo: float32(r.Lo), hi: float32(r.Hi), width: float32(r.Hi) - float32(r.Lo), kind: int32(r.Kind),
 	})
 }

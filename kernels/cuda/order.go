@@ -1,6 +1,9 @@
 package cuda
 
-import "kiln/kernels"
+import (
+	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
+)
 
 type topKArgs struct {
 	values, indices, src, from, to          kernels.Addr
@@ -17,7 +20,7 @@ func (b *Backend) TopK(values, indices, src kernels.View) {
 	run := min(max(powerOfTwo(width), 2), longestRun)
 	args := topKArgs{
 		values: values.Addr, indices: indices.Addr, src: src.Addr, rows: rows, width: width,
-		runs: powerOfTwo(ceilDiv(width, run)), fromLength: run, toLength: min(run, k),
+		runs: powerOfTwo(intmath.CeilDiv(width, run)), fromLength: run, toLength: min(run, k),
 	}
 	bytes := 8 * rows * args.runs * args.toLength
 	args.to, args.from = b.scratch(bytes), b.scratch(bytes)

@@ -5,6 +5,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cuda/internal/cudnn"
+	"kiln/kernels/internal/intmath"
 )
 
 // Our own convolutions are products over windows of an image, with a batch for
@@ -124,7 +125,7 @@ func (s convShape) backwardData(dx, dy, w kernels.View, first [2]int) product {
 	down, across, channels := s.Phase(0, s.taps[0], first[0]), s.Phase(1, s.taps[1], first[1]), s.taps[2]
 	pixel, tap := s.x.steps(), s.taps.dense(1)
 	p := s.product(dx, channels)
-	p.m = loops{s.x.count, ceilDiv(s.x.height-first[0], s.Stride[0]), ceilDiv(s.x.width-first[1], s.Stride[1])}
+	p.m = loops{s.x.count, intmath.CeilDiv(s.x.height-first[0], s.Stride[0]), intmath.CeilDiv(s.x.width-first[1], s.Stride[1])}
 	p.k, p.bDown = loops{down.Taps, across.Taps, s.filters}, true
 	p.a = s.y.windows(dy.Addr, s.dtype, s.Groups, backwardSweep(down), backwardSweep(across))
 	p.b = weights{

@@ -7,6 +7,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cuda/internal/cudnn"
+	"kiln/kernels/internal/intmath"
 )
 
 type convCase struct {
@@ -201,7 +202,7 @@ func TestOwnConv(t *testing.T) {
 func randomGroupedConv(random *rand.Rand) convCase {
 	pick := func(from ...int) int { return from[random.IntN(len(from))] }
 	group, taps := pick(1, 1, 1, 1, 2, 4, 8, 16, 32), 3
-	channels := max(roundUp(pick(4, 8, 24, 72, 144), group), 2*group)
+	channels := max(intmath.RoundUp(pick(4, 8, 24, 72, 144), group), 2*group)
 	if group == 1 {
 		taps = pick(3, 3, 5, 7)
 	}

@@ -5,6 +5,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cuda/internal/driver"
+	"kiln/kernels/internal/intmath"
 )
 
 // The sizes of src/halo.cu, which has Hopper's fast convolutions. They fetch each tile of an image
@@ -50,12 +51,12 @@ func (i images) tiling(pixels int, start, halo [2]int) haloTiling {
 	best := haloTiling{count: math.MaxInt32}
 	for stacked := 1; stacked <= 4; stacked *= 2 {
 		rows := pixels / haloStrip / stacked
-		across, down := ceilDiv(i.width, haloStrip), ceilDiv(i.height, rows)
+		across, down := intmath.CeilDiv(i.width, haloStrip), intmath.CeilDiv(i.height, rows)
 		bytes := (rows + halo[0]) * stacked * (haloStrip + halo[1]) * haloPixelBytes
-		if count := across * down * ceilDiv(i.count, stacked); count < int(best.count) {
+		if count := across * down * intmath.CeilDiv(i.count, stacked); count < int(best.count) {
 			best = haloTiling{
 				int32(stacked), int32(rows), int32(across), int32(down), int32(count),
-				int32(start[0]), int32(start[1]), int32(bytes), int32(roundUp(bytes, 1024)),
+				int32(start[0]), int32(start[1]), int32(bytes), int32(intmath.RoundUp(bytes, 1024)),
 			}
 		}
 	}
@@ -94,7 +95,7 @@ type haloPlan struct {
 func (p *plainPass) plan(pixels, resident int, gpu driver.Properties) haloPlan {
 	_, target := p.sides()
 	plan := haloPlan{haloTiling: target.tiling(pixels, p.start(), p.halo()), pixels: pixels, resident: resident}
-	plan.units = int(plan.count) * ceilDiv(target.channels, haloChannels)
+	plan.units = int(plan.count) * intmath.CeilDiv(target.channels, haloChannels)
 	room := (gpu.SharedBytes+reservedSharedBytes)/resident - reservedSharedBytes - 2*haloBarrierBytes
 	weightRoom := min(room/2, haloWeightBytes*3*p.taps[0]*p.taps[1])
 	plan.patchSlots = min(max(2, (room-weightRoom)/int(plan.patchSpace)), haloMostSlots)
@@ -139,17 +140,17 @@ func (b *Backend) runHaloPlan(p *plainPass, plan haloPlan) {
 // haloFilterSplits is among how many blocks the tiles are divided. Adding up their results takes as
 // long as 8 tiles do, so a split must save more than that.
 func haloFilterSplits(tiles, blocks, multiprocessors int) int {
-	share := ceilDiv(tiles, max(1, multiprocessors/blocks))
+	share := intmath.CeilDiv(tiles, max(1, multiprocessors/blocks))
 	if tiles-share <= 8 {
 		return 1
 	}
-	return ceilDiv(tiles, share)
+	return intmath.CeilDiv(tiles, share)
 }
 
 func (b *Backend) runHaloFilter(s convShape, dw, dy, x kernels.View) {
 	halo := [2]int{0, haloFilterTaps - 1}
 	t := s.y.tiling(haloFilterPixels, [2]int{-s.Padding[0], -s.Padding[1]}, halo)
-	blocks := ceilDiv(s.x.channels, haloChannels) * ceilDiv(s.filters, haloChannels) * s.taps[0]
+	blocks := intmath.CeilDiv(s.x.channels, haloChannels) * intmath.CeilDiv(s.filters, haloChannels) * s.taps[0]
 	splits := haloFilterSplits(int(t.count), blocks, b.gpu.Multiprocessors)
 	slotBytes := int(t.patchSpace) + haloFilterPixels*haloPixelBytes
 	slots := (b.gpu.SharedBytes - haloBarrierBytes) / slotBytes

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
 )
 
 // largeRig makes operands that are the last batch of arrays with more than 2³¹ elements.
@@ -66,7 +67,7 @@ func TestOwnKernelsRepeatTheirBits(t *testing.T) {
 			}
 		}
 	}
-	batch := ceilDiv(r.gpu.gpu.Multiprocessors, 8)
+	batch := intmath.CeilDiv(r.gpu.gpu.Multiprocessors, 8)
 	for _, c := range []convCase{sameConv(batch, 64, 64, 64, 3), sameConv(batch, 192, 32, 128, 1), sameConv(batch, 64, 48, 64, 3).strided(2)} {
 		for _, pass := range c.build(r).passes() {
 			repeat(fmt.Sprint(c, pass.name), pass.work, pass.result)

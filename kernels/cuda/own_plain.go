@@ -1,6 +1,9 @@
 package cuda
 
-import "kiln/kernels"
+import (
+	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
+)
 
 // A plainPass is a convolution from source to target, or the gradient of its data,
 // which with a stride of 1 is a convolution too. Some have kernels of their own.
@@ -73,7 +76,7 @@ func (b *Backend) runFewFilters(p *plainPass) {
 		int32(target.height), int32(target.width), int32(target.channels), int32(p.taps[0]), int32(p.taps[1]),
 		int32(start[0]), int32(start[1]), flag(p.backward), 0,
 	}
-	blocks := target.count * ceilDiv(target.height, fewSide) * ceilDiv(target.width, fewSide)
+	blocks := target.count * intmath.CeilDiv(target.height, fewSide) * intmath.CeilDiv(target.width, fewSide)
 	launch(b, fewFilters[p.dtype], grid{x: blocks, threads: fewSide * fewSide, shared: 4 * thinAxis * (fewPixels + 4)}, &args)
 }
 

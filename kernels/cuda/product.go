@@ -4,6 +4,7 @@ import (
 	"math/bits"
 
 	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
 )
 
 // A product is C[m, n] = Σ A[m, k]·B[k, n] for each of a batch, where m and k
@@ -215,7 +216,7 @@ func (b *Backend) runPlan(p *product, plan productPlan) {
 
 // paddedOutput is float32 scratch memory, (batches, m, n rounded up to 8).
 func (b *Backend) paddedOutput(batches int, m loops, n int) output {
-	width := roundUp(n, 8)
+	width := intmath.RoundUp(n, 8)
 	return output{data: b.scratch(4 * batches * m.size() * width), batch: m.size() * width, m: m.dense(width), n: 1}
 }
 
@@ -235,7 +236,7 @@ func (b *Backend) sumShares(p *product, shares output, splits int) {
 		n, width, batches, splits, depth uint32
 		aligned, _                       int32
 	}{shares.data, p.c, p.m.axis(), uint32(p.n), uint32(shares.m[2]), uint32(p.batches), uint32(splits), uint32(depth), flag(p.alignedC()), 0}
-	launch(b, kernel{"direct", "sum_shares"}, grid{x: ceilDiv(quads*depth, directThreads), threads: directThreads}, &args)
+	launch(b, kernel{"direct", "sum_shares"}, grid{x: intmath.CeilDiv(quads*depth, directThreads), threads: directThreads}, &args)
 }
 
 // sumFilterShares has write fill so many float32 arrays like dw, stride elements apart, and adds them up into dw.

@@ -6,6 +6,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cuda/internal/driver"
+	"kiln/kernels/internal/intmath"
 )
 
 // A tiling is one TILED line of src/tiled_*.cu.
@@ -102,18 +103,20 @@ func (p *product) tilings() []tiling {
 }
 
 func (p *product) tiles(t *tiling) int {
-	return p.batches * ceilDiv(p.m.size(), t.m) * ceilDiv(p.n, t.n)
+	return p.batches * intmath.CeilDiv(p.m.size(), t.m) * intmath.CeilDiv(p.n, t.n)
 }
 
-func (p *product) directThreads() int { return p.batches * p.n * ceilDiv(p.m.size(), directRows) }
+func (p *product) directThreads() int {
+	return p.batches * p.n * intmath.CeilDiv(p.m.size(), directRows)
+}
 
-func (p *product) turns() int { return ceilDiv(p.k.size()*p.dtype.Size(), stepBytes) }
+func (p *product) turns() int { return intmath.CeilDiv(p.k.size()*p.dtype.Size(), stepBytes) }
 
 func (p *product) tensorCores() bool { return p.dtype == kernels.BFloat16 || p.tf32 }
 
 // plan depends on sizes and alignment alone, so that a product gives the same bits on every run.
 func (p *product) plan(gpu driver.Properties) productPlan {
-	spans, multiprocessors := ceilDiv(p.n, thinSpan), gpu.Multiprocessors
+	spans, multiprocessors := intmath.CeilDiv(p.n, thinSpan), gpu.Multiprocessors
 	thin := p.tensorCores() && p.batches == 1 && p.n%8 == 0 && spans <= multiprocessors
 	switch {
 	case p.hasFewRows():
@@ -121,10 +124,10 @@ func (p *product) plan(gpu driver.Properties) productPlan {
 	case p.direct:
 		return p.directPlan(max(1, min(2048*multiprocessors/p.directThreads(), p.k.size()/32)))
 	case thin && !p.aDown && p.k.size() <= thinAxis && p.alignedC() && p.c.dtype == int32(p.dtype):
-		blocks := min(3*multiprocessors/spans, ceilDiv(p.m.size(), tileRows))
+		blocks := min(3*multiprocessors/spans, intmath.CeilDiv(p.m.size(), tileRows))
 		return productPlan{thinDepth[p.dtype], grid{x: blocks, y: spans, threads: warpgroupThreads}, 1}
 	case thin && p.aDown && p.bDown && p.m.size() <= thinAxis && p.alignedB():
-		splits := min(multiprocessors/spans, ceilDiv(p.k.size(), 16*thinRowsWarps))
+		splits := min(multiprocessors/spans, intmath.CeilDiv(p.k.size(), 16*thinRowsWarps))
 		g := grid{x: splits, y: spans, threads: 32 * thinRowsWarps, shared: 4 * thinRowsWarps * thinAxis * thinSpan}
 		return productPlan{thinRows[p.dtype], g, splits}
 	}
@@ -145,20 +148,20 @@ func (p *product) hasFewRows() bool {
 func (p *product) fewRowsPlan(multiprocessors int) productPlan {
 	const columns, rowBytes, rowsInATurn, warpBytes = 8, 128, 128, 256
 	if p.bDown {
-		blocks := ceilDiv(p.n*p.dtype.Size(), rowBytes)
+		blocks := intmath.CeilDiv(p.n*p.dtype.Size(), rowBytes)
 		splits := max(1, min(3*multiprocessors/(blocks*p.batches), p.k.size()/rowsInATurn))
 		return productPlan{fewRowsDown[p.dtype], grid{x: blocks, y: splits, z: p.batches, threads: 256}, splits}
 	}
-	blocks := ceilDiv(p.n, columns)
-	warps := min(ceilDiv(p.k.size()*p.dtype.Size(), warpBytes), max(32*multiprocessors/(blocks*p.batches), 8), 16)
+	blocks := intmath.CeilDiv(p.n, columns)
+	warps := min(intmath.CeilDiv(p.k.size()*p.dtype.Size(), warpBytes), max(32*multiprocessors/(blocks*p.batches), 8), 16)
 	// There is a thread to write each result.
-	threads := max(warps*warpSize, roundUp(p.m.size()*columns, warpSize))
+	threads := max(warps*warpSize, intmath.RoundUp(p.m.size()*columns, warpSize))
 	both := &fewRowsAcross[p.dtype]
 	return productPlan{both[flag(p.m.size() > both[0].rows)].kernel, grid{x: blocks, z: p.batches, threads: threads}, 1}
 }
 
 func (p *product) directPlan(splits int) productPlan {
-	g := grid{x: ceilDiv(p.directThreads()*splits, directThreads), threads: directThreads}
+	g := grid{x: intmath.CeilDiv(p.directThreads()*splits, directThreads), threads: directThreads}
 	if p.aDown {
 		return productPlan{directDown[p.dtype], g, splits}
 	}
@@ -191,10 +194,10 @@ func (p *product) cycles(t *tiling, splits int, gpu driver.Properties) int {
 		endTurns   = 3    // what starting and storing a tile cost
 		sumLatency = 4000 // of the kernel that sums shares
 	)
-	blocks := ceilDiv(p.tiles(t)*splits, gpu.Multiprocessors)
+	blocks := intmath.CeilDiv(p.tiles(t)*splits, gpu.Multiprocessors)
 	// A turn of the loop over k takes the first when it waits for memory, and the second when others fill that wait.
 	alone, crowded := 300+4*(t.m+t.n), 30+3*(t.m+t.n)
-	cycles := (ceilDiv(p.turns(), splits) + endTurns) * max(alone*ceilDiv(blocks, t.resident(gpu)), crowded*blocks)
+	cycles := (intmath.CeilDiv(p.turns(), splits) + endTurns) * max(alone*intmath.CeilDiv(blocks, t.resident(gpu)), crowded*blocks)
 	if splits > 1 {
 		cycles += sumLatency + splits*p.batches*p.m.size()*p.n/(3*gpu.Multiprocessors)
 	}

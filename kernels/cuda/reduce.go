@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
 )
 
 type reduceArgs struct {
@@ -90,7 +91,7 @@ func (b *Backend) fold(r reducer, loop *kernels.Loop, args *reduceArgs) {
 	}
 	kept, steps := int(args.kept.count), int(args.folded.count)
 	foldsInner := innerStride(loop, 1) == 0
-	lanes := min(powerOfTwo(ceilDiv(steps, fewestSteps)), reduceThreads)
+	lanes := min(powerOfTwo(intmath.CeilDiv(steps, fewestSteps)), reduceThreads)
 	if !foldsInner {
 		// Neighbouring outputs fill a cache line, or just a sector if one block can then take all steps.
 		neighbours := 128 / r.stepBytes
@@ -100,10 +101,10 @@ func (b *Backend) fold(r reducer, loop *kernels.Loop, args *reduceArgs) {
 		lanes = min(lanes, reduceThreads/min(powerOfTwo(kept), neighbours))
 	}
 	outputs := min(reduceThreads/lanes, powerOfTwo(kept))
-	g := grid{x: ceilDiv(kept, outputs), y: 1, threads: outputs * lanes}
+	g := grid{x: intmath.CeilDiv(kept, outputs), y: 1, threads: outputs * lanes}
 	if g.x <= counterCount && steps > aloneSteps*lanes {
 		busy := min(b.gpu.Multiprocessors*wideBytes/r.stepBytes/g.x, steps/(2*fewestSteps*lanes))
-		g.y = min(max(busy, ceilDiv(steps, mostSteps*lanes)), maxGridYZ)
+		g.y = min(max(busy, intmath.CeilDiv(steps, mostSteps*lanes)), maxGridYZ)
 	}
 	if g.y > 1 {
 		args.partials, args.counters = b.scratch(g.y*kept*r.stateBytes), b.counters(g.x)
@@ -161,7 +162,7 @@ func (b *Backend) Histogram(src kernels.View, lo, hi float64, bins int) []int {
 	loop := kernels.Coalesce(src)
 	args.nest.set(&loop)
 	b.upload(args.counts, raw)
-	blocks := min(ceilDiv(src.Len(), 8*reduceThreads), 4*b.gpu.Multiprocessors)
+	blocks := min(intmath.CeilDiv(src.Len(), 8*reduceThreads), 4*b.gpu.Multiprocessors)
 	launch(b, kernel{"reduce", "histogram"}, grid{x: blocks, threads: reduceThreads}, &args)
 	b.download(raw, args.counts)
 	return counts

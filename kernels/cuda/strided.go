@@ -4,6 +4,7 @@ import (
 	"math/bits"
 
 	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
 )
 
 // The mirrors of src/strided.cuh, and what chooses between wide and narrow accesses.
@@ -116,10 +117,14 @@ const (
 )
 
 // flat returns a grid of at least so many threads.
-func flat(threads int) grid { return grid{x: ceilDiv(threads, flatThreads), threads: flatThreads} }
+func flat(threads int) grid {
+	return grid{x: intmath.CeilDiv(threads, flatThreads), threads: flatThreads}
+}
 
 // team returns the size of a block, of at most limit threads, in which each has about share of the items.
-func team(items, share, limit int) int { return min(roundUp(ceilDiv(items, share), warpSize), limit) }
+func team(items, share, limit int) int {
+	return min(intmath.RoundUp(intmath.CeilDiv(items, share), warpSize), limit)
+}
 
 // powerOfTwo returns the least that is at least n.
 func powerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }

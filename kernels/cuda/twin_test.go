@@ -11,6 +11,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cpu"
+	"kiln/kernels/internal/intmath"
 )
 
 // The tests here run the same calls on the GPU and on the CPU back end, which is
@@ -91,7 +92,7 @@ func encode(dtype kernels.DType, n int, value func() float64) (raw []byte) {
 		case kernels.BFloat16:
 			raw = binary.LittleEndian.AppendUint16(raw, kernels.ToBF16(float32(x)))
 		case kernels.Int64:
-			raw = binary.LittleEndian.AppendUint64(raw, uint64(saturate(x)))
+			raw = binary.LittleEndian.AppendUint64(raw, uint64(kernels.Saturate(x)))
 		case kernels.Bool:
 			raw = append(raw, byte(flag(x > 0)))
 		}
@@ -196,7 +197,7 @@ func (w *twin) anyType() kernels.DType { return kernels.DType(w.IntN(4)) }
 func agreeOften(t *testing.T, seeds int, calls func(w *twin)) {
 	t.Helper()
 	if testing.Short() {
-		seeds = ceilDiv(seeds, 4)
+		seeds = intmath.CeilDiv(seeds, 4)
 	}
 	for seed := range seeds {
 		agree(t, t.Name(), seed, calls)

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
 )
 
 // slot mirrors Slot in src/update.cu.
@@ -34,7 +35,7 @@ func (b *Backend) sendSlots(count int, at func(int) kernels.Slot) (slotTable, gr
 			s.Param.Addr, s.Grad.Addr, s.M, s.V, s.Step, s.Shadow,
 			s.Param.Len, int32(g.x), s.Param.DType, s.Grad.DType, uint16(flag(aligned)),
 		})
-		g.x += max(ceilDiv(s.Param.Len, slotChunk), 1)
+		g.x += max(intmath.CeilDiv(s.Param.Len, slotChunk), 1)
 	}
 	raw := bytesOfSlice(b.slots)
 	table := slotTable{b.scratch(len(raw)), count}

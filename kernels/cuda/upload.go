@@ -3,6 +3,7 @@ package cuda
 import (
 	"kiln/kernels"
 	"kiln/kernels/cuda/internal/driver"
+	"kiln/kernels/internal/intmath"
 )
 
 // Upload copies src to the device in the order of work. It waits only when
@@ -54,7 +55,7 @@ func (s *staging) send(gpu *driver.Context, stream driver.Stream, dst kernels.Ad
 		if err := gpu.Upload(stream, uint64(dst), room[:n]); err != nil {
 			return err
 		}
-		s.used += roundUp(n, 256)
+		s.used += intmath.RoundUp(n, 256)
 		dst, src = dst+kernels.Addr(n), src[n:]
 	}
 	return nil

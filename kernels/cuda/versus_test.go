@@ -8,6 +8,7 @@ import (
 
 	"kiln/kernels"
 	"kiln/kernels/cuda/internal/cudnn"
+	"kiln/kernels/internal/intmath"
 )
 
 // These benchmarks time our kernels beside a library's at the shapes of well-known models, in
@@ -34,14 +35,14 @@ func versus(b *testing.B, name string, plans int, build func(w *twin, gpu *Backe
 		microseconds := func(plan *libraryPlan) float64 {
 			defer gpu.enter().leave()
 			took := gpu.clock(func() {
-				for range ceilDiv(3, len(m.copies)) {
+				for range intmath.CeilDiv(3, len(m.copies)) {
 					for _, t := range m.copies {
 						gpu.releaseScratch(0)
 						t.run(plan)
 					}
 				}
 			})
-			return float64(took) / float64(time.Microsecond) / float64(roundUp(3, len(m.copies)))
+			return float64(took) / float64(time.Microsecond) / float64(intmath.RoundUp(3, len(m.copies)))
 		}
 		own, best := microseconds(nil), math.Inf(1)
 		b.ReportMetric(own*1e3, "ns/op")

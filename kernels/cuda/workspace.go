@@ -1,6 +1,9 @@
 package cuda
 
-import "kiln/kernels"
+import (
+	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
+)
 
 // A workspace is the device memory that calls use in passing. In a graph,
 // neighbouring calls get different parts of it, so that they can run side by side.
@@ -33,7 +36,7 @@ func (w *workspace) rewind() { w.end, w.bank = 0, 0 }
 // scratch returns memory, aligned to 256 bytes, that is the caller's until leave.
 func (b *Backend) scratch(bytes int) kernels.Addr {
 	w := &b.workspace
-	bytes = roundUp(max(bytes, 1), 256)
+	bytes = intmath.RoundUp(max(bytes, 1), 256)
 	if w.used == 0 {
 		w.base = w.end
 		if b.holder == nil || w.end > w.size/2 || w.end+bytes > w.size {
@@ -43,7 +46,7 @@ func (b *Backend) scratch(bytes int) kernels.Addr {
 	start := w.base + w.used
 	if start+bytes > w.size {
 		b.dropWorkspace()
-		size := roundUp(start+bytes, workspaceStep)
+		size := intmath.RoundUp(start+bytes, workspaceStep)
 		w.addr, w.size = must(b.alloc(size)), size
 	}
 	w.used, w.end = w.used+bytes, start+bytes

@@ -188,10 +188,7 @@ func (s *Sampler) Run() *ops.Tensor {
 func (s *Sampler) finish() {
 	if s.graph == nil {
 		s.graph = ops.Capture(func() *ops.Tensor { return s.callModel(s.input, s.at) })
-		defer func() {
-			s.graph.Close()
-			s.graph, s.input = nil, nil
-		}()
+		defer func() { s.graph, s.input = nil, nil }()
 	}
 	for s.Step() {
 	}

@@ -241,23 +241,9 @@ func (u *UNet) descend(x, emb *ops.Tensor) (h *ops.Tensor, skips []*ops.Tensor) 
 
 func (u *UNet) check(x, t, labels *ops.Tensor) {
 	const op = "models.UNet"
-	if x == nil || t == nil {
-		panic(ops.Errorf(op, "needs images and timesteps, got nil"))
-	}
-	if x.Rank() != 4 || x.Dim(1) != u.Config.Channels {
-		panic(ops.Errorf(op, "needs images (B, %d, H, W), got %v", u.Config.Channels, x.Shape()))
-	}
+	checkDenoiserInputs(op, x, t, labels, u.Config.Channels, u.Config.Classes)
 	if unit := 1 << (u.Config.Levels - 1); x.Dim(2)%unit != 0 || x.Dim(3)%unit != 0 {
 		panic(ops.Errorf(op, "with %d levels needs a height and width that are multiples of %d, got %v", u.Config.Levels, unit, x.Shape()))
-	}
-	if t.Len() != x.Dim(0) && t.Len() != 1 {
-		panic(ops.Errorf(op, "needs a timestep for each of %d images, got %v", x.Dim(0), t.Shape()))
-	}
-	if labels != nil && u.Class == nil {
-		panic(ops.Errorf(op, "got labels, but was made without Classes"))
-	}
-	if labels != nil && (labels.Rank() != 1 || labels.Len() != x.Dim(0)) {
-		panic(ops.Errorf(op, "needs a label for each of %d images, got %v", x.Dim(0), labels.Shape()))
 	}
 }
 

@@ -121,7 +121,6 @@ func (t *Trainer) stepOf(r *run) (stopped string) {
 	}
 	// The last step is reported on, and leaves its gradients to be looked at.
 	if r.left == 1 || t.next != Batch {
-		r.closeGraph()
 		return untilUpdate(t.advance).Stopped
 	}
 	if r.graph == nil {
@@ -141,16 +140,8 @@ func (t *Trainer) stepOf(r *run) (stopped string) {
 	return stopped
 }
 
-func (r *run) closeGraph() {
-	if r.graph != nil {
-		r.graph.Close()
-		r.graph = nil
-	}
-}
-
 // end returns the report on the last step, and what the observers are to be told.
 func (t *Trainer) end(r *run) (Report, Progress) {
-	r.closeGraph()
 	if r.left > 0 && r.stopped == "" {
 		r.stopped = "it was interrupted or failed"
 	}

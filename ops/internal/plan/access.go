@@ -150,10 +150,6 @@ func (c cuts) withSizes(n int, size func(i int) int) (_ cuts, ok bool) {
 	return c, true
 }
 
-func (c cuts) withAccess(a access) (cuts, bool) {
-	return c.withSizes(len(a.dims), func(i int) int { return a.dims[i].size })
-}
-
 // shape returns the axes, outermost first. The last cut is the count of all positions.
 func (c cuts) shape() []int {
 	shape, inside := make([]int, len(c)), 1

@@ -28,7 +28,7 @@ type Calls struct {
 func (c *Calls) begin(kind plan.Kind) *Calls {
 	if q := c.queue; q != nil {
 		if q.mu.Lock(); q.stepState == afterUpdate && q.steps == 0 && kind != update {
-			q.flushOrUnlock()
+			q.endStepOrUnlock()
 		}
 		c.header, c.flags, c.scalars = len(q.batch.tape), c.flags[:0], c.scalars[:0]
 		q.batch.tape = append(q.batch.tape, int(kind), 0, 0, 0)

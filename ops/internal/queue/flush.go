@@ -29,7 +29,9 @@ func (q *Queue) flush() {
 		q.runInTurn()
 		return
 	}
-	q.findDead()
+	if q.needsCollection() {
+		q.findDead()
+	}
 	if p := q.planned(); p == nil || !q.runPlan(p) {
 		q.runInTurn()
 	}
@@ -42,9 +44,9 @@ func (q *Queue) usesLost() bool {
 // mostDoubts is the number of results, however small, from which a collection costs less than keeping them.
 const mostDoubts = 1500
 
-// findDead runs Go's collector if much of what the batch computes may be dead. Otherwise
-// every result that was not released counts as alive, so the plan does not depend on when Go last collected.
-func (q *Queue) findDead() {
+// needsCollection reports whether much of what the batch computes may be dead. Otherwise every
+// result that was not released counts as alive, so the plan does not depend on when Go last collected.
+func (q *Queue) needsCollection() bool {
 	count, bytes := 0, 0
 	for _, b := range q.batch.buffers[1:] {
 		if e := q.pool.Entry(b.id); !b.existing && !e.Dead() {
@@ -52,9 +54,11 @@ func (q *Queue) findDead() {
 		}
 	}
 	share := max(float64(bytes)/float64(q.settings.CollectAbove), float64(count)/mostDoubts)
-	if count < 2 || share < 1 || share < heapFactor() {
-		return
-	}
+	return count >= 2 && share >= 1 && share >= heapFactor()
+}
+
+// findDead runs Go's collector, which finds the batch's results that nothing can reach.
+func (q *Queue) findDead() {
 	for _, b := range q.batch.buffers[1:] {
 		q.pool.Doubt(b.id)
 	}

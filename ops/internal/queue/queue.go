@@ -32,6 +32,9 @@ type Settings struct {
 	// CollectAbove is how many bytes of results, of which it is unknown whether they are
 	// dead, are worth a run of Go's collector to find out.
 	CollectAbove int
+	// LeastSeconds is the work that hides a run of the collector. Steps that need one,
+	// and have less, share a batch.
+	LeastSeconds float64
 	// HeavyBytes is the traffic from which a batch is planned at first sight, and with
 	// its reductions fused. A lighter one gives the same bits whether planned or not.
 	HeavyBytes int
@@ -69,14 +72,6 @@ type Queue struct {
 	// timed counts the kernels that were timed.
 	timed uint64
 }
-
-type stepState uint8
-
-const (
-	inForward stepState = iota
-	afterBackward
-	afterUpdate
-)
 
 // New returns an empty queue.
 func New(device kernels.Backend, settings Settings) *Queue {
@@ -123,46 +118,18 @@ func (q *Queue) flushOrUnlock() {
 // Flush launches all that was recorded, without waiting for it.
 func (q *Queue) Flush() { q.drain()() }
 
-// Step runs f, and then launches what it recorded as one batch, if that can be.
-func (q *Queue) Step(f func()) {
-	count := func(change int) {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		q.steps += change
-	}
-	count(1)
-	defer count(-1)
-	f()
-	q.Flush()
-}
-
-// A plain loop does not say where its steps end. So that its batches repeat, one ends at the
-// first call after an optimizer's update, by when the gradients have usually been dropped. If the
-// loop updates by other means, it ends at the first op with a gradient after a backward pass.
-
-// NoteBackward says that a backward pass has ended.
-func (q *Queue) NoteBackward() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.stepState = afterBackward
-}
-
-// NoteForward says that an op is being put on the tape, for the first time since NoteBackward.
-func (q *Queue) NoteForward() {
-	q.mu.Lock()
-	if q.stepState == afterBackward && q.steps == 0 {
-		q.flushOrUnlock()
-	}
-	q.mu.Unlock()
-}
-
 // A batch runs when it has so many records, or in a captured step, four times as many.
 const mostRecords = 8192
 
 func (q *Queue) isFull() bool {
-	limit, b, s := mostRecords, &q.batch, &q.settings
+	limit := mostRecords
 	if q.steps > 0 {
 		limit *= 4
 	}
-	return q.unfused || b.records >= limit || b.bytes/s.BytesPerSecond+b.flops/s.FLOPS >= s.MostSeconds
+	return q.unfused || q.batch.records >= limit || q.seconds() >= q.settings.MostSeconds
+}
+
+// seconds estimates how long the device needs for the batch.
+func (q *Queue) seconds() float64 {
+	return q.batch.bytes/q.settings.BytesPerSecond + q.batch.flops/q.settings.FLOPS
 }

@@ -3,6 +3,7 @@ package queue
 import (
 	"errors"
 	"runtime"
+	"slices"
 	"testing"
 	"unsafe"
 
@@ -164,4 +165,20 @@ func TestAKernelThatLacksWorkingMemoryGetsIdleBlocks(t *testing.T) {
 		t.Errorf("got %g and %v", value, err)
 	}
 	runtime.KeepAlive(x)
+}
+
+func TestShortStepsShareACollection(t *testing.T) {
+	settings := testSettings
+	settings.BytesPerSecond, settings.LeastSeconds, settings.MostSeconds = mebi, 12, 100 // A step moves 4 MiB.
+	q := New(newDevice(1<<30), settings)
+	x := filled(t, q, 0)
+	q.Flush()
+	var waiting []int
+	for range 7 {
+		q.Step(func() { x = plusOne(t, q, plusOne(t, q, x)) })
+		waiting = append(waiting, q.batch.records/2)
+	}
+	if value, err := x.first(q); value != 14 || err != nil || !slices.Equal(waiting, []int{1, 2, 0, 1, 2, 0, 1}) {
+		t.Errorf("got %g and %v, and the steps that waited were %v", value, err, waiting)
+	}
 }

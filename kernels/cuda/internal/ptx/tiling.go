@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
 )
 
 // A tiling shares a program's positions out among blocks and threads.
@@ -99,45 +100,43 @@ func (t *tiling) arrangeThreads(p *kernels.Program, streamed int) {
 	}
 	switch {
 	case t.across:
-		t.lanes = min(powerOfTwo(ceilDiv(packs, 4)), foldThreads/8)
+		t.lanes = min(powerOfTwo(intmath.CeilDiv(packs, 4)), foldThreads/8)
 		t.height = min(foldThreads/t.lanes, warpSize)
-		if t.chunks = ceilDiv(packs, t.lanes); packs > warpSize && t.chunks <= 8 { // One kernel serves most sizes.
+		if t.chunks = intmath.CeilDiv(packs, t.lanes); packs > warpSize && t.chunks <= 8 { // One kernel serves most sizes.
 			t.lanes, t.height, t.chunks = foldThreads/8, 8, 8
 		}
 	case has(p, kernels.FoldRow):
 		if t.lanes = powerOfTwo(packs); packs > warpSize {
-			t.lanes = ceilDiv(packs, 8/t.pack*warpSize) * warpSize
+			t.lanes = intmath.CeilDiv(packs, 8/t.pack*warpSize) * warpSize
 		}
-		t.height, t.chunks = max(blockThreads/t.lanes, 1), ceilDiv(packs, t.lanes)
+		t.height, t.chunks = max(blockThreads/t.lanes, 1), intmath.CeilDiv(packs, t.lanes)
 	case t.rows == 1:
 		t.lanes, t.height, t.chunks = blockThreads, 1, repeats
 	default:
 		// Narrow rows are cut into tiles of a cache line or two, so that one kernel serves all their widths.
 		const narrow, line = 512, 64
-		if t.lanes = ceilDiv(packs, ceilDiv(packs, warpSize)); t.columns <= narrow && t.columns%line == 0 {
+		if t.lanes = intmath.CeilDiv(packs, intmath.CeilDiv(packs, warpSize)); t.columns <= narrow && t.columns%line == 0 {
 			t.lanes = line / t.pack
 		}
 		t.height, t.unroll = blockThreads/t.lanes, repeats
 	}
-	t.tiles = ceilDiv(packs, t.lanes*t.chunks)
+	t.tiles = intmath.CeilDiv(packs, t.lanes*t.chunks)
 }
 
 // cutRows makes few parts where each leaves a partial sum, and otherwise gives a block only
 // enough rows to repay what it loads before its loop.
 func (t *tiling) cutRows(sums bool, multiprocessors int) {
 	step := t.height * t.unroll
-	turns := t.batch * t.tiles * ceilDiv(t.rows, step)
+	turns := t.batch * t.tiles * intmath.CeilDiv(t.rows, step)
 	each := min(max(turns/(16*multiprocessors), 1), 4)
 	if sums {
 		parts := max(4*multiprocessors/(t.batch*t.tiles), 1)
-		each = min(max(ceilDiv(t.rows, parts*step), 2), longestSum/t.unroll)
+		each = min(max(intmath.CeilDiv(t.rows, parts*step), 2), longestSum/t.unroll)
 	}
 	t.rowsInPart = each * step
-	t.parts = ceilDiv(t.rows, t.rowsInPart)
+	t.parts = intmath.CeilDiv(t.rows, t.rowsInPart)
 }
 
 func (t *tiling) threads() int { return t.lanes * t.height }
-
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
 func powerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
