@@ -9,7 +9,7 @@ type Fusing interface {
 
 // Folding back ends also take programs with Draw, FoldRow and SumColumns.
 type Folding interface {
-	// Parts returns into how many parts SumColumns cuts the rows of p.
+	// Parts returns into how many parts SumColumns cuts the rows of p. Any change to p may change that.
 	Parts(p *Program) int
 }
 
@@ -84,7 +84,7 @@ const (
 	// Compute applies Map to Args, Alpha and Beta.
 	Compute
 	// Store writes Args[0], which has its type, to Array. The array's strides are 0
-	// along all the columns or along none.
+	// along none of the columns or, only in a program with FoldRow, along all.
 	Store
 	// Draw is Uniform or Bernoulli, with Alpha as Lo and Beta as Hi. It takes the element
 	// of the draw whose number is First plus the offset in Array, which has no address.

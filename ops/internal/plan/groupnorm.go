@@ -126,7 +126,8 @@ func (p *planner) joinNormsWithSiLU() {
 		for _, i := range p.usesOf(y).readers {
 			r := p.records[i]
 			switch {
-			case r == nil:
+			case r == nil: // It went into another norm's gradient, which reads y in its place.
+				others = true
 			case r.isMap(kernels.SiLUGrad) && p.joinGradient(norm, i):
 			case r.isMap(kernels.SiLU) && joined < 0 && p.mirrors(i, r.Operands[1], y):
 				joined = i

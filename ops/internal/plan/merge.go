@@ -197,20 +197,31 @@ func (p *planner) append(n *node, earlier int, v value) int {
 	return n.add(v)
 }
 
-// prune drops the values that nothing written depends on.
+// prune drops the values that nothing written depends on. A node that works on rows keeps a fold
+// even so: only a fold makes a row's threads wait for each other, as an edit in place needs.
 func (n *node) prune() {
-	placeOf := make([]int, len(n.code))
-	for i, v := range slices.Backward(n.code) {
-		if v.writes() || placeOf[i] != 0 {
-			placeOf[i] = 1
-			for _, operand := range v.Operands() {
-				placeOf[operand] = 1
+	used, folds := make([]bool, len(n.code)), false
+	var use func(i int)
+	use = func(i int) {
+		if !used[i] {
+			used[i], folds = true, folds || n.code[i].Kind == kernels.FoldRow
+			for _, operand := range n.code[i].Operands() {
+				use(operand)
 			}
 		}
 	}
+	for i := range n.code {
+		if n.code[i].writes() {
+			use(i)
+		}
+	}
+	if n.width != 0 && !folds && slices.Contains(used, true) {
+		use(slices.IndexFunc(n.code, func(v value) bool { return v.Kind == kernels.FoldRow }))
+	}
 	var kept []value
+	placeOf := make([]int, len(n.code))
 	for i, v := range n.code {
-		if placeOf[i] != 0 {
+		if used[i] {
 			v.renumber(placeOf)
 			placeOf[i], kept = len(kept), append(kept, v)
 		}

@@ -16,7 +16,8 @@ type node struct {
 	// alone is the record that the code stands for, if that is just one, with nothing inlined.
 	alone   *Record
 	sources []int
-	// axes is set once the node's sums have been given their second stage, and it can merge no more.
+	// axes is set once the node's sums have been given their second stage. Its code must then stay
+	// as it is, since the back end chose the number of partial sums for that very code.
 	axes *axes
 
 	// The node's place in the order of work, and the nodes that it must follow and precede.
@@ -91,8 +92,10 @@ func (p *planner) makeNodes() (nodes []*node) {
 	loaded := make([]bool, len(p.buffers))
 	for i, r := range slices.Backward(p.records) {
 		d := &p.definitions[i]
-		if b := p.whole(r.Operands[0].Buffer); d.role != called && !d.needed && !loaded[b] && !p.buffers[b].Survives {
-			continue
+		if d.role != called && !d.needed {
+			if b := p.whole(r.Operands[0].Buffer); !loaded[b] && !p.buffers[b].Survives {
+				continue
+			}
 		}
 		n := p.nodeOf(r, i, d)
 		n.each(func(buffer, record int, use Use) {

@@ -25,6 +25,9 @@ func (p *planner) writeInPlace() {
 			continue
 		}
 		j := slices.IndexFunc(writer.Operands, func(o Operand) bool { return o.Buffer == src.Buffer })
+		if writer.Operands[j].count() != src.count() { // The call writes src in parts, as SelfAttention's gradient does.
+			continue
+		}
 		strided := writer.Kind == Attention && j == 0 || writer.Kind == AttentionBackward
 		if moved, ok := moveTo(writer.Operands[j], src, dst, strided); ok {
 			writer.Operands[j], p.records[i] = moved, nil

@@ -80,8 +80,8 @@ func Make(records []*Record, buffers []Buffer, target Target) *Plan {
 		pass()
 	}
 	nodes := p.merge(p.makeNodes())
-	nodes = p.merge(p.finishSums(nodes))
 	p.recomputeLoads(nodes)
+	nodes = p.merge(p.finishSums(p.dropDeadStores(nodes)))
 	plan := p.steps(p.dropDeadStores(nodes))
 	p.layOutMemory(plan)
 	return plan

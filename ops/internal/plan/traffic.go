@@ -24,7 +24,7 @@ func (p *planner) tryRecomputing(n *node, old value, nodes []*node) {
 	if c := &p.definitions[old.record].cost; c.costly || c.ops > mostRepeatedOps {
 		return
 	}
-	trial := &node{cuts: n.cuts}
+	trial := &node{cuts: n.cuts, width: n.width}
 	b := &builder{planner: p, node: trial, place: old.record}
 	_, route := p.pieceAt(old.at)
 	if !b.tryInlining(old.record, &route) {
@@ -34,14 +34,8 @@ func (p *planner) tryRecomputing(n *node, old value, nodes []*node) {
 	if len(trial.cuts) != len(n.cuts) {
 		return
 	}
-	for _, v := range trial.code {
-		if v.Kind != kernels.Load {
-			continue
-		}
-		loaded := slices.ContainsFunc(n.code, func(w value) bool { return w.Kind == kernels.Load && w.at.equal(v.at) })
-		if !loaded && (!v.at.repeats() || !p.isStored(v)) || !p.staysUntil(v, nodes, n) {
-			return
-		}
+	if slices.ContainsFunc(trial.code, func(v value) bool { return v.Kind == kernels.Load && !p.loadsFreely(n, v, nodes) }) {
+		return
 	}
 	placeOf := make([]int, len(n.code))
 	for i, v := range n.code {
@@ -63,20 +57,24 @@ func (p *planner) isStored(v value) bool {
 	return !slices.ContainsFunc(p.uses[p.whole(v.at.buffer)].writers, func(i int) bool { return p.definitions[i].role == elementwise })
 }
 
-// staysUntil reports whether what v loads is in memory when the node n runs, as it was when first read.
-func (p *planner) staysUntil(v value, nodes []*node, n *node) bool {
-	whole := p.whole(v.at.buffer)
-	if p.uses[whole].settled {
-		return true // The value's own kernel read it, or stored it, before.
+// loadsFreely reports whether the node n can make the load v at next to no cost, because it makes
+// it already or v is a broadcast, and would get the values that v's first reader got.
+func (p *planner) loadsFreely(n *node, v value, nodes []*node) bool {
+	loaded := slices.ContainsFunc(n.code, func(w value) bool { return w.Kind == kernels.Load && w.at.equal(v.at) })
+	if !loaded && (!v.at.repeats() || !p.isStored(v)) {
+		return false
 	}
-	for _, other := range nodes[:slices.Index(nodes, n)+1] {
-		written := false
-		other.each(func(buffer, _ int, use Use) { written = written || use&Write != 0 && p.whole(buffer) == whole })
-		if written {
-			return false
-		}
+	writes := func(other *node) (found bool) {
+		other.each(func(buffer, _ int, use Use) {
+			found = found || use&Write != 0 && p.whole(buffer) == p.whole(v.at.buffer)
+		})
+		return found
 	}
-	return true
+	at := slices.Index(nodes, n)
+	if p.isSettled(v.at.buffer) { // It is never edited, but must have been written by now.
+		return loaded || !slices.ContainsFunc(nodes[at:], writes)
+	}
+	return !slices.ContainsFunc(nodes[:at+1], writes)
 }
 
 // dropDeadStores drops the stores of values that only their own kernel uses.
@@ -85,7 +83,8 @@ func (p *planner) dropDeadStores(nodes []*node) []*node {
 	for _, n := range slices.Backward(nodes) {
 		for i := range n.code {
 			v := &n.code[i]
-			if b := p.whole(v.at.buffer); v.Kind == kernels.Store && !p.buffers[b].Survives && !loadedBuffer[b] && !loadedPiece[v.record] {
+			b := p.whole(v.at.buffer)
+			if n.axes == nil && v.Kind == kernels.Store && !p.buffers[b].Survives && !loadedBuffer[b] && !loadedPiece[v.record] {
 				v.cancel()
 			}
 		}

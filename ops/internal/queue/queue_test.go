@@ -182,3 +182,15 @@ func TestShortStepsShareACollection(t *testing.T) {
 		t.Errorf("got %g and %v, and the steps that waited were %v", value, err, waiting)
 	}
 }
+
+func TestACallWithNoOperandsIsPlannedToo(t *testing.T) {
+	q, ran := New(newDevice(1<<30), testSettings), false
+	x := filled(t, q, 1)
+	q.Call(nil, nil, func([]kernels.Addr) error {
+		ran = true
+		return nil
+	})
+	if value, err := x.first(q); value != 1 || err != nil || !ran {
+		t.Errorf("got %g and %v; the call ran: %t", value, err, ran)
+	}
+}
