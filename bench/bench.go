@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"math"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -83,13 +84,19 @@ func medianMS(step func(), calls int) float64 {
 	return rounds[len(rounds)/2]
 }
 
-// captured returns step as a graph, and the function that releases it.
-func captured(step func()) (run, release func()) {
+// captured returns step as a graph.
+func captured(step func()) (run func()) {
 	graph := ops.Capture(func() *ops.Tensor {
 		step()
 		return nil
 	})
-	return func() { graph.Run() }, graph.Close
+	return func() { graph.Run() }
+}
+
+// unfused turns fusion off until restore is called.
+func unfused() (restore func()) {
+	ops.SetFusion(false)
+	return func() { ops.SetFusion(os.Getenv("KILN_FUSION") != "off") }
 }
 
 // warmUpRuns is how many runs a graph takes to be captured and replayed.

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
-	"os"
 	"time"
 
 	"kiln/ops"
@@ -92,9 +91,7 @@ func (c modelCase) run(lines *json.Encoder) error {
 	var last *ops.Tensor
 	step := c.start(c.precision, &last)
 	if c.graph {
-		var release func()
-		step, release = captured(step)
-		defer release()
+		step = captured(step)
 	}
 	ops.Synchronize()
 	begun := time.Now()
@@ -125,8 +122,7 @@ func (c modelCase) run(lines *json.Encoder) error {
 // float32 steps. Two updates lie behind it, so it checks the gradients too.
 func (c modelCase) check(got *ops.Tensor) error {
 	defer ops.SetModes(ops.CurrentModes())
-	ops.SetFusion(false)
-	defer ops.SetFusion(os.Getenv("KILN_FUSION") != "off")
+	defer unfused()()
 	var want *ops.Tensor
 	step := c.start(ops.FP32, &want)
 	for range warmUpRuns {

@@ -99,13 +99,15 @@ func benchOps(lines *json.Encoder) error {
 		}
 	}
 	tiny := ops.Ones(16)
+	sum := tiny
 	return lines.Encode(struct {
 		Case string  `json:"case"`
 		US   float64 `json:"us"`
-	}{"one tiny eager op", rounded(1e3*medianMS(func() { tiny.Add(tiny) }, 2000), 2)})
+	}{"one tiny eager op", rounded(1e3*medianMS(func() { sum = sum.Add(tiny) }, 2000), 2)})
 }
 
 func (c opCase) run(lines *json.Encoder) error {
+	defer unfused()() // or the two passes of an op could become one kernel, and skip writing its result
 	inputs := c.inputs()
 	for _, t := range inputs {
 		t.RequireGrad()
@@ -131,10 +133,8 @@ func (c opCase) run(lines *json.Encoder) error {
 	}{c.name, "eager", forward, both})
 }
 
-// deviceMS times step from a graph, which leaves out the gaps between launches.
-func deviceMS(step func()) float64 {
-	run, release := captured(step)
-	defer release()
+// deviceMS times a step that takes the device longer than the host.
+func deviceMS(run func()) float64 {
 	for range warmUpRuns {
 		run()
 	}

@@ -33,6 +33,7 @@ func (p *planner) layOutMemory(plan *Plan) {
 			if !o.present() || b.Existing {
 				continue
 			}
+			b.Survives = b.Survives && !p.unread[o.Buffer]
 			plan.Homes[o.Buffer].Lasting = b.Survives
 			if b.Survives && (!p.Replays || b.Bytes > largestCopied || len(plan.Steps) < fewestReplayed) {
 				continue

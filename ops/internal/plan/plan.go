@@ -64,6 +64,8 @@ type planner struct {
 	records []*Record
 	// uses describes records as they were when survey was last called.
 	uses []uses
+	// unread has the buffers that survive only for keepUnread, and so need no lasting memory.
+	unread map[int]bool
 	// definitions has an entry for each record, from the second stage on.
 	definitions []definition
 }
@@ -71,7 +73,7 @@ type planner struct {
 // Make plans a batch. It keeps the records, and may change them.
 func Make(records []*Record, buffers []Buffer, target Target) *Plan {
 	p := &planner{Target: target, buffers: buffers, records: records}
-	passes := []func(){p.dropDead, p.dropRepeats}
+	passes := []func(){p.keepUnread, p.dropDead, p.dropRepeats}
 	if target.Folding != nil {
 		passes = append(passes, p.joinCrossEntropies, p.joinNormsWithSiLU, p.fillEpilogues, p.shiftNorms, p.sumFromShifts, p.openUp, p.dropDead)
 	}

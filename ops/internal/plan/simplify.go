@@ -4,6 +4,22 @@ import (
 	"slices"
 )
 
+// keepUnread has the plan compute a result that nothing reads, as if it survived. Its only use may be
+// to be timed, and a loop whose work was dropped would report a speed that does not exist.
+func (p *planner) keepUnread() {
+	p.unread = map[int]bool{}
+	isUsed := func(o Operand) bool {
+		b := p.buffers[o.Buffer]
+		return o.Use&Write != 0 && (b.Survives || b.Existing || len(p.usesOf(o).readers) > 0)
+	}
+	for _, r := range p.records {
+		if first := slices.IndexFunc(r.Operands, func(o Operand) bool { return o.Use&Write != 0 }); first >= 0 && !slices.ContainsFunc(r.Operands, isUsed) {
+			b := r.Operands[first].Buffer
+			p.buffers[b].Survives, p.unread[b] = true, true
+		}
+	}
+}
+
 // dropDead drops the records whose results nothing reads.
 func (p *planner) dropDead() {
 	live := make([]bool, len(p.buffers))

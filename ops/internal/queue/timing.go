@@ -30,7 +30,6 @@ func (q *Queue) SetSpan(s *Span) {
 }
 
 // Kernels launches all that was recorded, and returns the kernels that did s's work.
-// There are none if its results were dead.
 func (q *Queue) Kernels(s *Span) []*Kernel {
 	defer q.drain()()
 	return s.kernels
