@@ -2,9 +2,11 @@ package main
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -79,6 +81,17 @@ func TestTrainResumesExactly(t *testing.T) {
 	mustTrain(t, err)
 	_, err = tensorio.ReadImage("models/model_6.png")
 	mustTrain(t, err)
+}
+
+// The first release's kiln train saved this checkpoint at step 4 of 8, with dropout, clipping and a schedule.
+func TestTrainResumesARunOfTheFirstRelease(t *testing.T) {
+	const want = 3.608534 // the loss that the release logged at step 8
+	log := trainLog(t, "gpt2 --resume testdata/version1-gpt2.safetensors --precision fp32 --out "+t.TempDir())
+	_, last, _ := strings.Cut(log, "8/8 | loss ")
+	var got float64
+	if _, err := fmt.Sscan(last, &got); err != nil || math.Abs(got-want) > 1e-4 {
+		t.Errorf("the last loss should be %v:\n%s", want, log)
+	}
 }
 
 func TestTrainLogsTheSameMeanWhenResumed(t *testing.T) {
