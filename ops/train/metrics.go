@@ -9,7 +9,7 @@ import (
 	"kiln/ops"
 )
 
-// Metric, called inside a trainer's Loss, notes the mean of values under a name. The history, the live plot
+// Metric notes the mean of values under a name, when a trainer's Loss calls it. The history, the live plot
 // and TensorBoard then have it for each step, and averaged over the examples of each validation. It does not
 // wait for the device, and outside a trainer it does nothing.
 //

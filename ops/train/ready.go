@@ -47,7 +47,7 @@ func (t *Trainer) Outdate(warning string) { t.outdated, t.warnedOutdated = warni
 
 // warnIfOutdated speaks for every run, but only once for a series of steps that are taken by hand.
 func (t *Trainer) warnIfOutdated(byHand bool) {
-	if t.outdated != "" && !(byHand && t.warnedOutdated) {
+	if t.outdated != "" && (!byHand || !t.warnedOutdated) {
 		fmt.Fprintln(log.Writer(), t.outdated)
 	}
 	t.warnedOutdated = byHand

@@ -27,8 +27,8 @@ type reflectingValue struct {
 
 // The two entries are in assembly. registerEntry saves the registers that hold
 // arguments and calls [enter]; reflectingEntry jumps on to [reflectingValue.made].
-func registerEntry()
-func reflectingEntry()
+func registerEntry()   //nolint:unused // the assembly takes its address
+func reflectingEntry() //nolint:unused // the assembly takes its address
 func entries() (register, reflecting uintptr)
 
 var registerCode, reflectingCode = entries()

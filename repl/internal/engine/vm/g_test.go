@@ -14,11 +14,11 @@ func TestTheAssemblyFindsTheGoroutineAndItsStack(t *testing.T) {
 	descend = func(n int) int {
 		var padding [frame]byte
 		if padding[n] = 1; n == 0 {
-			return int(stackInUse())
+			return stackInUse()
 		}
 		return descend(n-1) + int(padding[n-1])
 	}
-	if top, grown := int(stackInUse()), descend(depth); top > 16*frame || grown-top < depth*frame || grown-top > 2*depth*frame {
+	if top, grown := stackInUse(), descend(depth); top > 16*frame || grown-top < depth*frame || grown-top > 2*depth*frame {
 		t.Errorf("%d bytes of stack are in use, and %d at %d frames of %d below", top, grown, depth, frame)
 	}
 }
