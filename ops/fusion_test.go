@@ -184,7 +184,87 @@ var moves = []move{
 		y := ops.Conv2D(x, s.fresh(4, x.Dim(1), 1, 1).Scale(1/float64(x.Dim(1))), nil, ops.ConvOptions{})
 		return choose(s, ops.GELUTanh, tensor.Clone)(y.Add(choose(s, s.fresh(4, 1, 1), y.Detach().Tanh())))
 	}},
+	{"window", false, func(s *script, x tensor, _ int) tensor {
+		groups := choose(s, 1, 1, min(x.Dim(1), 8))
+		options := ops.ConvOptions{Stride: 1 + s.IntN(2), Padding: 1, Groups: groups}
+		y := ops.Conv2D(x, s.fresh(4*groups, x.Dim(1)/groups, 3, 3).Scale(0.3/float64(x.Dim(1)/groups)), s.optional(4*groups), options)
+		return choose(s, ops.SiLU, tensor.Clone)(y.Add(s.partner(y)))
+	}},
+	{"pool", false, func(s *script, x tensor, _ int) tensor {
+		if s.IntN(2) == 0 {
+			return ops.Upsample(x, 2)
+		}
+		return ops.AvgPool2D(x, 2)
+	}},
+	{"MatMul", false, func(s *script, x tensor, _ int) tensor {
+		y := ops.MatMul(x.Scale(1/float64(x.Dim(-1))), s.partner(x).Expand(x.Shape()...).T())
+		return y.Add(choose(s, y, y.T(), y.Select(0, 0), s.partner(y)))
+	}},
+	{"SelfAttention", false, func(s *script, x tensor, _ int) tensor {
+		x = x.Reshape(-1, min(x.Dim(-2), 8), x.Dim(-1)).Tanh()
+		qkv := ops.Concat(2, x, x.Neg(), x.Square())
+		return ops.SelfAttention(qkv.Slice(0, 0, min(x.Dim(0), 2)), 1, ops.AttentionOptions{Causal: s.IntN(2) == 0})
+	}},
+	{"Attention", false, func(s *script, x tensor, axis int) tensor {
+		parts := x.Slice(-2, 0, min(x.Dim(-2), 9)).Tanh().Chunk(axis, 3)
+		y := ops.Attention(parts[0], parts[len(parts)/2], parts[len(parts)-1], ops.AttentionOptions{})
+		return ops.Concat(s.IntN(y.Rank()), y, y.Detach().Neg(), y).Permute(s.Perm(y.Rank())...).Contiguous()
+	}},
+	{"index", false, func(s *script, x tensor, axis int) tensor {
+		index := ops.RandInt(0, x.Dim(axis), 3).Scale(2).Clamp(0, float64(x.Dim(axis)-1))
+		return choose(s, ops.IndexSelect(x, axis, index), x.CumSum(axis).Scale(0.1), x.Roll(axis, 1))
+	}},
+	{"twice", false, func(s *script, x tensor, axis int) tensor {
+		a, b := x.Tanh(), x.Tanh()
+		return choose(s, a.Mul(b), a.Add(a), ops.Stack(axis, a, b, a), a.Sub(b.Scale(2)))
+	}},
+	{"write into", false, func(s *script, x tensor, axis int) tensor {
+		y := choose(s, ops.Softmax(x, -1), ops.LayerNorm(x, nil, nil, 0.1), ops.RandLike(x), x.MeanKeep(axis))
+		return ops.Concat(axis, y, x)
+	}},
+	{"overlap", false, func(s *script, x tensor, _ int) tensor {
+		all, _ := x.Underlying()
+		width := 1 + s.IntN(min(all.Len(), 4))
+		return all.AsStrided(0, []int{all.Len() / width, width}, []int{1, 1 + s.IntN(2)}).Clone()
+	}},
+	{"narrow", false, func(s *script, x tensor, _ int) tensor {
+		// These values are exact in bfloat16, whatever the order of earlier sums.
+		exact := ops.RandInt(-8, 8, x.Shape()...).To(ops.BFloat16).Scale(0.125)
+		wide := exact.To(ops.Float32).Scale(2)
+		s.live = append(s.live, wide.Mean(s.someAxes(x)...))
+		return x.Mul(wide.To(ops.BFloat16))
+	}},
+	{"count", false, func(s *script, x tensor, axis int) tensor {
+		ids := ops.RandInt(0, 4, x.Shape()...)
+		mask := ids.Gt(ops.Scalar(1)).And(ids.Ne(ids.MaxKeep(axis)))
+		return ops.MaskedFill(x, mask, 0.5).Add(mask.SumKeep(axis).Add(ids).Scale(0.01))
+	}},
 
+	{"step", false, func(s *script, x tensor, _ int) tensor {
+		w := ops.Randn(x.Dim(-1)).RequireGrad()
+		for range 2 {
+			x.Detach().Mul(w).Tanh().Mean().Backward()
+			ops.ClipGradNorm([]tensor{w}, 0.1)
+			if s.IntN(2) == 0 {
+				ops.SGDStep([]tensor{w}, nil, ops.SGDOptions{Rate: 1})
+			} else {
+				w.Detach().SubInPlace(w.Grad())
+			}
+			w.ZeroGrad()
+		}
+		return x.Mul(w.Detach())
+	}},
+	{"edit a part", false, func(s *script, x tensor, axis int) tensor {
+		part := x.Detach().Select(axis, s.IntN(x.Dim(axis)))
+		choose(s, tensor.AddInPlace, tensor.CopyFrom)(part, choose(s, x.Mean(axis), x.Select(axis, 0), x.Mean()).Detach())
+		return x
+	}},
+	{"edit a sum", false, func(s *script, x tensor, _ int) tensor {
+		sum := x.Detach().MeanKeep(s.someAxes(x)...)
+		other := s.partner(sum).Detach().Expand(sum.Shape()...)
+		choose(s, tensor.AddInPlace, tensor.CopyFrom)(sum, other)
+		return x.Add(choose(s, sum, other).AddInPlace(sum).Clone())
+	}},
 	{"edit", false, func(s *script, x tensor, _ int) tensor {
 		return choose(s, tensor.AddInPlace, tensor.SubInPlace, tensor.CopyFrom)(choose(s, x, x.Detach()), s.partner(x).Detach().Tanh())
 	}},
@@ -260,7 +340,16 @@ func compareFused(t *testing.T, smooth bool, agree func(got, want []float32) boo
 		var s *script
 		run := func(draws int) (read [][]float32) {
 			s = &script{Rand: rand.New(rand.NewPCG(uint64(seed), 3)), smooth: smooth}
-			ops.WithModes(ops.Modes{Seed: uint64(draws)}, func() { read = s.run() })
+			program := func() tensor {
+				read = s.run()
+				return nil
+			}
+			if seed%3 == 0 { // An optimizer's step then ends no batch.
+				graph := ops.Capture(program)
+				defer graph.Close()
+				program = graph.Run
+			}
+			ops.WithModes(ops.Modes{Seed: uint64(draws)}, func() { program() })
 			return read
 		}
 		ops.SetFusion(false)
