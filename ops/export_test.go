@@ -14,7 +14,7 @@ func PlanEveryBatch(t *testing.T, folds bool) {
 	var before queue.Settings
 	backend.Tune(func(s *queue.Settings) {
 		before = *s
-		s.CollectAbove, s.HeavyBytes, s.LightCalls, s.LaunchBound = 1<<10, math.MaxInt, 0, 64
+		s.CollectAbove, s.HeavyBytes, s.LightCalls, s.LaunchBound = 16<<10, math.MaxInt, 0, 64
 		if folds {
 			s.HeavyBytes = 0
 		}

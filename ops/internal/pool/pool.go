@@ -51,6 +51,8 @@ type Entry struct {
 	Pin int32
 	// Lost says why the buffer was never given its values, if so.
 	Lost error
+	// Blank is set while the buffer has memory that nothing has written. The caller sets it, and Unpin clears it.
+	Blank bool
 
 	block
 	// A buffer is held strongly until it is placed or looked for, as a weak pointer is dear to make.
@@ -155,7 +157,7 @@ func (p *Pool) Unpin(id ID) {
 	if e := &p.entries[id]; e.dead {
 		p.reclaim(id)
 	} else {
-		e.Pin = 0
+		e.Pin, e.Blank = 0, false
 	}
 }
 

@@ -51,6 +51,14 @@ func (b *batch) reset() {
 	*b = batch{tape: b.tape[:0], words: append(b.words[:0], 0), buffers: append(b.buffers[:0], buffer{}), foreign: b.foreign[:0], spans: b.spans[:0]}
 }
 
+// whole returns the buffer that number is, or is a window into.
+func (b *batch) whole(number int) int {
+	if number < len(b.buffers) && b.buffers[number].within != 0 {
+		return b.buffers[number].within
+	}
+	return number
+}
+
 // windowsSearched bounds the search for a window. One that is missed is made again, which only fuses less.
 const windowsSearched = 8
 

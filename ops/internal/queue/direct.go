@@ -11,6 +11,13 @@ import (
 // It stays so while the buffer lives.
 func (q *Queue) Real(addr kernels.Addr) kernels.Addr {
 	defer q.drain()()
+	return q.expose(addr)
+}
+
+// expose is real, for memory that may then be written with no record.
+func (q *Queue) expose(addr kernels.Addr) kernels.Addr {
+	id, _ := split(addr)
+	q.pool.Entry(id).Blank = false
 	return q.real(addr)
 }
 
@@ -44,7 +51,7 @@ func (q *Queue) Upload(dst kernels.Addr, src []byte) {
 		q.flushOrUnlock()
 	}
 	defer q.mu.Unlock()
-	q.device.Upload(q.real(dst), src)
+	q.device.Upload(q.expose(dst), src)
 }
 
 // Download waits for earlier work and copies into dst.

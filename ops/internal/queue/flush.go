@@ -116,7 +116,7 @@ func (q *Queue) runRecord(r *plan.Record) {
 // loseResults marks the new buffers that a failed step was to write, so that using one is an error.
 func (q *Queue) loseResults(operands []plan.Operand, cause *kernels.DeviceError) {
 	for _, o := range operands {
-		if o.Use&plan.Write == 0 || o.Buffer >= len(q.batch.buffers) || q.batch.buffers[o.Buffer].existing {
+		if o.Use&plan.Write == 0 || o.Buffer >= len(q.batch.buffers) || q.hadValues(o.Buffer) {
 			continue
 		}
 		err := cause.Err
@@ -125,6 +125,12 @@ func (q *Queue) loseResults(operands []plan.Operand, cause *kernels.DeviceError)
 		}
 		q.pool.Lose(q.batch.buffers[o.Buffer].id, err)
 	}
+}
+
+// hadValues reports whether a buffer of the batch, or one that its plan adds, was written before the batch.
+func (q *Queue) hadValues(buffer int) bool {
+	all := q.batch.buffers
+	return buffer < len(all) && all[buffer].existing && !q.pool.Entry(all[buffer].id).Blank
 }
 
 var errLost = errors.New("its values were never computed")

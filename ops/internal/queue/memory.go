@@ -23,7 +23,7 @@ func (q *Queue) Take(b *pool.Buffer) error {
 	}
 	q.batch.mostUnplaced = 0
 	err := q.pool.Place(b.ID)
-	if err != nil {
+	if q.pool.Entry(b.ID).Blank = true; err != nil {
 		q.pool.Release(b.ID)
 	}
 	return err

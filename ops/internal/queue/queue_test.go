@@ -194,3 +194,43 @@ func TestACallWithNoOperandsIsPlannedToo(t *testing.T) {
 		t.Errorf("got %g and %v; the call ran: %t", value, err, ran)
 	}
 }
+
+func TestAKernelThatFailsSpoilsOnlyWhatNeedsIt(t *testing.T) {
+	d := newDevice(64 * mebi)
+	q := New(d, testSettings)
+	x, edited := filled(t, q, 1), filled(t, q, 1)
+	q.Flush()
+	d.working = 100 * mebi
+	before, failed := plusOne(t, q, x), newArray(t, q)
+	q.Softmax(failed.view(), before.view(), false)
+	dependent := plusOne(t, q, failed)
+	q.Map(kernels.Map{Op: kernels.Fill, Dst: edited.view(), Alpha: 7})
+	after := filled(t, q, 3)
+	if _, err := x.first(q); !errors.Is(err, kernels.ErrOutOfMemory) {
+		t.Errorf("the flush gave %v", err)
+	}
+	for want, a := range map[float32]array{2: before, 7: edited, 3: after} {
+		if value, err := a.first(q); value != want || err != nil {
+			t.Errorf("got %g and %v, want %g", value, err, want)
+		}
+	}
+	for _, a := range []array{failed, dependent} {
+		if value, err := a.first(q); !errors.Is(err, errLost) {
+			t.Errorf("reading gave %g and %v", value, err)
+		}
+	}
+}
+
+func TestAResultThatGotItsMemoryEarlyIsLostToo(t *testing.T) {
+	d := newDevice(2 * mebi)
+	q := New(d, testSettings)
+	x, y := filled(t, q, 1), newArray(t, q)
+	d.working = mebi
+	q.Softmax(y.view(), x.view(), false)
+	if _, err := x.first(q); !errors.Is(err, kernels.ErrOutOfMemory) {
+		t.Errorf("the flush gave %v", err)
+	}
+	if value, err := y.first(q); !errors.Is(err, errLost) {
+		t.Errorf("reading gave %g and %v", value, err)
+	}
+}

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"slices"
 
 	"kiln/kernels"
@@ -15,11 +16,22 @@ func (q *Queue) runPlan(p *prepared) bool {
 		return false
 	}
 	q.replayer.addrs, q.replayer.words = addrs, q.batch.words
-	if failure := attempt(func() { q.launch(p, copies) }); failure != nil {
+	var ofStep *kernels.DeviceError
+	ofAll := attempt(func() {
+		if p.runs++; q.settings.Replays && p.runs > 1 && len(q.batch.spans) == 0 {
+			q.launchGraph(p, copies)
+		} else {
+			ofStep = q.launch(p, copies)
+		}
+	})
+	if ofAll != nil { // Nothing says which steps the device was given.
 		p.closeGraph()
 		for i := range p.Steps {
-			q.loseResults(p.Steps[i].Operands(), failure)
+			q.loseResults(p.Steps[i].Operands(), ofAll)
 		}
+	}
+	if failure := cmp.Or(ofStep, ofAll); failure != nil {
+		p.runs = 0 // A second try is no graph either, so that it loses as little.
 		panic(failure)
 	}
 	return true
@@ -68,32 +80,52 @@ func (q *Queue) place(p *plan.Plan) (addrs []kernels.Addr, copies []kernels.Tran
 	return addrs, copies, giveBack, err
 }
 
-func (q *Queue) launch(p *prepared, copies []kernels.Transfer) {
-	var graph kernels.Graph
-	if p.runs++; q.settings.Replays && p.runs > 1 && len(q.batch.spans) == 0 {
-		if p.graph == nil {
-			p.graph, p.last = q.device.NewGraph(), make([][]uint64, len(p.Steps))
-		}
-		graph = p.graph
-		graph.Begin()
-		defer graph.End()
-	}
+// launch makes a plan's steps one by one. If one fails, those that do not need its
+// results still run, as in runInTurn, and the first failure is returned.
+func (q *Queue) launch(p *prepared, copies []kernels.Transfer) (first *kernels.DeviceError) {
+	var lost map[int]bool
 	for i := range p.Steps {
-		step := &p.Steps[i]
-		if graph != nil {
-			q.inputs = q.appendInputs(q.inputs[:0], step)
-			same := slices.Equal(q.inputs, p.last[i]) && (step.Call == nil || step.Call.Kind != foreign)
-			if graph.Repeat(same) {
-				continue
-			}
-			p.last[i] = append(p.last[i][:0], q.inputs...)
+		step, failure := &p.Steps[i], first
+		if first == nil || !slices.ContainsFunc(step.Operands(), func(o plan.Operand) bool { return lost[q.batch.whole(o.Buffer)] }) {
+			failure = attempt(func() { q.runStep(p, step) })
 		}
-		q.runStep(p, step)
+		if failure == nil {
+			continue
+		}
+		if first == nil {
+			first, lost = failure, map[int]bool{}
+		}
+		q.loseResults(step.Operands(), failure)
+		for _, o := range step.Operands() {
+			if o.Use&plan.Write != 0 && !q.hadValues(o.Buffer) {
+				lost[q.batch.whole(o.Buffer)] = true
+			}
+		}
 	}
 	if len(copies) > 0 {
-		if graph != nil {
-			graph.Repeat(false)
+		q.device.CopyAll(copies)
+	}
+	return first
+}
+
+// launchGraph makes a plan's steps as a graph, which repeats those that have not changed.
+func (q *Queue) launchGraph(p *prepared, copies []kernels.Transfer) {
+	if p.graph == nil {
+		p.graph, p.last = q.device.NewGraph(), make([][]uint64, len(p.Steps))
+	}
+	p.graph.Begin()
+	defer p.graph.End()
+	for i := range p.Steps {
+		step := &p.Steps[i]
+		q.inputs = q.appendInputs(q.inputs[:0], step)
+		same := slices.Equal(q.inputs, p.last[i]) && (step.Call == nil || step.Call.Kind != foreign)
+		if !p.graph.Repeat(same) {
+			p.last[i] = append(p.last[i][:0], q.inputs...)
+			q.runStep(p, step)
 		}
+	}
+	if len(copies) > 0 {
+		p.graph.Repeat(false)
 		q.device.CopyAll(copies)
 	}
 }
