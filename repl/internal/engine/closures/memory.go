@@ -17,9 +17,10 @@ type scalarAndPointer struct {
 	F1 unsafe.Pointer
 }
 
+// movers copy structs and not arrays, which Go would move two words at a time, stalling after stores of one.
 var movers = map[footprint]mover{
 	{1, 0}: typed[uint8]{}, {2, 0}: typed[uint16]{}, {4, 0}: typed[uint32]{}, {8, 0}: typed[uint64]{},
-	{16, 0}: typed[[2]uint64]{}, {24, 0}: typed[[3]uint64]{}, {32, 0}: typed[[4]uint64]{},
+	{16, 0}: typed[struct{ a, b uint64 }]{}, {24, 0}: typed[struct{ a, b, c uint64 }]{}, {32, 0}: typed[struct{ a, b, c, d uint64 }]{},
 	{8, 0b1}: typed[unsafe.Pointer]{}, {16, 0b1}: typed[text]{}, {16, 0b11}: typed[rtype.Words]{}, {24, 0b1}: typed[rtype.Slice]{},
 	{16, 0b10}: typed[scalarAndPointer]{},
 }

@@ -11,10 +11,47 @@ func at(t reflect.Type, p unsafe.Pointer) reflect.Value { return reflect.NewAt(t
 
 // Chan holds the operations on channels whose elements have one shape.
 // Elements are passed by address.
-type Chan struct{ typ reflect.Type }
+type Chan struct {
+	typ   reflect.Type
+	quick channelTrier // nil if the elements need reflection
+}
+
+// A channelTrier sends or receives if that needs no wait.
+type channelTrier interface {
+	send(ch, elem unsafe.Pointer) (sent bool)
+	receive(ch, elem unsafe.Pointer) (received, ok bool)
+}
+
+// A typedTrier treats elements as a T, which has their size and their pointers.
+type typedTrier[T any] struct{}
+
+func (typedTrier[T]) send(ch, elem unsafe.Pointer) bool {
+	select {
+	case *(*chan T)(unsafe.Pointer(&ch)) <- *(*T)(elem):
+		return true
+	default:
+		return false
+	}
+}
+
+func (typedTrier[T]) receive(ch, elem unsafe.Pointer) (received, ok bool) {
+	select {
+	case *(*T)(elem), ok = <-*(*chan T)(unsafe.Pointer(&ch)):
+		return true, ok
+	default:
+		return false, false
+	}
+}
+
+var triers = map[reflect.Kind]channelTrier{
+	reflect.Int: typedTrier[int]{}, reflect.Int64: typedTrier[int]{}, reflect.Float64: typedTrier[int]{}, reflect.Bool: typedTrier[bool]{},
+	reflect.String: typedTrier[string]{}, reflect.Slice: typedTrier[rtype.Slice]{}, reflect.UnsafePointer: typedTrier[unsafe.Pointer]{},
+}
 
 // ChanOf returns the operations on channels of elem.
-func ChanOf(elem reflect.Type) Chan { return Chan{reflect.ChanOf(reflect.BothDir, elem)} }
+func ChanOf(elem reflect.Type) Chan {
+	return Chan{reflect.ChanOf(reflect.BothDir, elem), triers[elem.Kind()]}
+}
 
 func (c Chan) value(ch unsafe.Pointer) reflect.Value { return rtype.Retype(reflect.ValueOf(ch), c.typ) }
 
@@ -28,6 +65,9 @@ func (c Chan) Make(size int) unsafe.Pointer {
 
 // Send is ch <- *elem.
 func (c Chan) Send(ch, elem unsafe.Pointer) {
+	if c.quick != nil && c.quick.send(ch, elem) {
+		return
+	}
 	if !c.value(ch).TrySend(at(c.typ.Elem(), elem)) {
 		Select{Cases: []Case{{c, reflect.SelectSend}}}.Choose([]unsafe.Pointer{ch, elem})
 	}
@@ -35,6 +75,11 @@ func (c Chan) Send(ch, elem unsafe.Pointer) {
 
 // Receive is *elem, ok = <-ch.
 func (c Chan) Receive(ch, elem unsafe.Pointer) (ok bool) {
+	if c.quick != nil {
+		if received, ok := c.quick.receive(ch, elem); received {
+			return ok
+		}
+	}
 	v, ok := c.value(ch).TryRecv()
 	if v.IsValid() {
 		at(c.typ.Elem(), elem).Set(v)
