@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/go-dap"
 
+	"kiln/ops"
 	"kiln/repl/wire"
 )
 
@@ -108,7 +109,7 @@ func TestConditions(t *testing.T) {
 		runtime.Breakpoint()
 	}`)
 	d.stops("breakpoint: In[1]:3")
-	d.same(d.locals(1), "i=999")
+	d.same(d.locals(1), "i=999; limit=999")
 	for line := 6; line <= 9; line++ {
 		d.move("continue", fmt.Sprint("breakpoint: In[1]:", line))
 	}
@@ -188,18 +189,29 @@ func TestVariablesOpen(t *testing.T) {
 	d.same(d.finish("continue"), "")
 }
 
+// memoryUnchanged returns a check that the device's memory in use has not grown by a megabyte. It may shrink, as earlier tests' sessions are collected.
+func (c *client) memoryUnchanged() (check func()) {
+	before := ops.MemoryInUse()
+	return func() {
+		c.t.Helper()
+		if grown := ops.MemoryInUse() - before; grown > 1<<20 {
+			c.t.Errorf("%d more bytes are in use", grown)
+		}
+	}
+}
+
 func TestThePanelWhileNothingIsStopped(t *testing.T) {
 	d := startDebugging(t)
-	d.must("n := 1\nx := ops.Ones(100)")
-	d.same(d.panel(), "n=1; x=[100] float32, min 1 max 1 mean 1 std 0")
-	d.same(d.open(d.panel(), "x")[:1], "shape=[100]")
-	before := d.must("ops.MemoryInUse()")
-	d.must("x := ops.Zeros(100)\nn++")
-	d.same(d.panel(), "n=2; x=[100] float32, min 0 max 0 mean 0 std 0")
-	d.expect("ops.MemoryInUse()", before)
+	d.must("n := 1\nx := ops.Ones(1 << 20)")
+	d.same(d.panel(), "n=1; x=[1048576] float32, min 1 max 1 mean 1 std 0")
+	d.same(d.open(d.panel(), "x")[:1], "shape=[1048576]")
+	unchanged := d.memoryUnchanged()
+	d.must("x := ops.Zeros(1 << 20)\nn++")
+	d.same(d.panel(), "n=2; x=[1048576] float32, min 0 max 0 mean 0 std 0")
+	unchanged()
 
 	interrupt := d.background("late := 1\nfmt.Print(`started`)\nfor { n++ }")
-	d.same(d.panel(), "n=2; x=[100] float32, min 0 max 0 mean 0 std 0; late=…")
+	d.same(d.panel(), "n=2; x=[1048576] float32, min 0 max 0 mean 0 std 0; late=…")
 	mentions(t, d.evaluate(0, "n"), "busy")
 	interrupt()
 	mentions(t, d.panel().String(), "late=1")
@@ -352,18 +364,18 @@ func TestDebugMagicAtAPrompt(t *testing.T) {
 	c := startOn(t, wire.PlainText)
 	c.fails("%debug", "there is no panic")
 	c.must("func project(x, w *ops.Tensor) *ops.Tensor {\n\treturn ops.MatMul(x, w)\n}\nfunc run(n int) { project(ops.Ones(n, 3), ops.Ones(4, 4)) }")
-	before := c.must("ops.MemoryInUse()")
-	c.fails("run(5)", "MatMul")
+	unchanged := c.memoryUnchanged()
+	c.fails("run(1e6)", "MatMul")
 	c.fails("typo", "undefined")
 	for _, line := range []string{"w.Shape()", "p x.Dim(0)", "nope", "down", "l", "up", "w", "kept := n * 2", "quit"} {
 		c.lines <- line
 	}
 	mentions(t, c.must("%debug"),
-		"panic: MatMul: ", "> In[2]:2 in project\n      return ops.MatMul(x, w)\n  x  *ops.Tensor  [5 3] float32, min 1",
-		"debug> -> [4 4]\ndebug> -> 5\n", "undefined: nope", "this is the innermost frame", ">   2  \treturn ops.MatMul(x, w)\n    3  }",
-		"  n  int  5\n", "  In[2]:2 in project\n      return ops.MatMul(x, w)\n> In[2]:4 in run")
-	c.expect("kept", "=> 10\n")
-	c.expect("ops.MemoryInUse()", before)
+		"panic: MatMul: ", "> In[2]:2 in project\n      return ops.MatMul(x, w)\n  x  *ops.Tensor  [1000000 3] float32, min 1",
+		"debug> -> [4 4]\ndebug> -> 1000000\n", "undefined: nope", "this is the innermost frame", ">   2  \treturn ops.MatMul(x, w)\n    3  }",
+		"  n  int  1000000\n", "  In[2]:2 in project\n      return ops.MatMul(x, w)\n> In[2]:4 in run")
+	c.expect("kept", "=> 2000000\n")
+	unchanged()
 	c.fails("%debug", "there is no panic")
 }
 

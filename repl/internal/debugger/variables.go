@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -47,6 +48,13 @@ func (r *references) ofLocals(frameID int) int {
 	return r.number(address{name: "frame " + strconv.Itoa(frameID)}, func(v *view) []member {
 		frame, _ := v.frame(frameID)
 		locals := membersOf(v.engine.Locals(frame))
+		if frame.Function == "" { // A cell's own statements declare the session's variables.
+			for _, global := range membersOf(v.engine.Scope().Variables()) {
+				if !slices.ContainsFunc(frame.Locals, func(local vm.Local) bool { return local.Name == global.name }) {
+					locals = append(locals, global)
+				}
+			}
+		}
 		if frameID == 1 && v.stop != nil && v.stop.Reason == vm.AtPanic {
 			locals = append(locals, memberFor(panicName, v.stop.Panic))
 		}

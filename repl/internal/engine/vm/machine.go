@@ -68,6 +68,7 @@ func (m *Machine) Close() {
 	m.mu.Lock()
 	m.closed = true
 	m.mu.Unlock()
+	m.ForgetPanic()
 	active := m.activeRuns()
 	for _, r := range active {
 		r.mu.Lock()
