@@ -36,7 +36,7 @@ type Adapter struct {
 	sequence   atomic.Int64 // of the latest message
 	stopped    atomic.Pointer[stop]
 	running    atomic.Bool  // a cell is
-	cellsEnded atomic.Int64 // so far
+	cellEvents atomic.Int64 // how many times one has begun or ended
 
 	mu       sync.Mutex
 	engine   *engine.Engine
@@ -81,10 +81,11 @@ func (a *Adapter) BeginCell() (end func()) {
 	}
 	cancelStep()
 	a.running.Store(true)
+	a.cellEvents.Add(1)
 	return func() {
 		cancelStep()
-		a.cellsEnded.Add(1)
 		a.running.Store(false)
+		a.cellEvents.Add(1)
 	}
 }
 

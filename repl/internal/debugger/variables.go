@@ -144,7 +144,7 @@ func (a *Adapter) variables(ctx context.Context, args dap.VariablesArguments) (a
 // that a cell or a trainer sends, so the answer is used again for a while.
 type panel struct {
 	variables  []dap.Variable
-	cellsEnded int64
+	cellEvents int64
 	expires    time.Time
 }
 
@@ -152,8 +152,8 @@ func (p *panel) expire() { p.expires = time.Time{} }
 
 func (a *Adapter) inspectVariables(ctx context.Context, _ none) (any, error) {
 	const leastLife, lifePerCost = time.Second, 20
-	p, cellsEnded := &a.panel, a.cellsEnded.Load()
-	if cellsEnded != p.cellsEnded || time.Now().After(p.expires) || a.stopped.Load() != nil {
+	p, cellEvents := &a.panel, a.cellEvents.Load()
+	if cellEvents != p.cellEvents || time.Now().After(p.expires) || a.stopped.Load() != nil {
 		var cost time.Duration
 		err := a.look(ctx, func(v *view) error {
 			start := time.Now()
@@ -166,7 +166,7 @@ func (a *Adapter) inspectVariables(ctx context.Context, _ none) (any, error) {
 		if err != nil {
 			p.variables = a.namesWith(p.variables)
 		}
-		p.cellsEnded, p.expires = cellsEnded, time.Now().Add(max(leastLife, lifePerCost*cost))
+		p.cellEvents, p.expires = cellEvents, time.Now().Add(max(leastLife, lifePerCost*cost))
 	}
 	return dap.VariablesResponseBody{Variables: p.variables}, nil
 }
