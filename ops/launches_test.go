@@ -58,6 +58,13 @@ func TestWhatIsFused(t *testing.T) {
 	}{
 		{"a chain with a broadcast, a view and a cast", false, one(func() tensor { return x.Mul(row).Reshape(-1).Exp().To(ops.BFloat16) }), 1},
 		{"a product that nothing reads", false, one(func() tensor { ops.Discard(ops.MatMul(x, w)); return x.Tanh() }), 2},
+		{"three turns of a timing loop", false, one(func() tensor {
+			for range 3 {
+				powers := x.Exp()
+				ops.Discard(powers, powers.Tanh())
+			}
+			return nil
+		}), 3},
 		{"a concatenation of halves", false, one(func() tensor {
 			halves := x.Chunk(1, 2)
 			return ops.Concat(1, halves[1].Neg(), halves[0]).Mul(row).Add(x)

@@ -161,6 +161,7 @@ func (p *planner) finishSums(nodes []*node) (all []*node) {
 			p.uses = append(p.uses, uses{settled: true})
 			d := reductionOf(second, false)
 			all = append(all, p.nodeOf(second, v.record, &d))
+			all[len(all)-1].goal = n.goal
 		}
 	}
 	return all

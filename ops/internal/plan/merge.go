@@ -80,6 +80,9 @@ func (p *planner) candidates(n *node, order []*node) []*node {
 
 // related reports whether two nodes of one size, of which neither needs the other, gain by being one.
 func (p *planner) related(a, b *node) bool {
+	if rivals(a.goal, b.goal) {
+		return false
+	}
 	if a.count() <= p.LaunchBound || a.width != 0 && a.count() <= smallFolds*p.LaunchBound {
 		// Constants and draws come mostly from building a model, where a kernel for each mix would never be used again.
 		return a.width == b.width && a.loads() && b.loads()
@@ -109,7 +112,7 @@ func (p *planner) tryMerging(a, b *node, order []*node) *node {
 		return nil
 	}
 	order[a.position], order[b.position] = nil, nil
-	merged.position, order[position] = position, merged
+	merged.position, merged.goal, order[position] = position, max(a.goal, b.goal), merged
 	either := func(n *node) bool { return n == a || n == b }
 	for _, n := range slices.Concat(a.before, b.before) {
 		if !either(n) && !slices.Contains(merged.before, n) {

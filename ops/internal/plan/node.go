@@ -16,6 +16,7 @@ type node struct {
 	// alone is the record that the code stands for, if that is just one, with nothing inlined.
 	alone   *Record
 	sources []int
+	goal    goal
 	// axes is set once the node's sums have been given their second stage. Its code must then stay
 	// as it is, since the back end chose the number of partial sums for that very code.
 	axes *axes
@@ -89,7 +90,7 @@ func (n *node) each(visit func(buffer, record int, use Use)) {
 // makeNodes makes a node of each record whose result must be in memory. It goes backwards, so
 // that by the time it comes to a record it knows whether any node loads that result.
 func (p *planner) makeNodes() (nodes []*node) {
-	loaded := make([]bool, len(p.buffers))
+	loaded, goals := make([]bool, len(p.buffers)), p.goals()
 	for i, r := range slices.Backward(p.records) {
 		d := &p.definitions[i]
 		if d.role != called && !d.needed {
@@ -98,6 +99,7 @@ func (p *planner) makeNodes() (nodes []*node) {
 			}
 		}
 		n := p.nodeOf(r, i, d)
+		n.goal = goals[i]
 		n.each(func(buffer, record int, use Use) {
 			if use&Read != 0 && record >= 0 {
 				p.definitions[record].needed = true

@@ -1,24 +1,6 @@
 package plan
 
-import (
-	"slices"
-)
-
-// keepUnread has the plan compute a result that nothing reads, as if it survived. Its only use may be
-// to be timed, and a loop whose work was dropped would report a speed that does not exist.
-func (p *planner) keepUnread() {
-	p.unread = map[int]bool{}
-	isUsed := func(o Operand) bool {
-		b := p.buffers[o.Buffer]
-		return o.Use&Write != 0 && (b.Survives || b.Existing || len(p.usesOf(o).readers) > 0)
-	}
-	for _, r := range p.records {
-		if first := slices.IndexFunc(r.Operands, func(o Operand) bool { return o.Use&Write != 0 }); first >= 0 && !slices.ContainsFunc(r.Operands, isUsed) {
-			b := r.Operands[first].Buffer
-			p.buffers[b].Survives, p.unread[b] = true, true
-		}
-	}
-}
+import "slices"
 
 // dropDead drops the records whose results nothing reads.
 func (p *planner) dropDead() {
@@ -44,7 +26,7 @@ const repeatWindow = 64
 // dropRepeats lets one elementwise result serve where the same is computed again, as when
 // three layers each cast one input.
 func (p *planner) dropRepeats() {
-	twin := map[int]int{}
+	twin, goals := map[int]int{}, p.goals()
 	for i, r := range p.records {
 		for j := range r.Operands {
 			if earlier, ok := twin[r.Operands[j].Buffer]; ok {
@@ -55,7 +37,8 @@ func (p *planner) dropRepeats() {
 			continue
 		}
 		for at := max(i-repeatWindow, 0); at < i; at++ {
-			if earlier := p.records[at]; earlier != nil && sameMap(earlier, r) && p.soleWriter(earlier.Operands[0]) == at && p.canMove(at, i) {
+			earlier := p.records[at]
+			if earlier != nil && sameMap(earlier, r) && p.soleWriter(earlier.Operands[0]) == at && p.canMove(at, i) && !rivals(goals[at], goals[i]) {
 				twin[r.Operands[0].Buffer], p.records[i] = earlier.Operands[0].Buffer, nil
 				earlier.Sources = append(slices.Clip(earlier.Sources), r.Sources...)
 				break
