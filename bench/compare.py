@@ -54,8 +54,8 @@ def parse(output: str) -> list[Line]:
 
 
 def time_kiln(kiln: str, case: str) -> list[Line]:
-    command = [kiln, "run", str(HERE / "_cells" / case)] if case.endswith(".go") else [kiln, "bench", case]
-    return parse(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout)
+    command = [os.path.abspath(kiln), "run" if case.endswith(".go") else "bench", case]
+    return parse(subprocess.run(command, cwd=HERE / "_cells", check=True, stdout=subprocess.PIPE, text=True).stdout)
 
 
 def time_pytorch(cases: list[str]) -> dict[str, list[Line]]:

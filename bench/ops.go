@@ -99,15 +99,13 @@ func benchOps(lines *json.Encoder) error {
 		}
 	}
 	tiny := ops.Ones(16)
-	sum := tiny
 	return lines.Encode(struct {
 		Case string  `json:"case"`
 		US   float64 `json:"us"`
-	}{"one tiny eager op", rounded(1e3*medianMS(func() { sum = sum.Add(tiny) }, 2000), 2)})
+	}{"one tiny eager op", rounded(1e3*medianMS(func() { tiny.Add(tiny) }, 2000), 2)})
 }
 
 func (c opCase) run(lines *json.Encoder) error {
-	defer unfused()() // or the two passes of an op could become one kernel, and skip writing its result
 	inputs := c.inputs()
 	for _, t := range inputs {
 		t.RequireGrad()
@@ -120,10 +118,20 @@ func (c opCase) run(lines *json.Encoder) error {
 	if err := c.check(inputs, upstream); err != nil {
 		return err
 	}
-	forward := deviceMS(func() { ops.NoGrad(func() { ops.Discard(c.fused(inputs)...) }) })
+	// Each pass is a step of its own, whose results outlive it. So the two are not fused, and all results are written.
+	var outputs, grads tensors
+	forwardPass := captured(func() {
+		ops.Discard(outputs...)
+		outputs = c.fused(inputs)
+	})
+	backwardPass := captured(func() {
+		ops.Discard(grads...)
+		grads = gradients(outputs, upstream, inputs)
+	})
+	forward := deviceMS(func() { ops.NoGrad(forwardPass) })
 	both := deviceMS(func() {
-		outputs := c.fused(inputs)
-		ops.Discard(append(outputs, gradients(outputs, upstream, inputs)...)...)
+		forwardPass()
+		backwardPass()
 	})
 	return lines.Encode(struct {
 		Case    string  `json:"case"`
@@ -133,7 +141,7 @@ func (c opCase) run(lines *json.Encoder) error {
 	}{c.name, "eager", forward, both})
 }
 
-// deviceMS times a step that takes the device longer than the host.
+// deviceMS times captured steps, which leave no gaps between launches.
 func deviceMS(run func()) float64 {
 	for range warmUpRuns {
 		run()
