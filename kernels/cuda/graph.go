@@ -9,16 +9,16 @@ import (
 type graph struct {
 	b    *Backend
 	held commandList
-	// Every wait between Begin and End closes a passage. Each is compared with
-	// the passage that had its number in the last run.
-	passages []*passage
+	// Every wait between Begin and End closes a segment. Each is compared with
+	// the segment that had its number in the last run.
+	segments []*segment
 	next     int
 	// sections are the last run's, of which this run has begun so many.
 	sections []section
 	begun    int
 }
 
-// A section is the commands between two calls of Repeat. Passages share their data, so
+// A section is the commands between two calls of Repeat. Segments share their data, so
 // a section that changes gets new memory.
 type section struct {
 	commandList
@@ -69,7 +69,7 @@ func (g *graph) End() {
 func (g *graph) Close() {
 	defer g.b.enter().leave()
 	g.release()
-	for _, p := range g.passages {
+	for _, p := range g.segments {
 		p.forget(g.b)
 	}
 	*g = graph{b: g.b}
@@ -114,10 +114,10 @@ func (g *graph) play() {
 	if len(g.held.commands) == 0 {
 		return
 	}
-	if g.next == len(g.passages) {
-		g.passages = append(g.passages, new(passage))
+	if g.next == len(g.segments) {
+		g.segments = append(g.segments, new(segment))
 	}
-	p := g.passages[g.next]
+	p := g.segments[g.next]
 	g.next++
 	defer func() {
 		p.last, g.held = g.held, p.last.emptied()

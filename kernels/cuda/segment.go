@@ -7,23 +7,23 @@ import (
 	"kiln/kernels/cuda/internal/driver"
 )
 
-// A passage is a run of a graph's commands with no wait in it. Once they repeat it
+// A segment is a run of a graph's commands with no wait in it. Once they repeat it
 // captures them as CUDA graphs, and from then on patches the launches that change.
-type passage struct {
+type segment struct {
 	last commandList
-	// loose marks the commands that stay outside CUDA graphs: uploads, and
+	// uncaptured marks the commands that stay outside CUDA graphs: uploads, and
 	// vendors' calls that change, which cannot be patched.
-	loose []bool
-	// steady counts the runs since each command changed.
-	steady []int
+	uncaptured []bool
+	// unchangedRuns counts the runs since each command changed.
+	unchangedRuns []int
 	// needs gives each command the ones that it has ever had to follow.
 	needs []precedence
 	// pieces cover the commands in order, once those are captured.
 	pieces []piece
 
-	// Capturing costs as much as several runs. setbacks counts the
+	// Capturing costs as much as several runs. wastedCaptures counts the
 	// captures that did not last, and each doubles the wait for the next.
-	runs, replays, setbacks int
+	runs, replays, wastedCaptures int
 }
 
 // A piece is the commands [from, to). If they were captured, nodes has an entry
@@ -37,40 +37,40 @@ type piece struct {
 const (
 	// fewestCaptured is the number of commands below which a CUDA graph does not pay.
 	fewestCaptured = 4
-	// lasting is the number of replays that repay a capture.
-	lasting = 32
+	// replaysToRepay is the number of replays that repay a capture.
+	replaysToRepay = 32
 )
 
-func (p *passage) play(b *Backend, commands []command) error {
+func (s *segment) play(b *Backend, commands []command) error {
 	n := len(commands)
-	if !sameKinds(commands, p.last.commands) {
-		p.forget(b)
-		p.loose, p.steady, p.needs, p.runs = make([]bool, n), make([]int, n), make([]precedence, n), 0
+	if !sameKinds(commands, s.last.commands) {
+		s.forget(b)
+		s.uncaptured, s.unchangedRuns, s.needs, s.runs = make([]bool, n), make([]int, n), make([]precedence, n), 0
 		return b.issueAll(commands)
 	}
-	p.runs++
-	if loosened, reordered := p.sortOutLoose(commands), p.learnNeeds(commands); loosened || reordered {
-		p.forget(b)
+	s.runs++
+	if regrouped, reordered := s.updateUncaptured(commands), s.learnNeeds(commands); regrouped || reordered {
+		s.forget(b)
 	}
 	switch {
-	case p.pieces != nil:
-		if err := p.patch(b, commands); err != nil {
+	case s.pieces != nil:
+		if err := s.patch(b, commands); err != nil {
 			return err
 		}
-	case p.runs < p.patience():
+	case s.runs < s.runsBeforeCapture():
 		return b.issueAll(commands)
 	default:
-		p.capture(b, commands)
+		s.capture(b, commands)
 	}
-	return p.replay(b, commands)
+	return s.replay(b, commands)
 }
 
-// patience is how many runs must agree before they are relied on.
-func (p *passage) patience() int { return 1 << min(max(p.setbacks-1, 0), 10) }
+// runsBeforeCapture is how many runs must agree before they are relied on.
+func (s *segment) runsBeforeCapture() int { return 1 << min(max(s.wastedCaptures-1, 0), 10) }
 
-func (p *passage) replay(b *Backend, commands []command) (err error) {
-	p.replays++
-	for _, piece := range p.pieces {
+func (s *segment) replay(b *Backend, commands []command) (err error) {
+	s.replays++
+	for _, piece := range s.pieces {
 		if piece.nodes != nil {
 			err = b.gpu.LaunchGraph(b.stream, piece.graph)
 		} else {
@@ -105,49 +105,49 @@ func sameKinds(a, b []command) bool {
 	return true
 }
 
-// sortOutLoose updates which commands are loose, and reports whether any changed sides.
-func (p *passage) sortOutLoose(commands []command) (changed bool) {
+// updateUncaptured updates which commands are uncaptured, and reports whether any changed sides.
+func (s *segment) updateUncaptured(commands []command) (changed bool) {
 	for i := range commands {
 		c := &commands[i]
-		p.steady[i]++
-		if c.uploadTo != 0 || c.vendor != nil && !bytes.Equal(c.data, p.last.commands[i].data) {
-			p.steady[i] = 0
+		s.unchangedRuns[i]++
+		if c.uploadTo != 0 || c.vendor != nil && !bytes.Equal(c.data, s.last.commands[i].data) {
+			s.unchangedRuns[i] = 0
 		}
-		loose := p.steady[i] == 0 || p.loose[i] && p.steady[i] <= p.patience()
-		if loose != p.loose[i] {
-			p.loose[i], changed = loose, true
+		uncaptured := s.unchangedRuns[i] == 0 || s.uncaptured[i] && s.unchangedRuns[i] <= s.runsBeforeCapture()
+		if uncaptured != s.uncaptured[i] {
+			s.uncaptured[i], changed = uncaptured, true
 		}
 	}
 	return changed
 }
 
 // learnNeeds adds the collisions that new addresses bring, and reports whether there are any.
-func (p *passage) learnNeeds(commands []command) (grown bool) {
+func (s *segment) learnNeeds(commands []command) (grown bool) {
 	var moved precedence // the commands before i whose footprints are new
 	for i := range commands {
-		suspects, isNew := moved, p.runs == 1 || !slices.Equal(commands[i].footprint, p.last.commands[i].footprint)
+		suspects, isNew := moved, s.runs == 1 || !slices.Equal(commands[i].footprint, s.last.commands[i].footprint)
 		if moved <<= 1; isNew {
 			suspects, moved = ^precedence(0), moved|1
 		}
-		if need := collisions(commands, i, suspects&^p.needs[i]); need != 0 {
-			p.needs[i], grown = p.needs[i]|need, true
+		if need := collisions(commands, i, suspects&^s.needs[i]); need != 0 {
+			s.needs[i], grown = s.needs[i]|need, true
 		}
 	}
 	return grown
 }
 
-// capture cuts the commands into pieces at the loose ones.
-func (p *passage) capture(b *Backend, commands []command) {
+// capture cuts the commands into pieces at the uncaptured ones.
+func (s *segment) capture(b *Backend, commands []command) {
 	for from := 0; from < len(commands); {
 		to := from + 1
-		for to < len(commands) && p.loose[to] == p.loose[from] {
+		for to < len(commands) && s.uncaptured[to] == s.uncaptured[from] {
 			to++
 		}
 		next := piece{from: from, to: to}
-		if !p.loose[from] && to-from >= fewestCaptured {
-			next.graph, next.nodes = b.recordInOrder(commands[from:to], fewestEdges(p.needs[from:to]))
+		if !s.uncaptured[from] && to-from >= fewestCaptured {
+			next.graph, next.nodes = b.recordInOrder(commands[from:to], fewestEdges(s.needs[from:to]))
 		}
-		p.pieces = append(p.pieces, next)
+		s.pieces = append(s.pieces, next)
 		from = to
 	}
 }
@@ -196,10 +196,10 @@ func (b *Backend) recordInOrder(commands []command, edges []precedence) (driver.
 }
 
 // patch updates the captured launches that differ from the last run's.
-func (p *passage) patch(b *Backend, commands []command) error {
-	for _, piece := range p.pieces {
+func (s *segment) patch(b *Backend, commands []command) error {
+	for _, piece := range s.pieces {
 		for i, node := range piece.nodes {
-			c, last := &commands[piece.from+i], &p.last.commands[piece.from+i]
+			c, last := &commands[piece.from+i], &s.last.commands[piece.from+i]
 			if node == 0 || c.launch.Geometry == last.launch.Geometry && bytes.Equal(c.data, last.data) {
 				continue
 			}
@@ -211,18 +211,18 @@ func (p *passage) patch(b *Backend, commands []command) error {
 	return nil
 }
 
-// forget releases the passage's CUDA graphs.
-func (p *passage) forget(b *Backend) {
-	for _, piece := range p.pieces {
+// forget releases the segment's CUDA graphs.
+func (s *segment) forget(b *Backend) {
+	for _, piece := range s.pieces {
 		if piece.nodes != nil {
 			_ = b.gpu.DestroyGraph(piece.graph) // It fails only on a lost device, which has no graphs.
 		}
 	}
-	if p.pieces != nil {
-		p.setbacks++
+	if s.pieces != nil {
+		s.wastedCaptures++
 	}
-	if p.replays >= lasting*p.patience() {
-		p.setbacks = 0
+	if s.replays >= replaysToRepay*s.runsBeforeCapture() {
+		s.wastedCaptures = 0
 	}
-	p.pieces, p.replays = nil, 0
+	s.pieces, s.replays = nil, 0
 }

@@ -26,7 +26,6 @@ const (
 	descTransposeB = 4  // CUBLASLT_MATMUL_DESC_TRANSB
 	descEpilogue   = 7  // CUBLASLT_MATMUL_DESC_EPILOGUE
 	descBias       = 8  // CUBLASLT_MATMUL_DESC_BIAS_POINTER
-	epilogueReLU   = 2  // CUBLASLT_EPILOGUE_RELU
 	epilogueBias   = 4  // CUBLASLT_EPILOGUE_BIAS
 	epilogueGELU   = 32 // CUBLASLT_EPILOGUE_GELU
 
@@ -111,9 +110,9 @@ type MatMul struct {
 }
 
 // Applies reports whether cuBLASLt computes an activation as kiln does, for results of a type.
-// It has no SiLU, and its GELU is too coarse for float32.
+// It has no SiLU, its ReLU is not promised to keep a NaN, and its GELU is too coarse for float32.
 func Applies(a kernels.Activation, out kernels.DType) bool {
-	return a == kernels.WithReLU || a == kernels.WithGELUTanh && out == kernels.BFloat16
+	return a == kernels.WithGELUTanh && out == kernels.BFloat16
 }
 
 // layout describes a matrix. cuBLASLt's are by columns, so it sees one by rows as its transpose.
@@ -152,7 +151,7 @@ func (b *builder) describe(m MatMul) Plan {
 	if m.A.ByColumns {
 		set(b, setDescription, p.description, descTransposeB, int32(transposed))
 	}
-	epilogue := map[kernels.Activation]uint32{kernels.WithReLU: epilogueReLU, kernels.WithGELUTanh: epilogueGELU}[m.Activation]
+	epilogue := map[kernels.Activation]uint32{kernels.WithGELUTanh: epilogueGELU}[m.Activation]
 	if m.Bias {
 		epilogue |= epilogueBias
 		set(b, setDescription, p.description, descBias, uintptr(Alignment)) // The search looks only at its alignment.

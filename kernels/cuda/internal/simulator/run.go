@@ -85,7 +85,7 @@ func (r *register) fill(value uint64) {
 // run does a launch, one block after another.
 func (d *device) run(l launch) {
 	dynamicStart := (l.staticShared + 1023) &^ 1023
-	b := &block{launch: l, memory: &d.memory, shared: make([]byte, dynamicStart+int(l.geometry.shared))}
+	b := &block{launch: l, memory: &d.memory, shared: make([]byte, dynamicStart+int(l.shared))}
 	warps := make([]warp, (l.threads()+warpSize-1)/warpSize)
 	d.registers = slices.Grow(d.registers[:0], len(warps)*l.registers)[:len(warps)*l.registers]
 	for i := range warps {
