@@ -218,6 +218,14 @@ var moves = []move{
 		a, b := x.Tanh(), x.Tanh()
 		return choose(s, a.Mul(b), a.Add(a), ops.Stack(axis, a, b, a), a.Sub(b.Scale(2)))
 	}},
+	{"many pieces", false, func(s *script, x tensor, axis int) tensor {
+		var pieces []tensor
+		for i := range 18 {
+			pieces = append(pieces, x.Select(axis, i%x.Dim(axis)).Scale(float64(i)/18))
+		}
+		all := ops.Stack(0, pieces...)
+		return all.Select(0, s.IntN(18)).Add(all.Mean(0)).Mul(all.Select(0, -1).Tanh())
+	}},
 	{"write into", false, func(s *script, x tensor, axis int) tensor {
 		y := choose(s, ops.Softmax(x, -1), ops.LayerNorm(x, nil, nil, 0.1), ops.RandLike(x), x.MeanKeep(axis))
 		return ops.Concat(axis, y, x)

@@ -7,10 +7,12 @@ import (
 )
 
 // An access says which element of a buffer belongs to each position of a kernel. The
-// positions are counted in one run, and dims cuts that count into digits.
+// positions are numbered from 0, and dims split that number into digits, as hours and minutes
+// split a time. The element is offset plus each digit times its stride.
 type access struct {
 	buffer, offset int
-	// dims are outermost first. None has size 1, and no two neighbours could be one.
+	// dims are outermost first. None has size 1, and neighbours that step evenly are joined,
+	// so two accesses of the same elements in the same order are equal.
 	dims []dim
 }
 
@@ -121,7 +123,7 @@ func (r *route) follow(loop *kernels.Loop, view int, o Operand) access {
 }
 
 // cuts are the places where a kernel's count of positions is cut into axes: the number of positions
-// inside each cut, in rising order. Each divides the next.
+// inside each cut, in rising order. Each divides the next. Shape (2, 3, 4) has the cuts 4, 12 and 24.
 type cuts []int
 
 // maxAxes leaves a view room for the axis of parts that a sum adds, and for one more cut.

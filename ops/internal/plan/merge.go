@@ -23,6 +23,9 @@ func (p *planner) link(nodes []*node) {
 			if u := &latest[p.whole(buffer)]; use&Read != 0 {
 				follow(u.writers)
 				u.readers = append(u.readers, n)
+				if len(u.writers) > piecesSearched { // Later readers follow this one, which spares a link for each piece.
+					u.writers = []*node{n}
+				}
 			}
 		})
 		n.each(func(buffer, _ int, use Use) {
@@ -87,15 +90,22 @@ func (p *planner) related(a, b *node) bool {
 		// Constants and draws come mostly from building a model, where a kernel for each mix would never be used again.
 		return a.width == b.width && a.loads() && b.loads()
 	}
-	return slices.ContainsFunc(a.code, func(v value) bool {
-		return slices.ContainsFunc(b.code, func(w value) bool {
-			sameLoad := v.Kind == kernels.Load && w.Kind == kernels.Load && v.at.equal(w.at) && !v.at.repeats()
-			return sameLoad || v.Kind == kernels.Store && w.Kind == kernels.Store && v.at.buffer == w.at.buffer
-		})
-	})
+	for i := range a.code {
+		v := &a.code[i]
+		if v.Kind != kernels.Store && (v.Kind != kernels.Load || v.at.repeats()) {
+			continue
+		}
+		for j := range b.code {
+			if w := &b.code[j]; w.Kind == v.Kind && w.at.buffer == v.at.buffer && (v.Kind == kernels.Store || v.at.equal(w.at)) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
-// tryMerging makes one node of a and the later b, in the place of either, or returns nil.
+// tryMerging makes one node of a and the later b, or returns nil. It takes a's place if b
+// needs nothing in between, and otherwise b's, if nothing in between needs a.
 func (p *planner) tryMerging(a, b *node, order []*node) *node {
 	if a.call != nil || a.axes != nil || b.axes != nil {
 		return nil
@@ -171,8 +181,9 @@ func (n *node) overRowsOf(other *node) *node {
 	return wide
 }
 
-// append adds v to n, after the code of an earlier node, which has the given length. It returns v's
-// place, or -1 if v would meet, in memory, what another position reads or writes.
+// append adds v to n, after the code of an earlier node, which has the given length. A load of what
+// that code stores becomes the stored value itself. It returns v's place, or -1 if one position
+// would use memory that another writes, since a kernel's positions run in no order.
 func (p *planner) append(n *node, earlier int, v value) int {
 	if v.Kind != kernels.Load && !v.writes() {
 		return n.add(v)

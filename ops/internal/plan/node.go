@@ -58,8 +58,10 @@ func (n *node) count() int {
 
 // add returns the place of v in the code, where it may be already.
 func (n *node) add(v value) int {
-	if i := slices.IndexFunc(n.code, func(w value) bool { return w.Instruction == v.Instruction && w.at.equal(v.at) }); i >= 0 && !v.writes() {
-		return i
+	for i := 0; i < len(n.code) && !v.writes(); i++ {
+		if w := &n.code[i]; w.Args == v.Args && w.at.equal(v.at) && w.Instruction == v.Instruction {
+			return i
+		}
 	}
 	n.code = append(n.code, v)
 	return len(n.code) - 1
@@ -199,7 +201,7 @@ func (b *builder) tryInlining(place int, route *route) bool {
 	if !ok || len(cuts) > maxAxes || len(b.code) > longestCode {
 		return false
 	}
-	// Reading all its operands across their grain would cost more than reading its result that way.
+	// Where the node reads the result transposed, reading two or three operands that way would cost more.
 	if n := len(route.legs); n > 0 && b.stored.buffer != 0 && r.Operands[0].count() > b.LaunchBound {
 		if inner := route.legs[n-1]; inner.step != 0 && inner.axis != loop.Rank-1 && r.Kind == Map && r.mapOp().Operands() > 1 {
 			return false

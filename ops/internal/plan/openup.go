@@ -23,7 +23,7 @@ func (p *planner) openUp() {
 	p.records = e.made
 }
 
-// An expansion makes the records that stand for one.
+// An expansion collects the simpler records that replace a record, and credits them to its sources.
 type expansion struct {
 	*planner
 	made    []*Record

@@ -61,8 +61,8 @@ func (p *planner) programOf(n *node) (program *kernels.Program, arrays []Operand
 			}
 			if v.Kind != kernels.Draw {
 				start = Operand{Buffer: v.at.buffer, Offset: v.at.offset, DType: v.DType, Use: Read}
-				misfit := wideBytes | p.buffers[start.Buffer].Alignment | start.Offset*v.DType.Size()
-				array.Alignment = misfit & -misfit
+				bits := wideBytes | p.buffers[start.Buffer].Alignment | start.Offset*v.DType.Size()
+				array.Alignment = bits & -bits // the lowest that is set
 			}
 			if v.writes() {
 				start.Use = Write

@@ -6,7 +6,7 @@ import (
 	"kiln/kernels"
 )
 
-// Once kernels are merged it shows which of their loads and stores they can do without.
+// These passes remove the loads and stores that merging has made needless.
 
 // recomputeLoads has a kernel compute a stored value afresh where it already loads all that the
 // value is made of. The gradient of a norm and its activation, say, then reads the norm's input alone.
