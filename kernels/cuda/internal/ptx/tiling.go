@@ -36,6 +36,8 @@ const (
 	smallProgram = 1 << 17
 	// mostKept is the number of values that a thread can keep for each of 8 columns, and still leave room for other threads.
 	mostKept = 4
+	// widestAcross is the most columns whose sums fit in shared memory when threads stand across rows.
+	widestAcross = 1536
 	// longestSum is the most rows that a thread adds up, so that float32 stays accurate.
 	longestSum = 1024
 )
@@ -71,7 +73,7 @@ func tile(p *kernels.Program, multiprocessors int) tiling {
 	if kept > mostKept {
 		t.pack = 4
 	}
-	t.across = t.across && has(p, kernels.FoldRow)
+	t.across = t.across && has(p, kernels.FoldRow) && t.columns <= widestAcross
 	for t.pack > 1 && (t.columns == 1 || t.across || p.Shape[last]%t.pack != 0) {
 		t.pack /= 2
 	}
