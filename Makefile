@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOTOOLCHAIN ?= go1.26.8
 NEXT_GO := go1.27.0
 
-.PHONY: build build-cu test test-simulated test-simulated-ranks test-next-go test-pretrained lint bench dist
+.PHONY: build build-cu test test-simulated test-next-go test-pretrained lint bench dist tools
 
 build:
 	go build -o bin/kiln ./cmd/kiln
@@ -24,9 +24,12 @@ WITH_TOOLS := PATH="$(TOOLS)/py/bin:$(TOOLS)/mpich/bin:$$PATH" \
 test: $(TOOLS)/py/ready $(TOOLS)/mpich/ready
 	$(WITH_TOOLS) go test -timeout 20m ./...
 
-# Ranks on simulated GPUs, with a stand-in for NCCL.
-test-simulated-ranks: $(TOOLS)/mpich/ready
-	$(WITH_TOOLS) KILN_DEVICE=cuda go test -tags simulator ./ops/dist -skip 'EveryWay|PlainLoop|Buckets|TakesTheStepBack|SaveWaits|OtherData|DuringARun'
+# The CUDA back end on a simulated sm_86, which needs no GPU: kernels, fusion and graphs, then ranks with a stand-in for NCCL.
+SIMULATED := KILN_DEVICE=cuda go test -tags simulator
+test-simulated: $(TOOLS)/mpich/ready
+	$(SIMULATED) -short ./kernels/cuda -run 'Graph|Map|Reduce|UserKernel|Diagnose|Decoding|ByProducts|GroupedConv|Own(Attention|Conv|MatMul)$$'
+	$(SIMULATED) ./ops -run 'Fusing|WhatIsFused|Repeated|Replayed|ShareAKernel' -programs 50
+	$(WITH_TOOLS) $(SIMULATED) ./ops/dist -skip 'EveryWay|PlainLoop|Buckets|TakesTheStepBack|SaveWaits|OtherData|DuringARun'
 
 # Only repl and internal/scope rely on Go's insides.
 test-next-go: $(TOOLS)/py/ready
@@ -35,10 +38,6 @@ test-next-go: $(TOOLS)/py/ready
 # Downloads about 1.5 GB of published models into Hugging Face's cache, and checks kiln against their known results.
 test-pretrained:
 	go test -timeout 20m -tags pretrained -run '^TestReal' ./ops/models ./repl ./cmd/kiln
-
-# The CUDA back end on a simulated sm_86, which needs no GPU. These tests take about a minute there.
-test-simulated:
-	go test -tags simulator -short ./kernels/cuda -run 'Graph|Map|Reduce|UserKernel|Diagnose|Decoding|ByProducts|GroupedConv|Own(Attention|Conv|MatMul)$$'
 
 lint: $(TOOLS)/py/ready $(TOOLS)/bin/golangci-lint
 	$(TOOLS)/bin/golangci-lint run --build-tags screenshots,pretrained
@@ -53,6 +52,8 @@ bench: build
 
 dist:
 	scripts/dist.sh
+
+tools: $(TOOLS)/py/ready $(TOOLS)/mpich/ready $(TOOLS)/cuda/ready $(TOOLS)/bin/golangci-lint
 
 $(TOOLS)/py/ready:
 	rm -rf $(TOOLS)/py
