@@ -3,6 +3,8 @@ package ops
 import (
 	"slices"
 	"sync"
+
+	"kiln/internal/probe"
 )
 
 // indexSites names the ops whose kernels check indices.
@@ -45,7 +47,7 @@ func raiseLateFault() {
 	if err := spoiled.Load(); err != nil {
 		panic(Errorf("dist", "%v; collectives were aborted, so tensors may hold anything", *err))
 	}
-	if !onCPU() {
+	if !onCPU() && probe.Current() != probe.Display {
 		raiseFault("; the GPU met it in an earlier call, and has applied no optimizer step since")
 	}
 }

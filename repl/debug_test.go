@@ -2,6 +2,7 @@ package repl
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -246,6 +247,42 @@ func TestAStopEndsWithAnInterruptAndBreakpointsOutliveReset(t *testing.T) {
 	go func() { d.outcome <- d.execute(t.Context(), code) }()
 	d.stops("breakpoint: In[3]:2")
 	d.same(d.finish("continue"), "unreacheddeferred ")
+}
+
+func TestTheDebuggerKeepsToTheSessionAfterSaveAndRestore(t *testing.T) {
+	d := startDebugging(t)
+	file := filepath.Join(t.TempDir(), "session.kiln")
+	d.must("n := 1")
+	for i, magic := range []string{"%save ", "%restore "} {
+		d.must(magic + file)
+		d.launch("n++ // break")
+		d.stops(fmt.Sprintf("breakpoint: In[%d]:1", 3+2*i))
+		d.finish("continue")
+		d.same(d.panel(), "n=2")
+	}
+}
+
+func TestAnEvaluationDoesNotWaitForTheStoppedTrainer(t *testing.T) {
+	d := startDebugging(t)
+	d.must(debuggedModel)
+	d.setBreakpoints(debuggedModel, dap.SourceBreakpoint{Line: 4})
+	d.launch("trainer := newTrainer()\ntrainer.Run(1)\ntrainer.Steps()")
+	d.stops("breakpoint: Net.Forward:4 a func literal in newTrainer:12 In[2]:2")
+	mentions(t, d.evaluate(1, "trainer.Snapshot()"), "the debugger cannot run this now")
+	d.same(d.finish("continue"), "=> 1\n")
+}
+
+// The CPU reports the index at once, and a GPU at the program's next read.
+func TestThePanelLeavesABadIndexToTheProgram(t *testing.T) {
+	d := startDebugging(t)
+	d.launch("rows := ops.Embedding(ops.Ones(5, 3), ops.NewInts([]int{7}))\nrows.Sum().Item() // break")
+	if ops.Device() != "cpu" {
+		d.stops("breakpoint: In[1]:2")
+		mentions(t, d.locals(1).String(), "rows=[1 3] float32")
+		d.ask("richInspectVariables", arguments{"frameId": 1, "variableName": "rows"}, nil)
+		d.ask("continue", arguments{"threadId": 1}, nil)
+	}
+	mentions(t, d.ends(), "Embedding: index 7 is out of range")
 }
 
 func TestGoroutinesStopOneAtATime(t *testing.T) {

@@ -1,6 +1,7 @@
 package repl
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"go/ast"
@@ -57,7 +58,7 @@ func (s *Session) Execute(ctx context.Context, c wire.Cell) (outcome wire.Outcom
 	defer endOnAllRanks(&outcome)
 	defer s.debugger.BeginCell()()
 	screen.CloseWidgets(append(c.Deleted, c.Origin))
-	r := run{Session: s, ctx: ctx, name: "cell", path: s.debugger.Remember(c.Code), outcome: &outcome, ranksLine: c.RanksLine}
+	r := run{Session: s, ctx: ctx, name: "cell", path: s.debugger.Remember(cmp.Or(c.Whole, c.Code)), outcome: &outcome, ranksLine: c.RanksLine}
 	if c.Count > 0 {
 		r.name = fmt.Sprintf("In[%d]", c.Count)
 	}

@@ -132,7 +132,7 @@ func (r run) reset(part cell.Part) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.engine.Swap(r.newEngine()).Close()
+	r.renewEngine()
 	r.declared, r.savedFiles, r.outcome.Reset, r.outcome.Declared = declaredNames{}, nil, true, nil
 	return nil, r.call(r.ctx, resetModes)
 }

@@ -111,6 +111,16 @@ func onRankZero(what string, f func() error) error {
 	return err
 }
 
+// onAnyRank waits for every rank to come to what, and reports whether a condition holds on any of them.
+func onAnyRank(what string, holds bool) (bool, error) {
+	g := ranks.Joined()
+	if g == nil {
+		return holds, nil
+	}
+	all, err := g.Meet(what, strconv.AppendBool(nil, holds))
+	return slices.ContainsFunc(all, func(answer []byte) bool { return string(answer) == "true" }), err
+}
+
 // commandEnvironment removes from a command's environment what would make it a rank of this session's job.
 func commandEnvironment(environment []string) []string {
 	if !startedByRanksMagic() {

@@ -59,7 +59,7 @@ func New(front wire.Front) (*Session, error) {
 	ranks.InSession.Store(true)
 	s.alive, s.close = context.WithCancel(context.Background())
 	s.debugger = debugger.New(console)
-	s.engine.Store(s.newEngine())
+	s.renewEngine()
 	go s.Banner() //nolint:errcheck // the front asks again, and so does the first op
 	screen.Install(console, func(f func()) {
 		defer s.takeTurn()()
@@ -72,9 +72,16 @@ func New(front wire.Front) (*Session, error) {
 var layers = &engine.Observer{Method: "Forward", Active: layerhook.Active, Enter: layerhook.Enter}
 
 func (s *Session) newEngine() *engine.Engine {
-	e := engine.New(engine.Config{Library: s.library, Stderr: s.console.Stderr(), ModuleDir: s.module.dir, Observer: layers})
+	return engine.New(engine.Config{Library: s.library, Stderr: s.console.Stderr(), ModuleDir: s.module.dir, Observer: layers})
+}
+
+// renewEngine gives the session and its debugger an empty engine, and closes the earlier one.
+func (s *Session) renewEngine() {
+	e := s.newEngine()
 	s.debugger.Follow(e)
-	return e
+	if earlier := s.engine.Swap(e); earlier != nil {
+		earlier.Close()
+	}
 }
 
 // Close stops a running command, and gives the standard descriptors back.

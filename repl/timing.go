@@ -106,7 +106,12 @@ func (r run) repeat(part cell.Part, loops, runs int) (times []float64, _ int, _ 
 func calibrate(timeOf func(loops int) (time.Duration, error)) (int, error) {
 	for scale := 1; ; scale *= 10 {
 		for _, loops := range []int{scale, 2 * scale, 5 * scale} {
-			if took, err := timeOf(loops); err != nil || took >= shortestRun {
+			took, err := timeOf(loops)
+			if err != nil {
+				return 0, err
+			}
+			// Ranks must run the same number of loops, since the statement may be a collective or a step of training.
+			if enough, err := onAnyRank("%timeit", took >= shortestRun); enough || err != nil {
 				return loops, err
 			}
 		}

@@ -15,8 +15,9 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"kiln/internal/claim"
+	"kiln/internal/probe"
 	"kiln/internal/scope"
-	"kiln/internal/turn"
 	"kiln/kernels"
 )
 
@@ -61,9 +62,9 @@ func Share(n int) (from, to int) {
 }
 
 // Hold keeps the process's other goroutines from using the group until release is called. Calls nest.
-func (g *Group) Hold() (release func()) { return turn.Claim([]*Group{g}) }
+func (g *Group) Hold() (release func()) { return claim.All([]*Group{g}) }
 
-// Break marks the group as beyond use if err, an error of its Communicator, is not nil. It returns Err.
+// Break marks the group as unusable if err, an error of its Communicator, is not nil. It returns Err.
 func (g *Group) Break(err error) error {
 	if err != nil {
 		err = fmt.Errorf("rank %d has lost the other ranks: %w", g.Rank, err)
@@ -72,7 +73,7 @@ func (g *Group) Break(err error) error {
 	return g.Err()
 }
 
-// Err says why the group is beyond use, and is otherwise nil.
+// Err says why the group is unusable, and is otherwise nil.
 func (g *Group) Err() error {
 	if err := g.broken.Load(); err != nil {
 		return *err
@@ -80,14 +81,14 @@ func (g *Group) Err() error {
 	return nil
 }
 
-// A Stage is what a rank is at a meeting for: work, or the end of something, the smallest first.
+// A Stage is why a rank is at a meeting: to work, or because a run, a cell or the program has ended. A later end includes the earlier ones.
 type Stage byte
 
 // The stages.
 const (
-	offering Stage = iota
-	working
-	EndOfRun // in the background
+	offering Stage = iota // work that is put off if another rank is doing something else
+	working               // work that all ranks must do
+	EndOfRun              // in the background
 	EndOfCell
 	EndOfProgram
 )
@@ -109,7 +110,7 @@ func (m message) String() string {
 	return "has come to the end of " + map[Stage]string{EndOfRun: "its run", EndOfCell: "the cell", EndOfProgram: "the program"}[m.stage]
 }
 
-// InWidget is set while a widget answers its user, for which the other ranks would never come.
+// InWidget is set while a widget's function runs. Only rank 0 runs it, so a meeting would never end.
 var InWidget = scope.NewKey[bool]()
 
 // Meet waits until every rank is at the work that what describes, and returns the payload of each.
@@ -135,9 +136,14 @@ func (g *Group) MeetIfAllCome(what string, payload []byte) [][]byte {
 	return payloads
 }
 
+// meet returns every rank's payload if all are at the same work, and nothing if the meeting is to be put off or tried again.
+// A patient meeting has no timeout.
 func (g *Group) meet(own message, patient bool) (payloads [][]byte, err error) {
 	if InWidget.Get() {
 		return nil, fmt.Errorf("a widget's function runs on rank 0 alone, so it cannot take part in %s; do that in a cell", own.what)
+	}
+	if probe.Current() != probe.None {
+		return nil, fmt.Errorf("the debugger runs code on rank 0 alone, so it cannot take part in %s; do that in a cell", own.what)
 	}
 	all, err := g.exchange(own, patient)
 	if err != nil {

@@ -1,7 +1,7 @@
 // Package turn lets cells and background training use a model one at a time.
 //
 // A session takes the turn for each cell, and a background trainer for each step. A program that never
-// takes it never waits. Goroutines that have no turn keep out of each other's way with [Claim].
+// takes it never waits.
 package turn
 
 import (
@@ -24,12 +24,12 @@ const (
 // A holder is one taking of the turn.
 type holder struct {
 	holds   atomic.Bool
-	keepers atomic.Int32
+	keepers atomic.Int32 // calls of Keep that are not done
 
-	// Of a cell: what lets it cut short a step that keeps it waiting.
+	// A cell may end a step that keeps it waiting once this is closed, or if it is urgent.
 	interrupted <-chan struct{}
 	urgent      bool
-	// Of a step in the background.
+	// evict is set if the holder is a step in the background. See TakeForStep.
 	evict func(stop bool)
 }
 
@@ -109,7 +109,7 @@ func giveBack() {
 	<-token
 }
 
-// hurry evicts steps that outlast their grace, until h is served.
+// hurry runs until h has the turn. If h is urgent or has been interrupted, it ends a step in the background that keeps the turn for longer than Grace.
 func (h *holder) hurry(served <-chan struct{}) {
 	tick, notice := time.NewTicker(Grace), time.After(noticeAfter)
 	defer tick.Stop()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"kiln/internal/claim"
 	"kiln/internal/turn"
 	"kiln/ops"
 	"kiln/ops/internal/buffers"
@@ -47,7 +48,7 @@ func (e *EMA) Apply() { ops.NoGrad(func() { ops.LerpAll(e.params, e.averages, 1)
 // model's buffers such as running statistics, even if f panics or is interrupted. A trainer of the
 // model that runs in another goroutine waits meanwhile.
 func (e *EMA) Use(f func()) {
-	defer turn.Claim(e.params)()
+	defer claim.All(e.params)()
 	defer turn.Keep()()
 	defer buffers.Save("EMA.Use", append(buffers.Holders(e.params), e.holders...))()
 	saved := float32Copies(e.params)
@@ -68,7 +69,7 @@ func (e *EMA) Use(f func()) {
 
 // InUse reports whether the caller is inside Use, whose end would undo any training.
 func (e *EMA) InUse() bool {
-	defer turn.Claim(e.params)()
+	defer claim.All(e.params)()
 	return e.uses > 0
 }
 

@@ -20,7 +20,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"kiln/internal/turn"
+	"kiln/internal/claim"
 	"kiln/ops"
 	"kiln/ops/dataset"
 	"kiln/ops/nn"
@@ -194,7 +194,7 @@ func (t *Trainer) loader() *dataset.Loader {
 }
 
 // claim keeps other goroutines from stepping the model, or swapping its weights, until release is called.
-func (t *Trainer) claim() (release func()) { return turn.Claim(t.params) }
+func (t *Trainer) claim() (release func()) { return claim.All(t.params) }
 
 // SetData replaces the Data and the Validation of the Config, either of which may be nil. The new
 // Data goes on from the trainer's place, so this can also change the batch size.

@@ -70,6 +70,7 @@ const (
 // A Cell is a request to run code.
 type Cell struct {
 	Code        string
+	Whole       string            // the cell as the user wrote it, if Code is only a part; breakpoints belong to this text
 	Count       int               // the n of In[n], by which errors name the cell; 0 if it is kept out of history
 	Silent      bool              // do not display the last expression
 	Stdin       bool              // the front can answer Input; otherwise standard input is empty

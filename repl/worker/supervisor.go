@@ -111,6 +111,7 @@ func (s *Supervisor) Execute(ctx context.Context, cell wire.Cell) wire.Outcome {
 	if first.Error != nil {
 		return first
 	}
+	cell.Whole = cell.Code
 	cell.Code = strings.Repeat("\n", strings.Count(line, "\n")) + cell.Code[len(line):] // with its lines where they were
 	rest := s.execute(ctx, cell)
 	rest.Reset = rest.Reset || first.Reset

@@ -228,6 +228,25 @@ class Ranks(KernelTest):
         self.evaluate("%ranks 3 -f\n%restore")
         self.assertAlmostEqual(self.loss_after(5), alone[1], 5)
 
+    def debug(self, command, **arguments):
+        request = {"type": "request", "seq": 1, "command": command, "arguments": arguments}
+        self.client.control_channel.send(self.client.session.msg("debug_request", request))
+        return self.client.control_channel.get_msg(timeout=TIMEOUT)["content"]
+
+    def test_breakpoint_and_timeit(self):
+        self.start()
+        code = "%ranks 2\nn := 0\ndist.Barrier()"
+        self.debug("attach")
+        path = self.debug("dumpCell", code=code)["body"]["sourcePath"]
+        self.debug("setBreakpoints", source={"path": path}, breakpoints=[{"line": 3}])
+        self.client.execute(code)
+        while self.client.get_iopub_msg(timeout=TIMEOUT)["content"].get("event") != "stopped":
+            pass
+        self.assertIn("on rank 0 alone", self.debug("evaluate", expression="dist.Barrier()", frameId=1)["message"])
+        self.debug("disconnect")
+        self.evaluate("%timeit -r 1 n++; time.Sleep(time.Duration(dist.Rank()) * 30 * time.Millisecond)")
+        self.assertEqual(self.evaluate("fmt.Print(dist.AllGather(ops.NewInts([]int{n})).Ints()[1] == n)"), "true")
+
     def test_a_widget_does_not_wait_for_other_ranks(self):
         self.start()
         self.evaluate("%ranks 2\nvar problem any")

@@ -35,8 +35,8 @@ type Adapter struct {
 
 	sequence   atomic.Int64 // of the latest message
 	stopped    atomic.Pointer[stop]
-	running    atomic.Bool  // a cell is
-	cellEvents atomic.Int64 // how many times one has begun or ended
+	running    atomic.Bool  // whether a cell is under way
+	cellEvents atomic.Int64 // how many times a cell has begun or ended
 
 	mu       sync.Mutex
 	engine   *engine.Engine
@@ -72,7 +72,7 @@ func (a *Adapter) use(d *vm.Debugger) {
 	a.engine.Attach(d)
 }
 
-// BeginCell is called when a cell has the turn, and end when it is over. No step goes on into a cell or out of it.
+// BeginCell is called when a cell has the turn, and end when it is over. Both cancel any stepping that is under way.
 func (a *Adapter) BeginCell() (end func()) {
 	cancelStep := func() {
 		if _, d := a.current(); d != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/go-dap"
 
+	"kiln/internal/probe"
 	"kiln/repl/internal/cell"
 	"kiln/repl/internal/engine"
 	"kiln/repl/internal/engine/ir"
@@ -71,7 +72,7 @@ func (a *Adapter) breakpoint(condition string) vm.Breakpoint {
 			site = frame.Site
 		}
 		var values []any
-		if isolated(func() { values, err = prepared.Run(ctx, frame) }); err != nil {
+		if isolated(probe.Evaluation, func() { values, err = prepared.Run(ctx, frame) }); err != nil {
 			return false, err
 		}
 		if len(values) != 1 || reflect.ValueOf(values[0]).Kind() != reflect.Bool {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"kiln/internal/probe"
 	"kiln/ops"
 	"kiln/repl/internal/assist"
 	"kiln/repl/internal/engine"
@@ -115,10 +116,10 @@ func tensorMembers(t *ops.Tensor) []member {
 	return members
 }
 
-// summarize describes a member's value in one line. Its own methods get so long to do that.
+// summarize describes a member's value in one line. timeout bounds its String or Error method.
 func (v *view) summarize(m member, timeout time.Duration) (text string, err error) {
-	if t := m.tensor(); t != nil { // The device may take long, but it does end.
-		err = v.inspect(v.ctx, func() { text = summarizeTensor(t) })
+	if t := m.tensor(); t != nil { // It has no timeout, since the device may have much work queued.
+		err = v.inspect(v.ctx, probe.Display, func() { text = summarizeTensor(t) })
 	} else if m.value.IsValid() {
 		text, err = v.describe(timeout, func() string { return brief(m.value) })
 	}

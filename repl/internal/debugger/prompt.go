@@ -9,6 +9,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"kiln/internal/probe"
 	"kiln/repl/internal/cell"
 	"kiln/repl/internal/engine"
 	"kiln/repl/internal/engine/vm"
@@ -111,7 +112,7 @@ func (p *prompt) run(source string) error {
 	if err != nil {
 		return err
 	}
-	return p.inspect(p.ctx, func() {
+	return p.inspect(p.ctx, probe.Evaluation, func() {
 		for _, value := range values {
 			screen.Show(value)
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/go-dap"
 
+	"kiln/internal/probe"
 	"kiln/repl/internal/engine/vm"
 	"kiln/repl/wire"
 )
@@ -230,7 +231,7 @@ func (a *Adapter) evaluate(ctx context.Context, args dap.EvaluateArguments) (any
 		if len(values) == 1 && v.stop != nil {
 			body.VariablesReference = a.references.ofResult(v, values[0])
 		}
-		bundle, err := v.render(values)
+		bundle, err := v.render(probe.Evaluation, values)
 		body.Result = string(bundle[wire.Text])
 		return err
 	})
@@ -250,7 +251,7 @@ func (a *Adapter) richInspectVariables(ctx context.Context, args struct {
 		}
 		values, err := v.evaluate(args.FrameID, args.VariableName)
 		if err == nil {
-			bundle, err = v.render(values)
+			bundle, err = v.render(probe.Display, values)
 		}
 		return err
 	})

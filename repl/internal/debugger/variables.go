@@ -10,11 +10,12 @@ import (
 
 	"github.com/google/go-dap"
 
+	"kiln/internal/probe"
 	"kiln/repl/internal/engine/vm"
 )
 
-// references numbers the lists of variables that a client can ask for. It holds the way to
-// each list and not its values, so a number keeps no tensor alive and stays good as training goes on.
+// references numbers the lists of variables that a client can ask for. It holds a function that
+// finds each list, and not the values, so a number keeps no tensor alive and stays good as training goes on.
 type references struct {
 	numbers map[address]int
 	lists   []func(*view) []member
@@ -62,7 +63,7 @@ func (r *references) ofLocals(frameID int) int {
 	})
 }
 
-// ofResult returns the number of the insides of an evaluation's value, which last as long as the view, or 0.
+// ofResult returns the number of the list of members of an evaluation's value, or 0 if it has none. The list lasts as long as the view.
 func (r *references) ofResult(v *view, value any) int {
 	m := memberFor(strconv.Itoa(len(v.results)), value)
 	v.results = append(v.results, m)
@@ -91,7 +92,7 @@ func (r *references) list(v *view, number int) ([]dap.Variable, error) {
 		return nil, fmt.Errorf("there is no list of variables %d", number)
 	}
 	var members []member
-	if err := v.inspect(v.ctx, func() { members = r.lists[number-1](v) }); err != nil {
+	if err := v.inspect(v.ctx, probe.Display, func() { members = r.lists[number-1](v) }); err != nil {
 		return nil, err
 	}
 	variables, timeout := make([]dap.Variable, len(members)), methodTimeout

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"kiln/internal/probe"
 	"kiln/internal/scope"
 	"kiln/ops"
 	"kiln/repl/internal/engine"
@@ -37,7 +38,7 @@ func (v *view) frame(id int) (vm.StackFrame, error) {
 
 // isolated calls f so that it leaves the stopped program's results as they would have been. It has a copy
 // of the modes and of the random stream, and nothing that records ops, layers or metrics sees it.
-func isolated(f func()) {
+func isolated(kind probe.Kind, f func()) {
 	output, call := route.Current(), f
 	if _, err := ops.OpenDevice(); err == nil { // With no device there are no modes.
 		modes := ops.CurrentModes()
@@ -45,12 +46,13 @@ func isolated(f func()) {
 	}
 	defer scope.Scope{}.Enter()()
 	defer output.Enter()()
+	defer probe.Enter(kind)()
 	call()
 }
 
 // inspect calls f, which may use tensors and the methods of cells.
-func (v *view) inspect(ctx context.Context, f func()) (err error) {
-	isolated(func() { err = v.engine.Inspect(ctx, f) })
+func (v *view) inspect(ctx context.Context, kind probe.Kind, f func()) (err error) {
+	isolated(kind, func() { err = v.engine.Inspect(ctx, f) })
 	return err
 }
 
@@ -59,12 +61,12 @@ const methodTimeout = time.Second
 
 var errTooSlow = errors.New("it took too long to describe itself")
 
-// describe returns what text does, which is ended if it takes longer than timeout.
+// describe calls text and returns its result, or ends the call if it takes longer than timeout.
 func (v *view) describe(timeout time.Duration, text func() string) (string, error) {
 	ctx, cancel := context.WithTimeout(v.ctx, timeout)
 	defer cancel()
 	result := make(chan string, 1)
-	err := v.inspect(ctx, func() { result <- text() })
+	err := v.inspect(ctx, probe.Display, func() { result <- text() })
 	switch {
 	case len(result) > 0:
 		return <-result, nil
@@ -90,15 +92,15 @@ func (v *view) evaluate(frameID int, source string) (values []any, err error) {
 	}
 	evaluation, err := v.engine.Prepare(v.ctx, frame, source)
 	if err == nil {
-		isolated(func() { values, err = evaluation.Run(v.ctx, frame) })
+		isolated(probe.Evaluation, func() { values, err = evaluation.Run(v.ctx, frame) })
 	}
 	return values, err
 }
 
 // render draws values as a cell's results are drawn. Several are joined as text.
-func (v *view) render(values []any) (wire.Bundle, error) {
+func (v *view) render(kind probe.Kind, values []any) (wire.Bundle, error) {
 	bundles := make([]wire.Bundle, len(values))
-	err := v.inspect(v.ctx, func() {
+	err := v.inspect(v.ctx, kind, func() {
 		for i, value := range values {
 			bundles[i] = screen.Render(value)
 		}

@@ -1,14 +1,17 @@
-package turn
+// Package claim keeps two goroutines from using the same things, such as a model's parameters, at once.
+package claim
 
 import (
+	"errors"
 	"slices"
 	"sync"
 
 	"kiln/internal/interrupt"
+	"kiln/internal/probe"
 	"kiln/internal/scope"
 )
 
-// A claim is one call of [Claim]. Its outer is the claim that the caller already had.
+// A claim is one call of [All]. Its outer is the claim that the caller already had.
 type claim struct {
 	outer *claim
 	ended chan struct{}
@@ -24,14 +27,19 @@ var (
 	}{by: map[any]*claim{}}
 )
 
-// Claim waits until no other goroutine has claimed any of things, such as a model's parameters, and
-// keeps others from claiming them until release is called. Claims nest, and goroutines that are
-// started meanwhile share them. An interrupt ends the wait.
-func Claim[T comparable](things []T) (release func()) {
+var errProbeWouldWait = errors.New("the debugger cannot run this now, since it would wait for a trainer or an average that the program is using; run it in a cell afterwards")
+
+// All waits until no other goroutine has claimed any of things, and keeps others from claiming
+// them until release is called. Claims nest, and goroutines that are started meanwhile share them.
+// An interrupt ends the wait. Code that the debugger runs panics where it would have to wait.
+func All[T comparable](things []T) (release func()) {
 	c := &claim{outer: ownClaims.Get(), ended: make(chan struct{})}
 	for other := take(c, things); other != nil; {
 		func() {
 			defer other.waiters.Done()
+			if probe.Current() != probe.None {
+				panic(errProbeWouldWait)
+			}
 			interrupt.Await(other.ended)
 			other = take(c, things)
 		}()

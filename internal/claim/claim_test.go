@@ -1,4 +1,4 @@
-package turn
+package claim
 
 import (
 	"runtime"
@@ -15,8 +15,8 @@ func TestClaimsOfGoroutinesExcludeEachOtherAndNest(t *testing.T) {
 		all.Go(func() {
 			for range 200 {
 				pair := []*int{&counts[i], &counts[(i+1)%3]}
-				release := Claim(pair)
-				Claim(pair[:1])()
+				release := All(pair)
+				All(pair[:1])()
 				for _, count := range pair {
 					seen := *count
 					runtime.Gosched()
@@ -31,16 +31,16 @@ func TestClaimsOfGoroutinesExcludeEachOtherAndNest(t *testing.T) {
 	}
 }
 
-func TestAnInterruptEndsTheWaitForAClaim(t *testing.T) {
+func TestAnInterruptEndsTheWaitForAAll(t *testing.T) {
 	things, taken, ended := []string{"model"}, make(chan bool), make(chan bool)
 	go func() {
 		defer close(ended)
 		defer interrupt.Enable(runtime.Goexit)()
 		<-taken
-		Claim(things)
+		All(things)
 		t.Error("a second goroutine got the claim")
 	}()
-	defer Claim(things)()
+	defer All(things)()
 	close(taken)
 	<-ended
 }
