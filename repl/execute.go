@@ -152,7 +152,7 @@ func (s *Session) isNegation(operand string) bool {
 	return t != nil && types.Identical(types.Default(t).Underlying(), types.Typ[types.Bool])
 }
 
-// code runs Go that does not stand in the cell as it is.
+// code runs Go that is not a literal part of the cell, such as the loop that %timeit builds.
 func (r run) code(source string) ([]any, error) {
 	r.path = r.debugger.Remember(source)
 	return r.piece(source)

@@ -14,7 +14,7 @@ import (
 	"kiln/repl/internal/snapshot"
 )
 
-// A savedFile is a file that this session has saved or restored, and the parameters that it then stood for.
+// A savedFile is a file that this session has saved or restored, and the session's parameters that it held then.
 type savedFile struct {
 	info       os.FileInfo
 	parameters []weak.Pointer[ops.Tensor]

@@ -39,7 +39,7 @@ func (g *group) adam() bool {
 	return ok
 }
 
-// add appends p with the state that it has, and makes what that lacks.
+// add appends p with its existing state, and creates any state that is missing from has.
 func (g *group) add(p *ops.Tensor, has map[string]*ops.Tensor) {
 	g.makeRoomFor(p)
 	for name := range g.state {
@@ -94,7 +94,7 @@ func (g *group) upgrade() {
 	*g = *upgraded
 }
 
-// inFloat32 has update work on the masters in place of bfloat16 parameters, which it then rounds from them.
+// inFloat32 calls update with each bfloat16 parameter replaced by its float32 master, and then rounds the masters into the parameters.
 func (g *group) inFloat32(update func(params []*ops.Tensor)) {
 	g.upgrade()
 	if g.state[master] == nil {
@@ -117,7 +117,7 @@ func (g *group) inFloat32(update func(params []*ops.Tensor)) {
 	ops.LerpAll(rounded, exact, 1)
 }
 
-// float32Copy is laid out as t, which updates in one launch need.
+// float32Copy keeps t's layout, since a fused update needs a parameter and its state to be laid out alike.
 func float32Copy(t *ops.Tensor) *ops.Tensor {
 	return ops.ZerosLike(t).To(ops.Float32).CopyFrom(t.Detach())
 }

@@ -23,7 +23,7 @@ type savedRun struct {
 	Run         string   `json:",omitempty"`
 	Fingerprint string   `json:",omitempty"`
 	Classes     []string `json:",omitempty"`
-	// Format1 says that the run began under that format, and has kept its view of an image folder.
+	// Format1 says that the run began under checkpoint format 1, and so still splits and numbers an image folder as that did.
 	Format1 bool `json:",omitempty"`
 	// Averaged says that the weights are the average's, since Save was called inside EMA.Use.
 	Averaged bool `json:",omitempty"`
@@ -140,7 +140,7 @@ func (t *Trainer) dataFor(run *savedRun, onOtherData bool) (*dataset.Loader, err
 		return nil, nil
 	}
 	here := own.Position()
-	defer own.Seek(here) //nolint:errcheck // makes it the fork in use again, at a position that it gave
+	defer own.Seek(here) //nolint:errcheck // makes own the active fork again; a position that it gave is valid
 	data := own.Fork()
 	if run.Format1 {
 		data = own.Fork(dataset.Format1())

@@ -16,7 +16,7 @@ const (
 type stepClock struct {
 	settled time.Time     // the latest such wait
 	unread  int           // the steps since
-	latest  time.Duration // of a step just before it
+	latest  time.Duration // the mean time of a step between the last two waits
 
 	seconds, steps float64 // sums in which old steps fade
 }

@@ -24,7 +24,7 @@ type Progress struct {
 }
 
 // OnStep calls f after each step, and with Done set when a run ends, until remove is called.
-// f may use the trainer and its model. Each step then waits for the device, which Every and Watch avoid.
+// f may use the trainer and its model. Each step then waits for the device. Every waits only at its own steps, and Watch never.
 func (t *Trainer) OnStep(f func(Progress)) (remove func()) {
 	requireCallback("Trainer.OnStep", f)
 	return t.Watch(func(p Progress) { f(t.withOwnLoss(p)) })

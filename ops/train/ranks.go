@@ -22,7 +22,7 @@ import (
 )
 
 // On several ranks a step has three meetings (package ranks): at its start, where any rank may stop the run; before
-// the backward pass, which sums the gradients; and before the update, which so happens on all ranks or on none.
+// the backward pass, which sums the gradients; and before the update, so that it happens on all ranks or on none.
 
 // A team is what a trainer keeps for training on several ranks.
 type team struct {
@@ -35,7 +35,7 @@ type team struct {
 	warnedOfData bool
 }
 
-// meet returns every rank's value. What must say the same on all.
+// meet returns every rank's value of own. The text what must be the same on all ranks.
 func meet[T any](g *ranks.Group, what string, own T) []T {
 	var encoded bytes.Buffer
 	_ = gob.NewEncoder(&encoded).Encode(own) // of plain data
@@ -53,7 +53,7 @@ func (t *Trainer) during(what string) string {
 // alignEvery is how often a run compares the ranks' weights, which a callback or a cell may change meanwhile.
 const alignEvery = 100
 
-// align gives every rank the weights and the place of rank 0, unless it has them.
+// align gives every rank the weights of rank 0, if they differ, and rank 0's place in the run.
 func (t *Trainer) align() {
 	g := ranks.Joined()
 	if t.next != Batch && (t.shared || g != nil) && (g == nil || g != t.team.group) {

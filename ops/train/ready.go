@@ -30,7 +30,7 @@ func (t *Trainer) ready(op string) {
 
 func (t *Trainer) insideUse() bool { return t.ema != nil && t.ema.InUse() }
 
-// idle returns an error unless the trainer can be taken to another step.
+// idle returns an error unless the trainer's state may be replaced now, as Rewind and Load do.
 func (t *Trainer) idle() error {
 	if t.awaitStop(); t.current.Load() != nil {
 		return errors.New("a run is under way; call Stop or Wait first")
@@ -41,11 +41,11 @@ func (t *Trainer) idle() error {
 	return nil
 }
 
-// Outdate gives the trainer a warning to print whenever it is set to train, or with "" takes that away.
+// Outdate gives the trainer a warning to print whenever it starts to train. An empty warning removes it.
 // A session calls it when the variable of the trainer's model is declared again.
 func (t *Trainer) Outdate(warning string) { t.outdated, t.warnedOutdated = warning, false }
 
-// warnIfOutdated speaks for every run, but only once for a series of steps that are taken by hand.
+// warnIfOutdated prints the warning for every run, but only once for a series of steps that are taken by hand.
 func (t *Trainer) warnIfOutdated(byHand bool) {
 	if t.outdated != "" && (!byHand || !t.warnedOutdated) {
 		fmt.Fprintln(log.Writer(), t.outdated)
@@ -100,7 +100,7 @@ func requireGradient(optimized []*ops.Tensor) {
 	panic(ops.Errorf("train", "the Loss depends on none of the optimizer's parameters; %s", advice))
 }
 
-// warnOfOtherModels speaks up, once, if the loss misses some of the model's parameters and reaches others in
+// warnOfOtherModels warns, once, if the loss misses some of the model's parameters and reaches others in
 // their place, as it does when one part of the model was made again.
 func (t *Trainer) warnOfOtherModels(own []*ops.Tensor) {
 	t.connected = true

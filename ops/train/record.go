@@ -39,7 +39,7 @@ func (r *record) edit(f func(*Branch)) {
 // settle reads the pending losses.
 func (r *record) settle() { r.edit(func(*Branch) {}) }
 
-// branch goes on with next, in place of a branch that is empty.
+// branch makes next the current branch. If the present one has no steps, next replaces it.
 func (r *record) branch(next Branch, inherited []float64) {
 	r.edit(func(b *Branch) {
 		if len(b.Losses) > 0 {

@@ -24,7 +24,7 @@ type run struct {
 	stepping   atomic.Bool
 	cancel     atomic.Pointer[context.CancelFunc] // ends the latest step
 	failure    error
-	gaveWay    bool // to a cell on another rank, in place of a step
+	gaveWay    bool // the last attempt took no step, because another rank was running a cell
 }
 
 // Run takes n more steps at full speed, and reports on the last. An interrupt,

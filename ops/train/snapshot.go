@@ -192,8 +192,8 @@ func (t *Trainer) revertSettings(settings optimizerSettings, state map[string]*o
 	return err
 }
 
-// reconcileMasters makes saved have the optimizer's float32 copy of just those parameters that have one in live.
-// It has none if it is of format 1, or of a float32 model.
+// reconcileMasters adds and removes the optimizer's float32 copies of parameters in saved, until it has the same ones as live.
+// A checkpoint of format 1, or of a float32 model, has none.
 func reconcileMasters(live, saved map[string]*ops.Tensor) {
 	weightOf := func(name string) (string, bool) {
 		name, isState := strings.CutPrefix(name, optimizerPrefix)

@@ -116,7 +116,7 @@ func Predictions(logits *ops.Tensor, decode func(tokens []int) string) *Picture 
 // Overlay draws maps over images, such as nn.Saliency's or nn.GradCAM's. images are as for [Images],
 // in any range. maps are (N, h, w), or (N, C, h, w) whose channels are summed, and are stretched
 // to the images' size. One image may go with any number of maps. Each map has a scale of its own;
-// if any value is negative, red is for and blue against.
+// if any value is negative, positive values are red and negative ones blue.
 func Overlay(images, maps *ops.Tensor) *Picture {
 	const op, shades = "plot.Overlay", 255
 	images = asImages(op, images)

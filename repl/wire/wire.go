@@ -99,7 +99,7 @@ type Outcome struct {
 	GoroutinePanicked bool // in a script, since the last outcome; the panic has been printed
 }
 
-// Ranks is a request of %ranks: for so many new workers, or if Count is 0, to show the output of these.
+// Ranks is a request of %ranks: to start Count new workers or, if Count is 0, to show the output of the ranks in Shown.
 type Ranks struct {
 	Count int
 	Shown []int

@@ -109,7 +109,8 @@ func (t *team) execute(ctx context.Context, cell wire.Cell) wire.Outcome {
 	return outcome
 }
 
-// obituary waits for the ranks to end, and gives the cause on one that kiln did not end itself, if there is one.
+// obituary waits for the ranks to end, and returns the error that explains it. A rank that died by itself is
+// named in preference to those that kiln then killed.
 func (t *team) obituary() *wire.Error {
 	for _, p := range t.ranks {
 		<-p.ended

@@ -233,7 +233,7 @@ class Ranks(KernelTest):
         self.client.control_channel.send(self.client.session.msg("debug_request", request))
         return self.client.control_channel.get_msg(timeout=TIMEOUT)["content"]
 
-    def test_breakpoint_and_timeit(self):
+    def test_debugging_and_timeit(self):
         self.start()
         code = "%ranks 2\nn := 0\ndist.Barrier()"
         self.debug("attach")
@@ -244,6 +244,10 @@ class Ranks(KernelTest):
             pass
         self.assertIn("on rank 0 alone", self.debug("evaluate", expression="dist.Barrier()", frameId=1)["message"])
         self.debug("disconnect")
+        self.failure('if dist.Rank() == 0 { panic("no luck") }')
+        self.assertIn("panic: no luck", self.evaluate("%debug", allow_stdin=False))
+        self.failure('if dist.Rank() == 1 { panic("no luck") }')
+        self.assertIn("frames of other ranks", self.failure("%debug"))
         self.evaluate("%timeit -r 1 n++; time.Sleep(time.Duration(dist.Rank()) * 30 * time.Millisecond)")
         self.assertEqual(self.evaluate("fmt.Print(dist.AllGather(ops.NewInts([]int{n})).Ints()[1] == n)"), "true")
 

@@ -11,7 +11,7 @@ import (
 	"kiln/repl/internal/canvas"
 )
 
-// key covers the Values of all the figure's series, and reports whether there are any.
+// key returns a colour scale that covers the Values of all the figure's series, and reports whether there are any.
 func (f Figure) key() (k key, ok bool) {
 	var values extent
 	for _, p := range f.Panels {

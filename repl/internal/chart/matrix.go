@@ -66,7 +66,7 @@ func widest(texts []string) (width float64) {
 	return width
 }
 
-// sampledNames returns the names of the count rows or columns that a tile shows of so many in all.
+// sampledNames returns the names that a tile shows when it samples count rows or columns out of all.
 func sampledNames(names []string, count, all int) []string {
 	sampled, stride := make([]string, count), (all+count-1)/count
 	for i := range sampled {

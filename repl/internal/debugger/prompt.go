@@ -10,6 +10,7 @@ import (
 	"text/tabwriter"
 
 	"kiln/internal/probe"
+	"kiln/internal/ranks"
 	"kiln/repl/internal/cell"
 	"kiln/repl/internal/engine"
 	"kiln/repl/internal/engine/vm"
@@ -22,6 +23,10 @@ func (a *Adapter) OpenLastPanic(ctx context.Context) error {
 	e, d := a.current()
 	at := e.LastPanic()
 	switch {
+	case ranks.Rank() != 0: // Only rank 0 has a prompt or a client.
+		return nil
+	case at == nil && ranks.Size() > 1:
+		return errors.New("there is no panic to look at on rank 0, and the frames of other ranks cannot be opened")
 	case at == nil:
 		return errors.New("there is no panic to look at: its frames are kept only until another cell runs Go")
 	case d != nil:
@@ -32,7 +37,7 @@ func (a *Adapter) OpenLastPanic(ctx context.Context) error {
 	p.showPlace()
 	p.showLocals()
 	fmt.Fprintln(p.out, promptHelp)
-	for !p.done {
+	for !p.done && ctx.Err() == nil {
 		fmt.Fprint(p.out, "debug> ")
 		line, err := a.console.ReadLine()
 		if errors.Is(err, io.EOF) {

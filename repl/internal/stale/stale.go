@@ -71,8 +71,8 @@ func (t *Tracker) Begin(scope *engine.Scope, names map[string]bool) *Change {
 	return c
 }
 
-// meaningOf returns the parts that v is the name of. A part that an older variable holds is that variable's,
-// as a model's parameters are not its optimizer's, and nor is a part that has already lost its name.
+// meaningOf returns the value and the parameters that belong to v. It leaves out those that an older variable
+// holds, as parameters belong to a model and not to its optimizer, and those that are already stale.
 func (t *Tracker) meaningOf(v engine.Variable, older []engine.Variable) *meaning {
 	parts := partsOf(v.Value)
 	for _, m := range t.earlier {

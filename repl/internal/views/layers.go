@@ -124,7 +124,7 @@ func profileCard(p *nn.Timings) render.Form {
 	return render.Card{Text: p.String(), Markup: markup}
 }
 
-// absent stands for the value of a layer that has none. A zero is a finding, which the chart must tell of.
+// absent stands for the value of a layer that has none. Zero cannot serve, since a zero is a result that the chart must show.
 const absent = -1
 
 // byLayer is a panel with a norm or a deviation for each layer.

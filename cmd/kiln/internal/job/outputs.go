@@ -51,7 +51,8 @@ func (r *runner) claimFolder() (release func(), err error) {
 	}
 }
 
-// canSaveBeside reports whether names, the files of Out, hold no run of this model, or end with the checkpoint that is resumed.
+// canSaveBeside reports whether the run can save in Out, whose files are names. It can if they hold no
+// run of this model, or if the latest checkpoint among them is the one that is being resumed.
 func (r *runner) canSaveBeside(names []string) bool {
 	resumedHere := sameFile(r.Resume, filepath.Join(r.Out, filepath.Base(r.Resume)))
 	for _, name := range names {
@@ -103,7 +104,7 @@ func (r *runner) checkOutputs() error {
 	return requireWritable(filepath.Dir(r.Export))
 }
 
-// export writes the final weights. A file of that name is kept under another.
+// export writes the final weights. An existing file of that name is first kept under a new name.
 func (r *runner) export() (err error) {
 	if exists(r.Export) {
 		kept, err := atomicfile.KeepCopy(r.Export)

@@ -103,7 +103,7 @@ func callOf(f *types.Func, first string) string {
 }
 
 // nearest ignores case and underscores, so that PyTorch's spellings are found, and allows
-// a slip for every four letters, up to two.
+// a typo for every four letters, up to two.
 func nearest(wanted string, all []suggestion) string {
 	const longest = 60
 	plain := func(name string) string { return strings.ToLower(strings.ReplaceAll(name, "_", "")) }

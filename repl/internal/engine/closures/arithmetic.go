@@ -9,7 +9,7 @@ import (
 	"kiln/repl/internal/engine/ir"
 )
 
-// operands are the offsets of a binary operation's.
+// operands are the frame offsets of a binary operation's result and arguments.
 type operands struct{ dst, x, y uintptr }
 
 // An arithmetic makes the steps for the operators of one kind of value.
@@ -17,7 +17,7 @@ type arithmetic struct {
 	unary    func(op token.Token, dst, x uintptr, next Step) Step
 	binary   func(in *ir.Binary, o operands, next Step) Step
 	increase func(to *place, x uintptr, next Step) Step
-	// branch takes ==, < or <=.
+	// branch makes a conditional jump. op is ==, < or <=.
 	branch func(op token.Token, x, y uintptr, yes, no Step) Step
 }
 

@@ -40,7 +40,7 @@ func (p *Poller) Due() bool {
 // A Step runs an instruction, and returns the next step, or nil at the function's end.
 type Step func(*Frame) Step
 
-// Run runs the steps from s on. Taking two in each turn saves a seventh of the time.
+// Run runs the steps from s on. Unrolling the loop to two steps saves a seventh of the time.
 func (s Step) Run(fr *Frame) {
 	for s != nil {
 		if s = s(fr); s != nil {

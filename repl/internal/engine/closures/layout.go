@@ -133,5 +133,5 @@ func (l *Layout) New() unsafe.Pointer {
 	return frame
 }
 
-// Eraser returns what leaves no pointer in a frame's registers.
+// Eraser returns the eraser that clears every pointer in a frame's registers.
 func (l *Layout) Eraser() Eraser { return l.registers }

@@ -71,7 +71,7 @@ func (p *place) locate(fr *Frame) unsafe.Pointer {
 	return unsafe.Add(address, p.offset)
 }
 
-// text is how both a string and a slice begin.
+// text is the first two words of a string or a slice, which are laid out alike.
 type text struct {
 	Data unsafe.Pointer
 	Len  int
@@ -91,7 +91,7 @@ func (s *subscript) fail(fr *Frame, i, length int) unsafe.Pointer {
 	return nil
 }
 
-// failed is the end of a step whose own check of p has failed.
+// failed raises the panic for a step that has found p's pointer nil or its index out of range.
 //
 //go:noinline
 func (p *place) failed(fr *Frame) Step {

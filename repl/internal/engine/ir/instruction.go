@@ -32,7 +32,7 @@ type Condition struct {
 type (
 	// A Statement marks where one begins. A loop's is reached on every turn.
 	Statement struct{ Site SiteIndex }
-	// A Safepoint is where a loop can be interrupted. Every way back has one.
+	// A Safepoint is where a loop can be interrupted. Every backward jump passes one.
 	Safepoint struct{ Site SiteIndex }
 	// A Label is a place to jump to.
 	Label struct{ Index int }

@@ -12,7 +12,7 @@ type Route int
 const (
 	InRegister Route = iota // the root's own register
 	Pointer                 // what the root points to
-	Global                  // what the pointer that the constant root points to points to
+	Global                  // two indirections: the root is a constant address, at which the variable's address is kept
 	Elements                // the elements of a slice or string; the path begins with an index
 )
 

@@ -326,7 +326,7 @@ func (f *function) slice(e *ast.SliceExpr) value {
 	if isPointer(x.typ) {
 		x = f.deref(f.load(x))
 	}
-	var s, length value // the latter of an array
+	var s, length value // length is set only for an array
 	if is[*types.Array](x.typ) {
 		length = f.length(value{typ: x.typ})
 		s = f.host(builtin.Whole, t, f.addressOf(x), length)

@@ -59,7 +59,7 @@ type place struct {
 // placeOf returns v's own register as a place.
 func placeOf(v value) place { return place{Place: ir.RegisterPlace(v.Value), typ: v.typ} }
 
-// isRegister reports whether x is all of its root.
+// isRegister reports whether x is a whole register, and not a part of one or a place in memory.
 func (x place) isRegister() bool {
 	return x.entry == nil && x.Route == ir.InRegister && len(x.Path) == 0
 }

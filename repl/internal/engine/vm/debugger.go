@@ -21,9 +21,10 @@ type Debugger struct {
 	pausing     atomic.Bool
 	step        atomic.Pointer[step]
 
-	// The goroutine that is stopped, or is deciding whether to stop, fills floor and sets halted.
-	floor  chan struct{}
-	halted atomic.Bool
+	// haltLock is a mutex whose wait can be interrupted. The goroutine that is stopped, or is
+	// deciding whether to stop, holds it and sets halted.
+	haltLock chan struct{}
+	halted   atomic.Bool
 }
 
 // A Breakpoint reports whether to stop in a frame that has reached its line.
@@ -76,7 +77,7 @@ const (
 // NewDebugger returns a debugger with no breakpoints. A goroutine that stops calls onStop, and stays
 // stopped until that returns, which it must once its context is cancelled by an interrupt.
 func NewDebugger(onStop func(context.Context, *Stop) Motion) *Debugger {
-	d := &Debugger{onStop: onStop, floor: make(chan struct{}, 1)}
+	d := &Debugger{onStop: onStop, haltLock: make(chan struct{}, 1)}
 	d.breakpoints.Store(&map[line]Breakpoint{})
 	return d
 }
@@ -125,14 +126,14 @@ func (r *run) debugger() *Debugger {
 // It gives up if t is interrupted, which cancels f's context too.
 func (d *Debugger) halt(t *thread, f func(context.Context)) {
 	select {
-	case d.floor <- struct{}{}:
+	case d.haltLock <- struct{}{}:
 	case <-t.signal():
 		return
 	}
 	d.halted.Store(true)
 	defer func() {
 		d.halted.Store(false)
-		<-d.floor
+		<-d.haltLock
 	}()
 	if t.run.debugger() == d && !t.stopped {
 		f(signalContext{context.Background(), t.signal()})

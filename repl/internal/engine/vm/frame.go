@@ -14,12 +14,12 @@ import (
 type frame struct {
 	closures.Frame
 	body   *body
-	caller *frame // or, of a spare frame, the next
+	caller *frame // in a spare frame, this is the next spare one
 	depth  int    // the bytes charged for this call and those below it
 
 	deferred  []func()
 	deferring bool
-	statement int32 // the site of the latest that began, under a debugger
+	statement int32 // under a debugger, the site of the statement that began last
 	panic     *panicking
 
 	yaegi *yaegiFrame // while yaegi runs it
@@ -34,7 +34,8 @@ func (fr *frame) at(offset uintptr) unsafe.Pointer { return unsafe.Add(unsafe.Po
 // spareSlots is how many bodies a thread keeps frames for.
 const spareSlots = 128
 
-// spareFrame returns a frame for a call of b on top of calls that were charged depth bytes, or nil if it takes [thread.newFrame].
+// spareFrame returns a frame for a call of b on top of calls that were charged depth bytes,
+// or nil if the caller must use [thread.newFrame].
 func (t *thread) spareFrame(b *body, depth int) *frame {
 	spare := &t.spare[b.slot%spareSlots]
 	fr := *spare

@@ -29,7 +29,7 @@ type Code struct {
 	Files *syntax.Files
 	// Wrapper marks code that no user wrote, which traces and recover see through.
 	Wrapper bool
-	// LoopIn is the function around, if the code is the body of a loop over a function.
+	// LoopIn is the enclosing function, if the code is the body of a range-over-func loop.
 	LoopIn *ir.Function
 	// Observer, if not nil, is told of calls. TrueType is then the method's, receiver first.
 	Observer *Observer
@@ -99,7 +99,7 @@ func (f *Func) Define(load func() (*Code, *fault.Error)) {
 	f.definition.Store(&definition{load: load, interpreted: lazily(interpret), compiled: lazily(compile)})
 }
 
-// begin returns the body for a call of d that has not been promoted, or when the thread is due.
+// begin returns the body for a call of d. It is the slow path, taken when d has not been promoted or the thread's poll is due.
 func (t *thread) begin(d *definition) *body {
 	b := d.promoted.Load()
 	if b == nil {

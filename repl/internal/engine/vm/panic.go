@@ -16,7 +16,7 @@ import (
 type panicking struct {
 	value any
 	from  *frame
-	shown bool // by the debugger
+	shown bool // the debugger has already stopped for it
 }
 
 // trackPanic returns the record of what recover has returned: nil, the record of

@@ -17,7 +17,7 @@ func Poll() {
 	}
 }
 
-// attend is what a busy thread does now and then.
+// attend is the slow path of a poll, where a busy thread lets others run and notices an interrupt.
 func (t *thread) attend() {
 	if t.PollsLeft < 0 {
 		t.share()

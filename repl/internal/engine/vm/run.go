@@ -30,7 +30,7 @@ type run struct {
 	machine *Machine
 	ctx     context.Context
 	yields  bool // the main thread gives up the turn while it waits
-	unseen  bool // by the debugger
+	unseen  bool // the debugger never stops its threads
 
 	alert atomic.Bool // its threads must call attend at every poll
 	// These are closed when the run is stopped, and after the two timeouts.
