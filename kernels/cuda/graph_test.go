@@ -64,6 +64,26 @@ func TestGraphReplaysVendorCallsOnlyWhileTheirKeysStay(t *testing.T) {
 	}
 }
 
+// Alloc drops a large workspace when memory is short, which may happen before every run of a graph.
+func TestGraphDoesNotRepeatCallsOnAFreedWorkspace(t *testing.T) {
+	b := openGPU(t)
+	g := b.NewGraph()
+	defer g.Close()
+	for run := range 2 {
+		b.enter().dropWorkspace()
+		b.leave()
+		g.Begin()
+		if g.Repeat(run > 0) {
+			b.workspace.workspacePlace = workspacePlace{} // so that it is not freed twice
+			b.holder = nil
+			t.Fatal("the graph repeated a call whose workspace is gone")
+		}
+		b.enter().upload(b.scratch(4), make([]byte, 4))
+		b.leave()
+		g.End()
+	}
+}
+
 func TestLaunchesDoNotAllocate(t *testing.T) {
 	b := openGPU(t)
 	if driver.Simulated {

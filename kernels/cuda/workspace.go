@@ -46,6 +46,7 @@ func (b *Backend) scratch(bytes int) kernels.Addr {
 	start := w.base + w.used
 	if start+bytes > w.size {
 		b.dropWorkspace()
+		b.flush() // A graph must not repeat a call that allocates, even if there was no workspace to wait for.
 		size := intmath.RoundUp(start+bytes, workspaceStep)
 		w.addr, w.size = must(b.alloc(size)), size
 	}
