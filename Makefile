@@ -29,6 +29,7 @@ SIMULATED := KILN_DEVICE=cuda go test -tags simulator
 test-simulated: $(TOOLS)/mpich/ready
 	$(SIMULATED) -short ./kernels/cuda -run 'Graph|Map|Reduce|UserKernel|Diagnose|Decoding|ByProducts|GroupedConv|Own(Attention|Conv|MatMul)$$'
 	$(SIMULATED) ./ops -run 'Fusing|WhatIsFused|Repeated|Replayed|ShareAKernel' -programs 50
+	$(SIMULATED) ./repl -run LeavesABadIndex
 	$(WITH_TOOLS) $(SIMULATED) ./ops/dist -skip 'EveryWay|PlainLoop|Buckets|TakesTheStepBack|SaveWaits|OtherData|DuringARun'
 
 # Only repl and internal/scope rely on Go's insides.
