@@ -102,3 +102,62 @@ fmt.Println(steps, images.Sub(diffusion.DDIM(silent, schedule, noise, 4)).Norm()
 	mentions(t, c.must(`nn.Intervene(unet, func() { diffusion.DDIM(unet, schedule, noise, 4) }, nn.Ablate("mid").AtSteps(99))`),
 		"none of its steps is among the 4 that ran")
 }
+
+func TestDataAndMetricsFromCells(t *testing.T) {
+	c := start(t)
+	c.must(fmt.Sprintf("folder := %q", t.TempDir()))
+	c.expect(`
+_ = os.WriteFile(folder+"/birds.csv", []byte("\ufeffwing;weight;kind\r\n12,5;20;robin\r\n31,0;540;crow\r\n"), 0o666)
+table, _ := dataset.ReadTable(folder + "/birds.csv")
+birds, _ := table.Set("kind")
+sizes, kinds := dataset.NewLoader(birds, 2).NextLabeled()
+fmt.Println(birds.Classes(), sizes.Sum(0).Floats(), kinds.Sum().Item())`, "[crow robin] [43.5 560] 1\n")
+
+	// Example i is the image [i, i+10], so its second pixel is the larger unless it was flipped.
+	c.expect(`
+pairs := dataset.FromFunc(8, func(i int) (*ops.Tensor, *ops.Tensor) {
+	return ops.New([]float32{float32(i), float32(i + 10)}, 1, 1, 2), ops.NewInts([]int{i}).Reshape()
+})
+weight := ops.Ones(1).RequireGrad()
+trainer := train.New(train.Config{
+	Model: []*ops.Tensor{weight}, ValidateEvery: 10, TensorBoard: folder + "/events",
+	Data:       dataset.NewLoader(pairs, 8, dataset.Augment(dataset.Flip())),
+	Validation: dataset.NewLoader(pairs, 8, dataset.Augment(dataset.Flip())),
+	Loss: func(x, labels *ops.Tensor) *ops.Tensor {
+		train.Metric("label", labels)
+		train.Metric("flipped", x.Select(3, 1).Lt(x.Select(3, 0)))
+		return x.Mul(weight).Mean()
+	},
+})
+trainer.Run(10)
+history, flipped := trainer.History().Branches[0], 0.0
+for _, m := range history.Metrics["flipped"] {
+	flipped += m.Value / 10
+}
+events, _ := filepath.Glob(folder + "/events/*tfevents*")
+fmt.Println(history.Metrics["label"][9].Value, 0.3 < flipped && flipped < 0.7, history.ValidationMetrics["flipped"][0].Value, len(events))`, "3.5 true 0 1\n")
+}
+
+func TestPlotsFromCells(t *testing.T) {
+	c := start(t)
+	c.must(fmt.Sprintf("folder, plane := %q, plot.Plane(-3, 3, -4, 4, 9)", t.TempDir()))
+	for cell, parts := range map[string][]string{
+		`plot.Bars(map[string]float64{"cat": 4, "dog": -1})`:                                              {"cat │", "dog │", "min -1, max 4"},
+		`plot.Arrows(plane, plane.Neg())`:                                                                 {"81 arrows", "a length of 5"},
+		`plot.Confusion(ops.NewInts([]int{0, 0, 0, 1}), ops.NewInts([]int{0, 1, 1, 1}), "cat", "dog")`:    {"cat   1   2", "dog   0   1", "2 of 4 right"},
+		`plot.Heatmap(ops.Eye(2).Scale(7)).Ticks([]string{"no", "yes"}, []string{"left", "up"}).Values()`: {"left", "yes    0  7"},
+	} {
+		shown := c.must(cell)
+		for _, part := range parts {
+			mentions(t, shown, part)
+		}
+	}
+	c.expect(`
+import "image/gif"
+circles := func(radius float64) *plot.Figure { return plot.Contours(plane, plane.Norm(1), radius).With(plot.Points(plane).Colors(plane.Norm(1))) }
+plot.Frames(circles(1), circles(2), circles(3)).Rate(5).Save(folder + "/circles.gif")
+file, _ := os.Open(folder + "/circles.gif")
+defer file.Close()
+saved, _ := gif.DecodeAll(file)
+fmt.Println(len(saved.Image), saved.Delay[0], slices.Equal(saved.Image[0].Pix, saved.Image[1].Pix))`, "3 20 false\n")
+}
