@@ -76,7 +76,12 @@ func (s *Script) announce(f *function, vars []*types.Var) {
 }
 
 func (s *Script) show(f *function, stmt *ast.ExprStmt, values []value) {
-	if s != nil && stmt == s.Shown {
+	switch {
+	case s == nil || stmt != s.Shown:
+	case len(values) == 1: // Filling a slice would be most of what yaegi compiles for a trivial cell.
+		show := s.Show
+		f.host(func(v any) { show([]any{v}) }, nil, f.convert(values[0], anyType))
+	default:
 		f.host(s.Show, nil, f.pack(types.NewSlice(anyType), values))
 	}
 }
