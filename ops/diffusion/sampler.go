@@ -32,10 +32,8 @@ type Sampler struct {
 	firstNoise   *ops.Tensor   // kept for Inpaint
 	trajectory   *Trajectory   // nil if none is kept
 
-	// While Run has a graph, it calls the model on input at the level at.
-	graph *ops.Graph
-	input *ops.Tensor
-	at    level
+	// captured is set while Run takes the steps, each of which then calls the model inside ops.Capture.
+	captured bool
 }
 
 // NewSampler returns a sampler that keeps its trajectory. The method is one of
@@ -186,10 +184,8 @@ func (s *Sampler) Run() *ops.Tensor {
 }
 
 func (s *Sampler) finish() {
-	if s.graph == nil {
-		s.graph = ops.Capture(func() *ops.Tensor { return s.callModel(s.input, s.at) })
-		defer func() { s.graph, s.input = nil, nil }()
-	}
+	defer func(was bool) { s.captured = was }(s.captured)
+	s.captured = true
 	for s.Step() {
 	}
 }
@@ -244,13 +240,12 @@ func (s *Sampler) denoise(x *ops.Tensor, at level) (output, x0 *ops.Tensor) {
 	return output, x0
 }
 
-// output is callModel, through the graph if there is one.
+// output is callModel, as a captured step during Run.
 func (s *Sampler) output(x *ops.Tensor, at level) *ops.Tensor {
-	if s.graph == nil {
+	if !s.captured {
 		return s.callModel(x, at)
 	}
-	s.input, s.at = x, at
-	return s.graph.Run()
+	return ops.Capture(func() *ops.Tensor { return s.callModel(x, at) }).Run()
 }
 
 // callModel returns the model's output in memory of its own, steered if that was asked for.

@@ -75,8 +75,6 @@ type generation struct {
 	cache KVCache
 	step  int
 
-	// graph repeats next, for the token in input.
-	graph *ops.Graph
 	// next reads input, and writes one element each of token and score.
 	input, token, score *ops.Tensor
 }
@@ -88,7 +86,6 @@ func newGeneration(g Generator, prompt []int, n int, sampling Sampling) *generat
 		run.modes.Seed, run.modes.Counter = uint64(ops.RandInt(0, 1<<32, 1).Ints()[0]), 0
 	}
 	run.cache.reserve(min(g.Context, len(prompt)+min(n, likelyEnough)))
-	run.graph = ops.Capture(run.next)
 	return run
 }
 
@@ -102,7 +99,7 @@ func (g *generation) advance(limit int) []int {
 	}
 	unseen, count, next := g.text[g.cache.length:], 1, g.next
 	if g.cache.length > 0 {
-		count, next = min(limit, g.Context+1-len(g.text)), g.graph.Run
+		count, next = min(limit, g.Context+1-len(g.text)), ops.Capture(g.next).Run
 	}
 	tokens, scores := ops.NewInts(make([]int, count), 1, count), ops.Zeros(1, count)
 	g.input = ops.NewInts(unseen, 1, len(unseen))

@@ -13,8 +13,6 @@ type run struct {
 	start, left int
 	began       time.Time
 	clock       stepClock
-	graph       *ops.Graph
-	rate        float64                // of the step that the graph is to run
 	stop        atomic.Pointer[string] // the reason, once the run is asked to stop
 	stopped     string                 // the reason, once it has
 
@@ -123,18 +121,15 @@ func (t *Trainer) stepOf(r *run) (stopped string) {
 	if r.left == 1 || t.next != Batch {
 		return untilUpdate(t.advance).Stopped
 	}
-	if r.graph == nil {
-		r.graph = ops.Capture(func() *ops.Tensor { return t.wholeStep(&r.rate) })
-	}
 	t.attempt(func() {
-		r.rate = t.rate()
+		rate := t.rate()
 		t.fetch()
-		t.total = r.graph.Run()
+		t.total = ops.Capture(func() *ops.Tensor { return t.wholeStep(&rate) }).Run()
 		if stopped = t.rejected; stopped != "" {
 			t.setLast(t.rejection())
 			return
 		}
-		t.record.add(t.total, r.rate, t.metrics)
+		t.record.add(t.total, rate, t.metrics)
 		t.setLast(Report{})
 	})
 	return stopped

@@ -6,7 +6,7 @@ import "slices"
 // logits, often a step's largest tensor, are read from memory once.
 func (p *planner) joinCrossEntropies() {
 	for at, r := range p.records {
-		if r != nil && r.Kind == CrossEntropy {
+		if r.Kind == CrossEntropy {
 			p.joinCrossEntropy(at)
 		}
 	}
@@ -20,8 +20,6 @@ func (p *planner) joinCrossEntropy(at int) {
 	for place := at + 1; place < len(p.records); place++ {
 		r := p.records[place]
 		switch {
-		case r == nil:
-			return
 		case r.Kind == CrossEntropyBackward:
 			if !slices.EqualFunc(r.Operands[3:], loss.Operands[1:], Operand.sameView) || p.followsAny(r, waiting[1:]) ||
 				r.Operands[1].Buffer == loss.Operands[0].Buffer {

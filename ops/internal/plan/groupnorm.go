@@ -13,7 +13,7 @@ const dShiftOperand, dyOperand, dxAddOperand, statsOperand = 3, 4, 5, 9
 
 // normInput returns the x and the shift of a GroupNorm or of its gradient, and otherwise nil.
 func normInput(r *Record) (x, shift *Operand) {
-	if r == nil || r.Kind != GroupNorm && r.Kind != GroupNormBackward {
+	if r.Kind != GroupNorm && r.Kind != GroupNormBackward {
 		return nil, nil
 	}
 	return &r.Operands[len(r.Operands)-5], &r.Operands[len(r.Operands)-1]

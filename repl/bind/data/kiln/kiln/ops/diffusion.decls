@@ -108,9 +108,7 @@ type Sampler struct {
 	earlier       []*ops.Tensor
 	firstNoise    *ops.Tensor
 	trajectory    *Trajectory
-	graph         *ops.Graph
-	input         *ops.Tensor
-	at            level
+	captured      bool
 }
 
 func (s *Sampler) Done() bool

@@ -308,8 +308,6 @@ type run struct {
 	left       int
 	began      time.Time
 	clock      stepClock
-	graph      *ops.Graph
-	rate       float64
 	stop       atomic.Pointer[string]
 	stopped    string
 	background bool
