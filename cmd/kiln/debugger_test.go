@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"os/exec"
 	"testing"
+	"time"
 
+	"github.com/go-rod/rod"
 	"github.com/go-rod/rod/lib/proto"
 
 	"kiln/internal/ptytest"
@@ -37,8 +39,13 @@ func (lab *jupyterLab) debugAForward() {
 	lab.create("debugger.ipynb")
 	const bug = panel + ".node.querySelector('.jp-DebuggerBugButton[aria-disabled=false]')"
 	lab.await(bug)
+	const debugging = panel + ".node.dataset.jpDebugger"
 	lab.clickAt(bug, bug)
-	lab.await(panel + ".node.dataset.jpDebugger")
+	// JupyterLab drops a click that comes while it is still asking the kernel for debugInfo: it never sends initialize.
+	if lab.Timeout(20*time.Second).Wait(rod.Eval("() => Boolean("+debugging+")")) != nil {
+		lab.clickAt(bug, bug)
+	}
+	lab.await(debugging)
 	cell := lab.write(`type Net struct{ Layer *nn.Linear } // é
 func (n *Net) Forward(x *ops.Tensor) *ops.Tensor {
 	doubled := x.Scale(2)
