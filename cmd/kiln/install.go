@@ -19,7 +19,7 @@ func installCommand() *cobra.Command {
 		RunE:  func(*cobra.Command, []string) error { return install(prefix) },
 	}
 	cmd.Flags().Bool("user", true, "register it for the current user")
-	cmd.Flags().StringVar(&prefix, "prefix", "", "register it in the conda or virtual environment at `DIR`")
+	cmd.Flags().Var(pathFlag{&prefix}, "prefix", "register it in the conda or virtual environment at `DIR`")
 	cmd.MarkFlagsMutuallyExclusive("user", "prefix")
 	return cmd
 }

@@ -15,14 +15,14 @@ import (
 const jupyterAdvice = "Install it with `pip install jupyterlab ipywidgets` or `conda install -c conda-forge jupyterlab ipywidgets`."
 
 func labCommand() *cobra.Command {
-	var dir string
+	dir := "kiln-notebooks"
 	cmd := &cobra.Command{
 		Use:     "lab [-- JUPYTERLAB FLAGS]",
 		Short:   "Register the kernel, write out the example notebooks and open JupyterLab",
 		Example: "  kiln lab --dir ~/kiln -- --no-browser --port 9999",
 		RunE:    func(_ *cobra.Command, args []string) error { return lab(dir, args) },
 	}
-	cmd.Flags().StringVar(&dir, "dir", "kiln-notebooks", "the `FOLDER` for the notebooks; files already there are kept")
+	cmd.Flags().Var(pathFlag{&dir}, "dir", "the `FOLDER` for the notebooks; files already there are kept")
 	return cmd
 }
 

@@ -22,7 +22,7 @@ func runCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE:    func(_ *cobra.Command, args []string) error { return run(args[0], output, parameters) },
 	}
-	cmd.Flags().StringVarP(&output, "output", "o", "", "save the cells with their outputs as `OUT.ipynb`, even if one fails")
+	cmd.Flags().VarP(pathFlag{&output}, "output", "o", "save the cells with their outputs as `OUT.ipynb`, even if one fails")
 	cmd.Flags().StringArrayVarP(&parameters, "parameter", "p", nil, "give a variable or constant another value, as `NAME=VALUE`")
 	return cmd
 }

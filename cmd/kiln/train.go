@@ -45,10 +45,10 @@ func trainGPT2Command() *cobra.Command {
 	j := &job.GPT2{}
 	j.Batch, j.LogEvery = 4, 10
 	cmd, f := jobCommand("gpt2", "Train a GPT-2, by default as llm.c does", j, &j.Options)
-	f.StringVar(&j.Data, "data_file", "", "a text, or a token file of llm.c (default Newton's Opticks, built in)")
+	f.Var(pathFlag{&j.Data}, "data_file", "a text, or a token file of llm.c (default Newton's Opticks, built in)")
 	f.Lookup("steps").Usage += " (default one pass over the data)"
-	f.StringVar(&j.ValFile, "val_file", "", "a text or token file to validate on (default the last tenth of the data)")
-	f.StringVar(&j.Tokenizer, "tokenizer", "", "gpt2, chars, a tokenizer.json or a tokenizer file of llm.c (default the model's own, or gpt2)")
+	f.Var(pathFlag{&j.ValFile}, "val_file", "a text or token file to validate on (default the last tenth of the data)")
+	f.Var(pathFlag{&j.Tokenizer}, "tokenizer", "gpt2, chars, a tokenizer.json or a tokenizer file of llm.c (default the model's own, or gpt2)")
 	f.IntVar(&j.Length, "length", 64, "tokens in each sequence")
 	f.IntVar(&j.Shape.Layers, "layers", 0, "blocks (default 12)")
 	f.IntVar(&j.Shape.Width, "width", 0, "features (default 768)")
@@ -71,7 +71,7 @@ func trainAutoencoderCommand() *cobra.Command {
 }
 
 func imageFlags(f *pflag.FlagSet, o *job.Images) {
-	f.StringVar(&o.Data, "data_file", "", "a folder of images, an image set of unet.cu, an IDX file or a .npy (default part of Fashion-MNIST, built in)")
+	f.Var(pathFlag{&o.Data}, "data_file", "a folder of images, an image set of unet.cu, an IDX file or a .npy (default part of Fashion-MNIST, built in)")
 	f.IntVar(&o.Size, "size", 0, "the height and width that a folder's images are scaled to (default 64), or others padded to")
 	f.BoolVar(&o.Shuffle, "shuffle", false, "shuffle an image set of unet.cu too")
 }
@@ -90,16 +90,17 @@ func jobCommand(name, short string, j job.Job, o *job.Options) (*cobra.Command, 
 		}
 		return job.Run(ctx, j, cmd.OutOrStdout())
 	}}
+	o.Out = "models"
 	f := cmd.Flags()
-	f.StringVar(&o.Weights, "model_weights", "", "the checkpoint to start from (default a new model)")
-	f.StringVar(&o.Resume, "resume", "", "go on with the run in this .safetensors checkpoint")
+	f.Var(pathFlag{&o.Weights}, "model_weights", "the checkpoint to start from (default a new model)")
+	f.Var(pathFlag{&o.Resume}, "resume", "go on with the run in this .safetensors checkpoint")
 	f.BoolVar(&o.NewData, "new_data", false, "let --resume go on with data other than the checkpoint was made with")
-	f.StringVar(&o.TensorBoard, "tensorboard", "", "also write the losses to this folder, for TensorBoard")
+	f.Var(pathFlag{&o.TensorBoard}, "tensorboard", "also write the losses to this folder, for TensorBoard")
 	f.BoolVar(&o.Distributed, "distributed", false, "join the job that torchrun, srun or mpirun started; its ranks share each batch")
 	f.BoolVar(&o.Shard, "shard_optimizer", false, "with --distributed, have each rank keep only its part of AdamW's state")
-	f.StringVar(&o.Log, "log_file", "", "also append the log to this file")
-	f.StringVar(&o.Out, "out", "models", "the folder for checkpoints")
-	f.StringVar(&o.Export, "export", "", "at the end write the weights alone here, as bfloat16, and averaged if --ema is given")
+	f.Var(pathFlag{&o.Log}, "log_file", "also append the log to this file")
+	f.Var(pathFlag{&o.Out}, "out", "the folder for checkpoints")
+	f.Var(pathFlag{&o.Export}, "export", "at the end write the weights alone here, as bfloat16, and averaged if --ema is given")
 	f.IntVar(&o.Steps, "steps", o.Steps, "the step to end at")
 	f.IntVar(&o.Batch, "batch", o.Batch, "examples in a batch")
 	f.IntVar(&o.Accumulate, "accumulate", 1, "batches in a step")

@@ -275,6 +275,21 @@ func TestTrainReplacesNoFileOfAnEarlierRun(t *testing.T) {
 	}
 }
 
+func TestTrainExpandsATildeThatTheShellLeft(t *testing.T) {
+	t.Chdir(t.TempDir())
+	t.Setenv("HOME", "home")
+	const args = "autoencoder --width 4 --batch 2 --steps 1 --out=~/models --log_file=~/log.txt --export=~/final.safetensors"
+	trainLog(t, args)
+	trainLog(t, args)
+	expect := []string{
+		"home/final-2.safetensors", "home/final.safetensors", "home/log.txt",
+		"home/models/autoencoder_1.safetensors", "home/models/run2/autoencoder_1.safetensors",
+	}
+	if saved := slices.Sorted(maps.Keys(contents(t))); !slices.Equal(saved, expect) {
+		t.Errorf("the files are %v", saved)
+	}
+}
+
 // writerFunc lets a test act while a run is under way.
 type writerFunc func()
 
