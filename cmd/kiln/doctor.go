@@ -30,7 +30,7 @@ func doctorCommand() *cobra.Command {
 			report(findMPI())
 			report(findProgram("JupyterLab", "jupyter-lab", jupyterAdvice))
 			report(findKernel())
-			report(findProgram("Go", "go", "Only %get needs it: see https://go.dev/dl."))
+			report(findProgram("Go", "go", "Only %get and importing packages from source need it: see https://go.dev/dl."))
 			device, err := ops.OpenDevice()
 			if err == nil {
 				fmt.Printf("Tensors will be on the %s.\n", device)

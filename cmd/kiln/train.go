@@ -41,6 +41,20 @@ func trainUNetCommand() *cobra.Command {
 	return cmd
 }
 
+func trainDiTCommand() *cobra.Command {
+	j := &job.DiT{}
+	j.Steps, j.Batch, j.LogEvery = 100_000, 64, 100
+	cmd, f := jobCommand("dit", "Train a diffusion transformer, by default by flow matching", j, &j.Options)
+	imageFlags(f, &j.Images)
+	f.Lookup("size").Usage = "the height and width that a folder's images are scaled to (default 32), or others padded to"
+	f.IntVar(&j.Shape.Patch, "patch", 0, "the side of a token, in pixels (default 2)")
+	f.IntVar(&j.Shape.Layers, "layers", 0, "blocks (default 12)")
+	f.IntVar(&j.Shape.Width, "width", 0, "features (default 384)")
+	f.IntVar(&j.Shape.Heads, "heads", 0, "attention heads (default one for every 64 features)")
+	diffusionFlags(f, &j.Diffusion, "flow")
+	return cmd
+}
+
 func trainGPT2Command() *cobra.Command {
 	j := &job.GPT2{}
 	j.Batch, j.LogEvery = 4, 10
@@ -76,7 +90,20 @@ func imageFlags(f *pflag.FlagSet, o *job.Images) {
 	f.BoolVar(&o.Shuffle, "shuffle", false, "shuffle an image set of unet.cu too")
 }
 
-// jobCommand adds the flags that all models share. Their defaults are those in o, where it has any.
+func diffusionFlags(f *pflag.FlagSet, o *job.Diffusion, schedule string) {
+	f.BoolVar(&o.Classes, "classes", false, "condition on the data's labels, a tenth of them dropped for guidance")
+	f.StringVar(&o.Schedule, "schedule", schedule, "the noise schedule: linear, scaled-linear, cosine, sigmoid, flow or edm")
+	f.IntVar(&o.Timesteps, "timesteps", 1000, "the length of the schedule, unless it is flow or edm")
+	f.StringVar(&o.Prediction, "predict", "", "what the model predicts: noise, v or clean (default noise; v in a flow, and the paper's target in edm)")
+	f.BoolVar(&o.ZeroSNR, "zero_snr", false, "rescale the schedule to end in pure noise")
+	f.Float64Var(&o.MinSNR, "min_snr", 0, "weight the loss by min-SNR with this gamma, such as 5")
+	f.BoolVar(&o.LogitNormal, "logit_normal", false, "draw a flow's times from the logit-normal distribution, not uniformly")
+	f.Float64Var(&o.Shift, "shift", 0, "shift a flow's times towards noise by this factor, such as 3 (default 1)")
+	f.IntVar(&o.Samples, "samples", 0, "save a picture of this many samples with each checkpoint")
+}
+
+// jobCommand returns the command that runs j, with the flags that all models share. o is j's own
+// options, whose Steps, Batch and LogEvery are the defaults of those flags.
 func jobCommand(name, short string, j job.Job, o *job.Options) (*cobra.Command, *pflag.FlagSet) {
 	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 		if err := job.Recall(j, cmd.Flags().Changed); err != nil {
@@ -84,8 +111,9 @@ func jobCommand(name, short string, j job.Job, o *job.Options) (*cobra.Command, 
 		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		context.AfterFunc(ctx, stop) // a second signal kills
-		if o.Distributed {           // But Slurm sends SIGTERM to a rank and to its launcher, which passes it on.
+		context.AfterFunc(ctx, stop) // The first signal lets the run save, and a second one kills it.
+		if o.Distributed {
+			// Slurm sends SIGTERM both to a rank and to its launcher, which passes it on. That second one must not kill.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM)
 		}
 		return job.Run(ctx, j, cmd.OutOrStdout())

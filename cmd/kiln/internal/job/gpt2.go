@@ -116,7 +116,7 @@ func (g *GPT2) chooseTokenizer(text string) (err error) {
 		return errors.New("--tokenizer chars needs a text, not a token file")
 	case g.Tokenizer == "chars":
 		g.tokenizer = models.CharTokenizer(text)
-	case g.Tokenizer == "" && g.net != nil:
+	case g.Tokenizer == "" && g.net != nil: // The loaded model's tokens are unknown, so it can train only on a token file.
 	case g.Tokenizer == "" || g.Tokenizer == "gpt2":
 		g.tokenizer = models.GPT2Tokenizer()
 	default:

@@ -33,20 +33,22 @@ type Job interface {
 	prepare() (*plan, error)
 }
 
-// A plan is what differs between models.
+// A plan is what differs between models. Its functions may be nil.
 type plan struct {
-	name, stem string // for people, and for files
-	config     train.Config
+	name   string // of the model in messages, such as "a UNet"
+	stem   string // the start of its checkpoints' file names
+	config train.Config
 	// inputs are the files that the run reads, beside its data and weights.
 	inputs []string
 	// start runs before the first step of a run that is not resumed.
 	start func(*train.Trainer)
-	// afterStep may print.
+	// afterStep adds the model's own lines to the log, such as validation losses and samples.
 	afterStep func(r *runner, step int)
 	// save writes files beside kiln's own checkpoint, at path plus an extension.
 	save func(r *runner, path string, interrupted bool) error
 }
 
+// A runner carries out a plan on one rank.
 type runner struct {
 	*plan
 	*Options
@@ -140,7 +142,7 @@ func untilOutputCloses(ctx context.Context) (context.Context, context.CancelFunc
 	return signal.NotifyContext(ctx, signals...)
 }
 
-// asError passes on any panic but that of a misused op.
+// asError returns a recovered [*ops.Error], which flags with impossible values can cause. It raises any other panic again.
 func asError(failure any) error {
 	if failure == nil {
 		return nil
@@ -257,7 +259,7 @@ func (r *runner) observe(p train.Progress) {
 	}
 }
 
-// log prints unet.cu's line, and returns the latest loss.
+// log prints a line of the log in unet.cu's format, and returns the latest loss.
 func (r *runner) log(p train.Progress) float64 {
 	losses := r.trainer.HistorySince((p.Step - 1) / r.LogEvery * r.LogEvery).Losses
 	sum, last := 0.0, losses[len(losses)-1]
@@ -279,7 +281,7 @@ func (r *runner) printf(format string, args ...any) {
 	}
 }
 
-// finish saves what training, which ended with err, has reached.
+// finish saves the last checkpoint and any export, and returns the run's error. err is the one that ended training, or nil.
 func (r *runner) finish(err error) error {
 	step := r.trainer.Steps()
 	if skipped := r.config.Data.Set().Skipped(); len(skipped) > 0 {

@@ -16,8 +16,8 @@ import (
 	"kiln/ops/tensorio"
 )
 
-// Options are the flags that all models share. A checkpoint remembers each under
-// its JSON name, which is the flag's, but never where to write: it may be a stranger's.
+// Options are the flags that all models share. A checkpoint remembers each under its JSON name, which
+// is the flag's. It remembers no path to write to, so that resuming someone else's cannot overwrite a file.
 type Options struct {
 	Weights     string `json:"-"`
 	Resume      string `json:"-"`
@@ -49,9 +49,10 @@ type Options struct {
 
 	// given reports whether a flag was on the command line.
 	given func(flag string) bool
-	// format1 says that the resumed run began under that format of checkpoints.
+	// format1 says that the resumed run began with checkpoints of version 1, so its loader needs [dataset.Format1].
 	format1 bool
-	// stateDict is what Weights holds if that is PyTorch's, which does not say the model's shape.
+	// stateDict holds the tensors of Weights if that is a PyTorch state dict. Such a file does not
+	// record the model's shape, so the model is made from the flags and then given these.
 	stateDict map[string]*ops.Tensor
 }
 
@@ -65,7 +66,8 @@ func (o *Options) source() string {
 	return cmp.Or(o.Resume, o.Weights)
 }
 
-// readStateDict returns the tensors at path, or nil if it is any other file, kiln's or Hugging Face's included.
+// readStateDict returns the tensors of the PyTorch state dict at path. It returns nil for any other file,
+// including kiln's own checkpoints and Hugging Face's GPT-2, from which a loader can tell the model's shape.
 func readStateDict(path string) map[string]*ops.Tensor {
 	tensors, metadata, err := tensorio.ReadSafetensors(path)
 	if err != nil {
@@ -82,7 +84,7 @@ func readStateDict(path string) map[string]*ops.Tensor {
 	return tensors
 }
 
-// resumeFlags go on from the checkpoint at path, writing where this run does.
+// resumeFlags returns the flags that go on from the checkpoint at path, with the outputs of this run.
 func (o *Options) resumeFlags(path string) string {
 	flags := "--resume " + path
 	if o.Log != "" {
