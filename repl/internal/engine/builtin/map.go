@@ -15,6 +15,7 @@ type Map struct {
 
 	typ          reflect.Type
 	layout, elem rtype.Layout
+	entrySize    uintptr // of a key and its element
 	insert       rtype.KeyFunc
 	hashMayPanic bool
 }
@@ -22,6 +23,7 @@ type Map struct {
 // MapOf returns the operations on maps of type t.
 func MapOf(t reflect.Type) *Map {
 	m := &Map{typ: t, layout: rtype.LayoutOf(t), elem: rtype.LayoutOf(t.Elem()), hashMayPanic: holdsInterface(t.Key())}
+	m.entrySize = t.Key().Size() + t.Elem().Size()
 	m.Find, m.insert = rtype.MapFuncs(t)
 	return m
 }
@@ -42,6 +44,7 @@ func holdsInterface(t reflect.Type) bool {
 
 // Make is make(map[K]V, size).
 func (m *Map) Make(size int) unsafe.Pointer {
+	RequireMemory(size, m.entrySize)
 	return reflect.MakeMapWithSize(m.typ, size).UnsafePointer()
 }
 

@@ -2,6 +2,7 @@ package builtin
 
 import (
 	"fmt"
+	"math/bits"
 	"reflect"
 	"syscall"
 	"unsafe"
@@ -20,11 +21,19 @@ func SliceOf(elem reflect.Type) *Slice { return &Slice{elem, rtype.LayoutOf(elem
 
 // Make is make([]T, length, capacity).
 func (s *Slice) Make(length, capacity int) rtype.Slice {
-	const addressable = 1 << 48 // beyond which the runtime panics
-	if size := int(s.elem.Size()); size > 0 && length <= capacity && capacity <= addressable/size && !Fits(capacity*size) {
-		panic(runtimeError(fmt.Sprintf("out of memory: cannot allocate %d bytes", capacity*size)))
+	if length <= capacity {
+		RequireMemory(capacity, s.elem.Size())
 	}
 	return s.elem.Make(length, capacity)
+}
+
+// RequireMemory panics if the system would refuse room for count values of a size. It leaves a
+// count that is negative or beyond the address space to the runtime, which survives those.
+func RequireMemory(count int, size uintptr) {
+	const addressable = 1 << 48
+	if overflow, bytes := bits.Mul64(uint64(count), uint64(size)); overflow == 0 && bytes <= addressable && !Fits(int(bytes)) {
+		panic(runtimeError(fmt.Sprintf("out of memory: cannot allocate %d bytes", bytes)))
+	}
 }
 
 // Fits reports whether the system would grant that many bytes. The runtime ends the process when it is refused.

@@ -92,7 +92,7 @@ func (f *function) borrowed(v value) value {
 	return p
 }
 
-func (f *function) zero(t types.Type) value { return f.zeroOf(f.shape(t)).as(t) }
+func (f *function) zero(t types.Type) value { return f.zeroOf(f.allocatableShape(t, f.pos)).as(t) }
 
 // zeroed returns a temporary that is set to zero.
 func (f *function) zeroed(t types.Type) value {

@@ -117,13 +117,19 @@ func (p *Program) Allocate(v *types.Var) {
 	}
 	variable := p.retiredGlobals.revive(v, func(old types.Object) bool { return types.Identical(old.Type(), v.Type()) })
 	if variable == nil {
-		if size := p.shape(v.Type()).Size(); !builtin.Fits(int(size)) {
-			p.refuse(v.Pos(), "out of memory: %s needs %d bytes", v.Name(), size)
-		}
-		variable = vm.NewVariable(p.shape(v.Type()))
+		variable = vm.NewVariable(p.allocatableShape(v.Type(), v.Pos()))
 	}
 	m := memberOf(v)
 	p.globals[m] = append(p.globals[m], global{v.Type(), variable})
+}
+
+// allocatableShape returns t's shape, or refuses if the system would not grant the memory for one value of it.
+func (p *Program) allocatableShape(t types.Type, pos token.Pos) reflect.Type {
+	shape := p.shape(t)
+	if !builtin.Fits(int(shape.Size())) {
+		p.refuse(pos, "out of memory: a %s needs %d bytes", t, shape.Size())
+	}
+	return shape
 }
 
 func (p *Program) global(v *types.Var) *vm.Variable {

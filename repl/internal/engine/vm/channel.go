@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"unsafe"
 
+	"kiln/repl/internal/engine/builtin"
 	"kiln/repl/internal/engine/rtype"
 )
 
@@ -58,8 +59,9 @@ func (c Chan) value(ch unsafe.Pointer) reflect.Value { return rtype.Retype(refle
 // Make is make(chan T, size).
 func (c Chan) Make(size int) unsafe.Pointer {
 	if size < 0 {
-		_ = make(chan struct{}, size)
+		_ = make(chan struct{}, size) // for the runtime's own panic
 	}
+	builtin.RequireMemory(size, c.typ.Elem().Size())
 	return reflect.MakeChan(c.typ, size).UnsafePointer()
 }
 
