@@ -287,9 +287,13 @@ func representable(tv types.TypeAndValue) bool {
 	case types.Typ[types.UntypedInt]:
 		_, exact := constant.Int64Val(tv.Value)
 		return exact
-	case types.Typ[types.UntypedFloat]:
-		x, _ := constant.Float64Val(tv.Value)
-		return !math.IsInf(x, 0)
+	case types.Typ[types.UntypedRune]:
+		r, exact := constant.Int64Val(tv.Value)
+		return exact && r == int64(rune(r))
+	case types.Typ[types.UntypedFloat], types.Typ[types.UntypedComplex]:
+		re, _ := constant.Float64Val(constant.Real(tv.Value))
+		im, _ := constant.Float64Val(constant.Imag(tv.Value))
+		return !math.IsInf(re, 0) && !math.IsInf(im, 0)
 	}
 	return true
 }
