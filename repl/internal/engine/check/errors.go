@@ -33,6 +33,7 @@ func (c *checker) isShown(e types.Error) bool {
 var (
 	mismatch  = regexp.MustCompile(`type ([^ ()]+)\) as ([^ ]+) value|mismatched types ([^ ]+) and ([^ ]+)\)`)
 	noMember  = regexp.MustCompile(`^(.+)\.(\w+) undefined \(type \*?(.+) has no field or method`)
+	notAFunc  = regexp.MustCompile(`cannot call (\w+) \(`)
 	operators = regexp.MustCompile(`(operator . not defined|mismatched types|cannot index|cannot slice) .*\*ops\.Tensor\b`)
 )
 
@@ -51,6 +52,9 @@ func (c *checker) hint(message string) string {
 		if newest := c.Lookup(typeName); newest != nil && c.has(newest.Object.Type(), member) {
 			return typeName + redefined
 		}
+	}
+	if m := notAFunc.FindStringSubmatch(message); m != nil && types.Universe.Lookup(m[1]) != nil && c.Lookup(m[1]) != nil {
+		return fmt.Sprintf("an earlier cell declared %s, which hides Go's own: rename it there, and run %%reset", m[1])
 	}
 	if operators.MatchString(message) {
 		return "Go has no operators for tensors: use methods such as Add, Scale, Select and Slice"
