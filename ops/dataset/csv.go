@@ -47,17 +47,24 @@ func readCSV(f *binfile.File, o TableOptions) (*Table, error) {
 		return nil, f.Errorf("%w", err)
 	}
 	t := &Table{path: f.Name()}
-	if records = withoutTitles(records); len(records) == 0 {
+	if len(records) == 0 {
 		return t, nil
 	}
-	names := records[0].cells[:records[0].filled()]
-	if o.NoHeader || !o.Header && lacksHeader(records) {
-		if names = countTo(len(names)); !o.NoHeader {
-			fmt.Fprintf(log.Writer(), "%s: line %d looks like data, so the columns are named 0 to %d; if it is the header, give TableOptions{Header: true}\n",
-				f.Name(), records[0].line, len(names)-1)
-		}
-	} else {
-		records = records[1:]
+	start := countTitles(records)
+	hasHeader := o.Header || !o.NoHeader && !lacksHeader(records[start:])
+	for !hasHeader && start > 0 && couldBeData(records[start-1], records[start]) {
+		start-- // no title, but a row whose last values are missing
+	}
+	if start > 0 {
+		fmt.Fprintf(log.Writer(), "%s: the table begins at line %d; what is above it is taken as a title, and skipped\n", f.Name(), records[start].line)
+	}
+	records = records[start:]
+	var names []string
+	if hasHeader {
+		names, records = records[0].cells[:records[0].filled()], records[1:]
+	} else if names = countTo(countColumns(records)); !o.NoHeader {
+		fmt.Fprintf(log.Writer(), "%s: line %d looks like data, so the columns are named 0 to %d; if it is the header, give TableOptions{Header: true}\n",
+			f.Name(), records[0].line, len(names)-1)
 	}
 	if err := t.fill(names, records); err != nil {
 		return nil, f.Errorf("%w", err)
@@ -112,29 +119,50 @@ func commonWidth(records []record, widthOf func(record) int) (width, rows int) {
 	return width, rows
 }
 
-// withoutTitles drops the rows above the header: those that are narrower than most, and have one or two cells.
-func withoutTitles(records []record) []record {
+// countTitles counts the records above the table: those that are narrower than most, and have one or two cells.
+func countTitles(records []record) (n int) {
 	width, _ := commonWidth(records, record.filled)
-	for len(records) > 1 && records[0].filled() < min(width, 3) {
-		records = records[1:]
+	for n < len(records)-1 && records[n].filled() < min(width, 3) {
+		n++
 	}
-	return records
+	return n
 }
 
-// lacksHeader reports whether the first record has a number in every column in which the second does.
+// couldBeData reports whether r has a number or a missing value in every column in which the record below it has a number.
+func couldBeData(r, below record) bool {
+	if len(r.cells) < below.filled() {
+		return false
+	}
+	for i, cell := range below.cells {
+		if isNumber(cell) && !isNumber(r.cells[i]) && !isMissing(r.cells[i]) {
+			return false
+		}
+	}
+	return true
+}
+
+// lacksHeader reports whether the first record could be data, and has a number in a column that may hold numbers.
 func lacksHeader(records []record) bool {
-	first, numbers := records[0].cells[:records[0].filled()], 0
+	first, second := records[0].cells[:records[0].filled()], records[min(1, len(records)-1)]
 	if len(first) > 1 && slices.Equal(first, countTo(len(first))) || first[0] == "" { // as pandas names columns
 		return false
 	}
-	for i, cell := range records[min(1, len(records)-1)].cells {
-		if isNumber(cell) {
-			if numbers++; i >= len(first) || !isNumber(first[i]) {
-				return false
-			}
+	for i, cell := range first[:min(len(first), len(second.cells))] {
+		if isNumber(cell) && (isNumber(second.cells[i]) || isMissing(second.cells[i])) {
+			return couldBeData(records[0], second)
 		}
 	}
-	return numbers > 0
+	return false
+}
+
+// countColumns returns the width of a table that has no header. Its first record may end in missing values.
+func countColumns(records []record) (width int) {
+	for _, r := range records {
+		if len(r.cells) == len(records[0].cells) {
+			width = max(width, r.filled())
+		}
+	}
+	return width
 }
 
 func countTo(n int) (names []string) {

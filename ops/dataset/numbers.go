@@ -14,21 +14,26 @@ import (
 // missing are the ways in which spreadsheets, pandas and R write that a cell has no value, in lower case.
 var missing = []string{"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
 
-// grouped matches the whole part of a number that has marks between its thousands.
+func isMissing(cell string) bool { return slices.Contains(missing, strings.ToLower(cell)) }
+
+// grouped matches the whole part of a number that has marks between its thousands, once each mark has become "_".
 var grouped = regexp.MustCompile(`^[-+]?[1-9]\d{0,2}(_\d{2,3})*_\d{3}$`)
 
 // parseNumber reads a cell as a spreadsheet shows it, such as 1,234.5, -12%, ($3) or TRUE. It gives NaN for a missing value.
 func parseNumber(cell string, decimal rune) (float64, bool) {
-	if decimal == '.' && !strings.ContainsAny(cell, "_xX") {
+	const goSyntax = "_xX" // ParseFloat takes 1_000 and 0x1p3, which in a table are text
+	if decimal == '.' && !strings.ContainsAny(cell, goSyntax) {
 		if x, err := strconv.ParseFloat(cell, 64); err == nil {
 			return x, true
 		}
 	}
-	switch lower := strings.ToLower(cell); {
-	case slices.Contains(missing, lower):
+	switch {
+	case isMissing(cell):
 		return math.NaN(), true
-	case lower == "true" || lower == "false":
-		return float64(len("false") - len(lower)), true
+	case strings.EqualFold(cell, "true"):
+		return 1, true
+	case strings.EqualFold(cell, "false"):
+		return 0, true
 	}
 	cell = strings.TrimSpace(strings.Map(func(r rune) rune {
 		if unicode.Is(unicode.Sc, r) { // a currency
@@ -47,7 +52,7 @@ func parseNumber(cell string, decimal rune) (float64, bool) {
 		}
 		return r
 	}, whole)
-	if strings.ContainsAny(cell, "_xX") || marked != whole && !grouped.MatchString(marked) {
+	if strings.ContainsAny(cell, goSyntax) || marked != whole && !grouped.MatchString(marked) {
 		return 0, false
 	}
 	if cell = strings.ReplaceAll(marked, "_", ""); hasFraction {
@@ -87,6 +92,7 @@ func parseColumn(cells []string, decimal rune) (numbers []float64, bad int) {
 // parseNumbers gives numbers to the fields that hold only those. A column such as 1,234 and 5,678 reads
 // differently with each decimal mark, and takes the one that other columns show the file to have.
 func (t *Table) parseNumbers(o TableOptions) {
+	// withComma has each field's numbers if the comma is the decimal mark. A mark is shown if some field reads only with it.
 	withComma, shown := make([][]float64, len(t.fields)), map[rune]bool{}
 	for i := range t.fields {
 		f := &t.fields[i]

@@ -81,6 +81,29 @@ func TestCSVLabelsAndOptions(t *testing.T) {
 	}
 }
 
+func TestCSVKeepsAFirstRowWithMissingValues(t *testing.T) {
+	for text, want := range map[string]string{
+		"1,2,\n4,5,6\n7,8,9\n":          "[1 2 NaN 4 5 6 7 8 9]",
+		"1,,\n4,5,\n7,8,9\n1,2,3\n":     "[1 NaN NaN 4 5 NaN 7 8 9 1 2 3]",
+		"1,2,3,\n4,5,6,7\n":             "[1 2 3 NaN 4 5 6 7]",
+		"1,NA,3\n4,5,6\n":               "[1 NaN 3 4 5 6]",
+		"1,,3\n4,5,6\n":                 "[1 NaN 3 4 5 6]",
+		"1,2\nNA,NA\n":                  "[1 2 NaN NaN]",
+		"Title,,\n1,2,\n4,5,6\n7,8,9\n": "[1 2 NaN 4 5 6 7 8 9]",
+	} {
+		for _, options := range []TableOptions{{}, {NoHeader: true}} {
+			var table *Table
+			said := stderrOf(func() { table = must(ReadTable(file(t, []byte(text)), options)) })
+			expect.Equal(t, fmt.Sprintf("%q with %+v", text, options), must(table.Tensor()).Floats(), want)
+			if strings.Contains(said, "begins at line 2") != strings.HasPrefix(text, "Title") {
+				t.Errorf("of %q it said %q", text, said)
+			}
+		}
+	}
+	table := must(ReadTable(file(t, []byte("2024,,\na,b,c\n1,2,3\n"))))
+	expect.Equal(t, "the names under a title that is a number", table.Names(), "[a b c]")
+}
+
 func TestClassesOfTwoFilesAreMadeToAgree(t *testing.T) {
 	set := must(must(ReadTable(file(t, []byte("x,y\n1,cow\n2,ant\n")))).Set("y"))
 	_, labels := must(set.WithClasses([]string{"ant", "bee", "cow"})).Batch(0, 1)
