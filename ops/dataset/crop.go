@@ -9,7 +9,7 @@ import (
 type crop struct{ size, padding int }
 
 // Crop pads each image with black on all sides, and cuts size by size from a random place.
-// Integer masks are padded with 0.
+// Masks are padded with 0. Labels of floats count as masks unless their batch has a negative value.
 func Crop(size, padding int) Transform {
 	if size < 1 || padding < 0 || max(size, padding) > maxImageSize {
 		panic(ops.Errorf("dataset.Crop", "needs a size of at least 1 and a padding of at least 0, up to %d, got %d and %d", maxImageSize, size, padding))
@@ -34,11 +34,16 @@ func (c crop) cut(images, labels *ops.Tensor, start func(n, spare int) *ops.Tens
 	places := func(length int) *ops.Tensor { return ops.Arange(c.size).Add(start(n, length+2*c.padding-c.size)) }
 	rows, columns, p := places(height), places(width), c.padding
 	return moveBoth(images, labels, func(x *ops.Tensor) *ops.Tensor {
-		black := 0.0
-		if x.DType().IsFloat() {
-			black = -1
+		if !x.DType().IsFloat() {
+			return pickPixels(ops.Pad(x, 0, p, p, p, p), rows, columns)
 		}
-		return pickPixels(ops.Pad(x, black, p, p, p, p), rows, columns)
+		const black = -1
+		cropped := pickPixels(ops.Pad(x, black, p, p, p, p), rows, columns)
+		if x == images {
+			return cropped
+		}
+		// Labels of floats may be images in [-1, 1] too, or masks, in which -1 would be an impossible target.
+		return ops.Where(x.Min().Lt(ops.Scalar(0)), cropped, ops.ReLU(cropped))
 	})
 }
 

@@ -38,6 +38,15 @@ func TestFlipsAndCropsMoveImagesWithTheirMasks(t *testing.T) {
 	expect.Equal(t, "the erased images", distinct(pictures(Erase(3)).Next()), "[[0 0 0 4 0 0 0 8 0 0 0 12] [1 0 0 0 5 0 0 0 9 0 0 0]]")
 }
 
+func TestCropPadsMasksOfFloatsWithZero(t *testing.T) {
+	for label, want := range map[float64]string{1: "[0 0 0 0 1 0 0 0 0]", -0.5: "[-1 -1 -1 -1 -0.5 -1 -1 -1 -1]"} {
+		set := FromTensors(ops.Ones(1, 1, 1, 1), ops.Full(label, 1, 1, 1, 1))
+		images, labels := NewLoader(set, 1, Augment(Crop(3, 1))).NextLabeled()
+		expect.Equal(t, "the image", images.Floats(), "[-1 -1 -1 -1 1 -1 -1 -1 -1]")
+		expect.Equal(t, "the label", labels.Floats(), want)
+	}
+}
+
 func TestValidationIsOnlyResized(t *testing.T) {
 	noise := TransformFunc(func(x, y *ops.Tensor) (*ops.Tensor, *ops.Tensor) { return x.Add(ops.RandnLike(x)), y })
 	for images, masks := range pictures(Flip(), noise, Erase(1), Crop(2, 1)).All() {
