@@ -26,7 +26,7 @@ func ReadImage(path string) (*ops.Tensor, error) {
 }
 
 // WriteImage saves an image (H, W) or (C, H, W), or a batch (N, C, H, W) as a grid. C is 1, 3, or 4 with
-// opacity last, and values are clipped to [-1, 1]. The path ends in .png, .jpg, .gif, .bmp or .tif.
+// opacity last. Values are clipped to [-1, 1], and bools are black and white. The path ends in .png, .jpg, .gif, .bmp or .tif.
 func WriteImage(path string, t *ops.Tensor) error {
 	return atomicfile.Save(path, func(w io.Writer) error {
 		format, err := imaging.FormatFromFilename(path)
@@ -58,6 +58,9 @@ func imageGrid(t *ops.Tensor) (*image.NRGBA, error) {
 	for i, value := range t.Floats() {
 		if math.IsNaN(float64(value)) {
 			return nil, errors.New("the image holds NaN")
+		}
+		if t.DType() == ops.Bool {
+			value = 2*value - 1
 		}
 		index, channel := i/(c*h*w), i/(h*w)%c
 		pixel := grid.Pix[grid.PixOffset(index%columns*(w+gridGap)+i%w, index/columns*(h+gridGap)+i/w%h):]

@@ -282,3 +282,13 @@ func TestWriteImage(t *testing.T) {
 	}
 	expectError(t, tensorio.WriteImage(filepath.Join(t.TempDir(), "a.webp"), batch), "must end in")
 }
+
+func TestAMaskIsWrittenInBlackAndWhite(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "mask.png")
+	if err := tensorio.WriteImage(path, ops.Eye(2).To(ops.Bool)); err != nil {
+		t.Fatal(err)
+	}
+	if got := must(tensorio.ReadImage(path)).Select(0, 0).Floats(); !slices.Equal(got, []float32{1, -1, -1, 1}) {
+		t.Errorf("the mask came back as %v", got)
+	}
+}
