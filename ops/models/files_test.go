@@ -73,6 +73,8 @@ func TestUNetFiles(t *testing.T) {
 	expect.OK(t, file.Write(path))
 	sameAfterHeader(t, path, plain, 10)
 	expect.Error(t, (&UNetFile{Model: tinyUNet()}).Write(path), "use nn.Save")
+	nn.LoRA(net, 2, "conv_out")
+	expect.Error(t, (&UNetFile{Model: net}).Write(path), "merge any LoRA")
 	sameAfterHeader(t, path, plain, 10)
 }
 

@@ -84,6 +84,10 @@ func (u *UNetFile) Write(path string) error {
 		if !c.FitsUNetFile() {
 			return fmt.Errorf("unet.cu's format holds only its own levels, blocks, attention and groups, and no classes, not %+v; use nn.Save", c)
 		}
+		if count := nn.CountParams(u.Model); float64(count) != c.values() {
+			return fmt.Errorf("the model has %d parameters where its Config has %.0f, and unet.cu's format has no place for layers "+
+				"that were added, removed or resized; merge any LoRA first, or use nn.Save", count, c.values())
+		}
 		hasAdamW, sameShape := 0, func(a, b *ops.Tensor) bool { return slices.Equal(a.Shape(), b.Shape()) }
 		if u.M != nil || u.V != nil {
 			if hasAdamW = 1; !slices.EqualFunc(params, u.M, sameShape) || !slices.EqualFunc(params, u.V, sameShape) {
