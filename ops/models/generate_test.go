@@ -42,7 +42,7 @@ func TestSamplingDrawsTheRightShares(t *testing.T) {
 		{Temperature: 1e-300}:          {0, 1, 0, 0, 0},
 		{TopK: 2}:                      {0, 4.0 / 7, 0, 0, 3.0 / 7},
 		{TopP: 0.75}:                   {0, 4.0 / 9, 0, 2.0 / 9, 3.0 / 9},
-		{TopP: 1e-9}:                   {0, 1, 0, 0, 0},
+		{TopP: 1e-300}:                 {0, 1, 0, 0, 0},
 		{TopP: 0.75, TopK: 3}:          {0, 4.0 / 7, 0, 0, 3.0 / 7},
 		{TopP: 0.75, Temperature: 0.5}: {0, 16.0 / 25, 0, 0, 9.0 / 25},
 	} {
@@ -53,6 +53,11 @@ func TestSamplingDrawsTheRightShares(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestTopPKeepsNoTokenBeyondItsShare(t *testing.T) {
+	tokens, _ := Sampling{TopP: 0.5}.choose(ops.Zeros(200, 4))
+	expect.Equal(t, "how many of four equal tokens are drawn", len(slices.Compact(slices.Sorted(slices.Values(tokens.Ints())))), "2")
 }
 
 func TestLookingAheadChangesNothing(t *testing.T) {

@@ -24,8 +24,8 @@ func (s Sampling) isValid() bool {
 // choose draws a token for each row of logits (B, Vocab), on the device and with no wait.
 // It returns the tokens (B, 1) and their scores, which are finite unless the logits were unusable.
 func (s Sampling) choose(logits *ops.Tensor) (tokens, scores *ops.Tensor) {
-	const coldest = 1e-20 // so that its inverse is a float32
-	temperature, vocab := max(cmp.Or(s.Temperature, 1), coldest), logits.Dim(1)
+	const tiny = 1e-20 // in float32 it is still above 0, and its inverse is finite
+	temperature, vocab := max(cmp.Or(s.Temperature, 1), tiny), logits.Dim(1)
 	count, nucleus := min(cmp.Or(s.TopK, vocab), vocab), s.TopP > 0 && s.TopP < 1
 	var candidates *ops.Tensor
 	if scores = logits.To(ops.Float32); count > 1 {
@@ -35,7 +35,8 @@ func (s Sampling) choose(logits *ops.Tensor) (tokens, scores *ops.Tensor) {
 		if nucleus {
 			p := ops.Softmax(scores.Sub(scores.Slice(1, 0, 1)).Scale(1/temperature), 1)
 			likelier := p.CumSum(1).Sub(p)
-			scores = scores.Add(likelier.Le(ops.Scalar(s.TopP)).Log()) // -Inf outside the nucleus
+			inside := likelier.Lt(ops.Scalar(max(s.TopP, tiny)))
+			scores = scores.Add(inside.Log()) // -Inf outside the nucleus
 		}
 		// The largest of the logits plus Gumbel noise is a draw from their softmax.
 		scores = scores.Sub(ops.RandLike(scores).Clamp(1e-12, 1).Log().Neg().Log().Scale(temperature))
