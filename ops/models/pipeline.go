@@ -219,6 +219,9 @@ func (p *Pipeline) factor() int {
 
 func (p *Pipeline) size() (height, width int) {
 	s, c := p.settings, p.UNet.Config
+	if s.noise != nil {
+		return s.noise.Dim(2) * p.factor(), s.noise.Dim(3) * p.factor()
+	}
 	if s.image != nil && s.height == 0 {
 		fit := func(size int) int { return max(size/p.factor(), 1) * p.factor() }
 		return fit(s.image.Dim(2)), fit(s.image.Dim(3))

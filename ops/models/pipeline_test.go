@@ -3,6 +3,7 @@ package models
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"kiln/ops"
@@ -57,6 +58,15 @@ func TestAPipelineIsSteppedLikeAnySampler(t *testing.T) {
 	expect.Equal(t, "the pipeline", loadPipeline(t, "ddpm"), `diffusion pipeline that draws 8 by 8 pixels in 1000 steps
   UNet         11,767 parameters
   Scheduler    DDPMScheduler with leading spacing, on the linear schedule: 1000 steps, ᾱ from 0.9999 to 4.04e-05, predicting noise`)
+}
+
+func TestNoiseSetsAPipelinesSize(t *testing.T) {
+	inSavedModels(t)
+	pipeline := loadPipeline(t, "sd1").WithSteps(2).WithNoise(ops.Randn(4, 5, 3))
+	if text := pipeline.String(); !strings.Contains(text, "10 by 6 pixels") {
+		t.Errorf("it describes itself as %s", text)
+	}
+	expect.Equal(t, "the edited picture", pipeline.WithImage(ops.Zeros(3, 8, 8), 0.5).Generate("a cat").Shape(), "[1 3 10 6]")
 }
 
 func TestWordAttentionMatchesDiffusers(t *testing.T) {
