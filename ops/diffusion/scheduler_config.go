@@ -7,9 +7,10 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
+
+	"kiln/ops/internal/configfile"
 )
 
 // A schedulerClass is one of diffusers' schedulers.
@@ -92,12 +93,8 @@ func findSchedulerClass(name string) (schedulerClass, error) {
 	return schedulerClass{}, fmt.Errorf("the scheduler %q is not in kiln, which has %s", name, strings.Join(names, ", "))
 }
 
-// bareInfinity is how Python writes "no limit", though JSON has no such number.
-var bareInfinity = regexp.MustCompile(`:\s*-Infinity`)
-
 func parseFields(text []byte) (fields map[string]any, err error) {
-	text = bareInfinity.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte(`: "-Infinity"`))
-	if err := json.Unmarshal(text, &fields); err != nil {
+	if err := configfile.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &fields); err != nil {
 		return nil, fmt.Errorf("is not a JSON object: %w", err)
 	}
 	return fields, nil

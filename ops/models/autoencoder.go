@@ -51,6 +51,11 @@ func NewAutoencoder(config AutoencoderConfig) *Autoencoder {
 	}
 }
 
+// LoadAutoencoder reads a checkpoint written by nn.Save or by a trainer.
+func LoadAutoencoder(source string) (*Autoencoder, error) {
+	return loader[AutoencoderConfig, Autoencoder]{build: NewAutoencoder}.load(source)
+}
+
 // Forward returns the reconstruction of images (B, Channels, H, W), whose
 // height and width are multiples of 4.
 func (a *Autoencoder) Forward(images *ops.Tensor) *ops.Tensor {

@@ -50,7 +50,7 @@ func readCLIPTokenizer(source *hub.Source) (*CLIPTokenizer, error) {
 	case c.Length > maxSize:
 		c.Length = usualLength
 	}
-	definition, _, err := bpe.Find(source.Sub(""))
+	definition, _, err := bpe.Find(source.Folder())
 	if err != nil {
 		return nil, err
 	}

@@ -28,7 +28,7 @@ func LoadDiffusionAs(source, scheduler string) (*Pipeline, error) {
 		return nil, err
 	}
 	if s.Chosen == "model_index.json" {
-		s = s.Sub(".")
+		s = s.Folder()
 	} else if s.Chosen != "" {
 		return nil, fmt.Errorf("%s: is one file, and a pipeline is a folder with a model_index.json, as diffusers' save_pretrained writes it; "+
 			"diffusers' from_single_file converts a checkpoint of Stable Diffusion", s)

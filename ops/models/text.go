@@ -110,7 +110,7 @@ func (s *textSettings) read(source *hub.Source) error {
 		configfile.TakeList(c, "eos_token_id", 1, &s.endTokens)
 	}
 	var err error
-	if s.tokenizer, err = loadPublishedTokenizer(source.Sub("")); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if s.tokenizer, err = loadPublishedTokenizer(source.Folder()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		s.failure = err.Error()
 	}
 	return nil

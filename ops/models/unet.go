@@ -37,13 +37,12 @@ type UNetConfig struct {
 }
 
 func (c UNetConfig) withDefaults() (UNetConfig, error) {
-	const maxLevels, maxBlocks = 16, 256
 	c.Channels, c.Width, c.Blocks = cmp.Or(c.Channels, 3), cmp.Or(c.Width, 64), cmp.Or(c.Blocks, 2)
 	c.OutChannels, c.MaxPeriod = cmp.Or(c.OutChannels, c.Channels), cmp.Or(c.MaxPeriod, 1000)
 	c.Levels, c.Groups = cmp.Or(c.Levels, len(c.Multipliers), 4), cmp.Or(c.Groups, min(32, c.Width&-c.Width))
 	if !sizesValid(c.Channels, c.OutChannels, c.Width, c.Levels, c.Blocks, c.Groups, c.Classes+1, c.MaxPeriod) ||
-		!sizesValid(c.Multipliers...) || c.Levels > maxLevels || c.Blocks > maxBlocks {
-		return c, fmt.Errorf("needs sizes from 1 to %d, and at most %d levels of %d blocks, got %+v", maxSize, maxLevels, maxBlocks, c)
+		!sizesValid(c.Multipliers...) || c.Levels > maxLevels || c.Blocks > maxLevelLayers {
+		return c, fmt.Errorf("needs sizes from 1 to %d, and at most %d levels of %d blocks, got %+v", maxSize, maxLevels, maxLevelLayers, c)
 	}
 	if c.Width%c.Groups != 0 || c.Width%2 != 0 {
 		return c, fmt.Errorf("needs an even Width that %d groups divide, got %d", c.Groups, c.Width)

@@ -61,9 +61,6 @@ type UNet2DConfig struct {
 	MiddleGroups int
 }
 
-// The most levels, and layers in one level, that a configuration may ask for.
-const maxLevels, maxLevelLayers = 16, 256
-
 func (c UNet2DConfig) withDefaults() (UNet2DConfig, error) {
 	if c.Widths = slices.Clone(c.Widths); len(c.Widths) == 0 {
 		c.Widths = []int{128, 256, 256, 256}

@@ -57,18 +57,13 @@ func Write(path string, model any, tensors map[string]*ops.Tensor, metadata map[
 	return atomicfile.Save(path, func(w io.Writer) error { return safetensors.Write(w, tensors, all) })
 }
 
-// Open is Read of the file at path.
+// Open returns the tensors and metadata of any safetensors file, unless a later kiln wrote it.
 func Open(path string) (map[string]*ops.Tensor, map[string]string, error) {
 	f, err := binfile.Open(path)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer f.Close()
-	return Read(f)
-}
-
-// Read returns the tensors and metadata of any safetensors file, unless a later kiln wrote it.
-func Read(f *binfile.File) (map[string]*ops.Tensor, map[string]string, error) {
 	tensors, metadata, err := safetensors.Read(f)
 	if err != nil {
 		return nil, nil, err

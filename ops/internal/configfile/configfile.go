@@ -52,17 +52,22 @@ func Text(path string) ([]byte, error) {
 // notFinite matches the values that Python writes though JSON has no such numbers.
 var notFinite = regexp.MustCompile(`(?m)(: *|^\s*)(-?Infinity|NaN)(,|\s*[\]}]|\r?$)`)
 
-// Decode reads the JSON file at path into value. Infinity and NaN become strings.
+// Unmarshal is json.Unmarshal for what Python writes: Infinity and NaN become strings.
+func Unmarshal(text []byte, value any) error {
+	err := json.Unmarshal(text, value)
+	if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
+		return json.Unmarshal(notFinite.ReplaceAll(text, []byte(`$1"$2"$3`)), value)
+	}
+	return err
+}
+
+// Decode is [Unmarshal] of the file at path.
 func Decode(path string, value any) error {
 	text, err := Text(path)
 	if err != nil {
 		return err
 	}
-	err = json.Unmarshal(text, value)
-	if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
-		err = json.Unmarshal(notFinite.ReplaceAll(text, []byte(`$1"$2"$3`)), value)
-	}
-	if err != nil {
+	if err := Unmarshal(text, value); err != nil {
 		return fmt.Errorf("%s: is not the JSON that was expected: %w", path, err)
 	}
 	return nil

@@ -115,6 +115,9 @@ func (s *Source) Sub(folder string) *Source {
 	return &Source{repo: s.repo, folder: path.Join(s.folder, folder)}
 }
 
+// Folder returns s with no file chosen, to look for the usual files beside that one.
+func (s *Source) Folder() *Source { return &Source{repo: s.repo, folder: s.folder} }
+
 // File returns the path on disk of a file in the folder, such as "unet/config.json",
 // which it downloads unless it is cached. If there is no such file, the error is an fs.ErrNotExist.
 func (s *Source) File(name string) (string, error) {

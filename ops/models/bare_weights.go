@@ -2,36 +2,17 @@ package models
 
 import (
 	"io"
-	"slices"
 
 	"kiln/ops"
 	"kiln/ops/internal/binfile"
 	"kiln/ops/internal/weights"
 )
 
-// maxSize bounds each size in a configuration, so that no product of them overflows.
-const maxSize = 1 << 24
-
-func sizesValid(sizes ...int) bool {
-	return !slices.ContainsFunc(sizes, func(n int) bool { return n < 1 || n > maxSize })
-}
+// The checkpoints of unet.cu and llm.c hold bare parameters in a fixed order, with no names or shapes.
+// This file has what their readers and writers share.
 
 // dense counts the weights and biases of a layer.
 func dense(in, out float64) float64 { return (in + 1) * out }
-
-// A config can be checked before its model is made.
-type config[C any] interface {
-	withDefaults() (C, error)
-}
-
-// complete returns c with its defaults. An impossible configuration panics with an error of op.
-func complete[C config[C]](op string, c C) C {
-	c, err := c.withDefaults()
-	if err != nil {
-		panic(ops.Errorf(op, "%v", err))
-	}
-	return c
-}
 
 // blank makes a model whose weights are about to be read from f.
 func blank[C, M any](f *binfile.File, build func(C) *M, c C) (model *M, err error) {
@@ -71,9 +52,4 @@ func writeAll(w io.Writer, tensors []*ops.Tensor, dtype ops.DType) error {
 		}
 	}
 	return nil
-}
-
-// LoadAutoencoder reads a checkpoint written by nn.Save or by a trainer.
-func LoadAutoencoder(path string) (*Autoencoder, error) {
-	return loader[AutoencoderConfig, Autoencoder]{build: NewAutoencoder}.load(path)
 }
