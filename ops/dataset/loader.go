@@ -34,7 +34,7 @@ type Loader struct {
 	sharers  int          `save:"-"` // the number of ranks that ahead was read for
 	ahead    []chan batch `save:"-"` // the batches from position on, on the host
 
-	origin *Loader    // of a fork
+	origin *Loader    // the loader that this one was forked from, or nil
 	latest *Loader    // the fork that was used last
 	forkMu sync.Mutex `save:"-"`
 }

@@ -73,8 +73,9 @@ func (l *Loader) after(p Position) Position {
 	return l.at(p.Seed, epoch, example+l.size)
 }
 
-// Fork returns a loader that starts where l is, and that other forks do not move. From then on l stands
-// for the fork that was used last. Each trainer draws from a fork, so that several can be given one loader.
+// Fork returns a loader that starts where l is, and then keeps a position of its own. Each trainer draws
+// from a fork, so that several can be given one loader. From then on l's own Next, Position and Seek act
+// on the fork that was used last, so l still shows and moves the place of the latest trainer.
 func (l *Loader) Fork(options ...Option) *Loader {
 	fork := &Loader{set: l.set, size: l.size, inOrder: l.inOrder, position: l.Position(), origin: l}
 	fork.transforms, fork.augmented = l.transforms, l.augmented
@@ -97,7 +98,7 @@ func (l *Loader) active() *Loader {
 	return l
 }
 
-// use is active for a caller that will move the loader.
+// use is active for a caller that will move the loader. If l is a fork, it becomes the latest.
 func (l *Loader) use() *Loader {
 	if l.origin == nil {
 		return l.active()

@@ -25,11 +25,11 @@ type Set struct {
 	inputs, labels *column // labels may be nil
 	classes        []string
 	window         int    // for tokens, the length of an example: a row is then a place in the text
-	splits         []part // how it was cut by index from the whole set, the last cut first
+	splits         []part // the Splits by index that led to this set, the last first
 
 	// Of an image folder.
-	members []int // the rows of a set that was cut by name
-	depth   int   // how many such cuts there were
+	members []int // the rows that a Split by name gave to this set
+	depth   int   // how many such Splits led to it
 	format1 *Set  // see Format1
 
 	// Of FromFunc, whose columns only give shapes and types.

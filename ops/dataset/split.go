@@ -16,8 +16,8 @@ type part struct{ start, of int }
 // Split sets aside a fraction of the examples for validation, and at least one. They are chosen at random,
 // but are the same on every run. Of tokens it sets aside the end, so that the parts share no text.
 //
-// An image of a folder goes by its path in the folder, and so stays on its side as others come and go.
-// The sizes of the parts then match the fraction only on average.
+// In an image folder, a hash of each image's path chooses its part, so adding or removing images moves no
+// other from one part to the other. The sizes of the parts then match the fraction only on average.
 func (s *Set) Split(fraction float64) (train, validation *Set) {
 	if !(fraction > 0 && fraction < 1) || s.heldOut(fraction) >= s.count {
 		panic(ops.Errorf("dataset.Split", "needs a fraction between 0 and 1 that leaves examples in both parts, got %v of %d", fraction, s.count))

@@ -134,7 +134,7 @@ func (t *Table) Strings(name string) ([]string, error) {
 }
 
 // Tensor returns columns of numbers side by side as float32 (rows, values), with NaN where one is missing.
-// With no names it takes all columns but an index.
+// With no names it takes all columns, except the row numbers that pandas or R may have written.
 func (t *Table) Tensor(names ...string) (*ops.Tensor, error) {
 	fields, err := t.numeric(names, nil)
 	if err != nil {
@@ -144,11 +144,11 @@ func (t *Table) Tensor(names ...string) (*ops.Tensor, error) {
 	return c.tensor(c.store.data, t.count), nil
 }
 
-// Set makes a set whose inputs are the named columns, as float32, or with no names all but the label and an index.
+// Set makes a set whose inputs are the named columns, as float32. With no names they are Tensor's, less the label.
 // Lists of integers, such as token ids, stay integers. A missing value is an error.
 //
-// The label may be "" for none. Texts become classes, numbered in the order of their names; whole numbers are
-// taken as they are, and so are others, as float32.
+// The label may be "" for none. Texts become classes, numbered in the order of their names. Numbers keep
+// their values, as int64 if all are whole and otherwise as float32.
 func (t *Table) Set(label string, inputs ...string) (*Set, error) {
 	set, target, err := t.labeled(label)
 	if err != nil {
@@ -212,6 +212,7 @@ func (t *Table) labeled(label string) (*Set, *field, error) {
 		return set, f, nil
 	}
 	set.labels.shape = nil
+	// Small whole numbers are taken for classes. Large ones, such as prices, are not.
 	if most := slices.Max(f.numbers); f.whole && slices.Min(f.numbers) >= 0 && most < float64(min(max(t.count, 1000), mostClasses)) {
 		for class := range int(most) + 1 {
 			set.classes = append(set.classes, strconv.Itoa(class))

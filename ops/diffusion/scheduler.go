@@ -116,7 +116,8 @@ func (s *Scheduler) inRatios() bool {
 	return slices.Contains([]string{"euler", "euler ancestral", "heun", "lms"}, s.class.method)
 }
 
-// noiseScale is the deviation that diffusers starts from: some classes leave out the image's share of it.
+// noiseScale multiplies the first noise. k-diffusion's classes start from x/α = ratio·noise, which is x = σ·noise,
+// unless the spacing is leading. All others start from x = noise.
 func (s *Scheduler) noiseScale(first level) float64 {
 	if s.inRatios() && s.config.Spacing != "leading" {
 		return first.sigma
@@ -131,7 +132,7 @@ func (s *Scheduler) plan(op string, sampler *Sampler, steps int) {
 	if s.class.method != "ddim" && s.class.method != "plms" {
 		return
 	}
-	// These two end each step a whole stride further on, whatever timestep comes next.
+	// In diffusers these two end each step Steps/steps timesteps on, even if the next step starts elsewhere.
 	end := clean
 	if !s.config.EndClean {
 		end = s.schedule.levelAt(0)
@@ -196,7 +197,8 @@ func (s *Scheduler) levels(op string, n int) (levels []level) {
 	return levels
 }
 
-// karras spreads as many noise ratios as there are in usual in Karras's way. The table has those of whole timesteps.
+// karras replaces the usual noise ratios by as many with Karras's spacing, and finds their timesteps
+// in table, which has the ratio at each whole timestep.
 func (s *Scheduler) karras(table, usual []float64) (timesteps, ratios []float64) {
 	n, high, low := len(usual), usual[0], usual[len(usual)-1]
 	if s.class.method == "dpmsolver" {

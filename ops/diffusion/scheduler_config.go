@@ -100,7 +100,7 @@ func parseFields(text []byte) (fields map[string]any, err error) {
 	return fields, nil
 }
 
-// read returns the class's configuration: its defaults, under the fields that it reads.
+// read returns the class's configuration: its defaults, overridden by those of fields that it reads.
 func (class schedulerClass) read(fields map[string]any) (schedulerConfig, error) {
 	c := schedulerConfig{
 		Steps: 1000, BetaStart: 1e-4, BetaEnd: 0.02, BetaShape: "linear", Prediction: "epsilon", Spacing: class.spacing,

@@ -21,7 +21,7 @@ var imageNetLabels string
 type publishedTask struct {
 	*ImageTask
 	classes int
-	// usual is the preprocessing of a file with no config.json, if there is such a thing.
+	// usual is the preprocessing to assume for a file with no config.json, or zero if none can be assumed.
 	usual Preprocessing
 }
 
@@ -158,7 +158,8 @@ func preprocessingFromConfig(c *configfile.Config, modelType string) Preprocessi
 	return p
 }
 
-// takeImageSize reads a size in any of its forms. A lone number is a shorter side if shorter already has one.
+// takeImageSize reads a size in any of its forms. A lone number is the shorter side if the processor
+// resizes that way by default, which a positive shorter says.
 func takeImageSize(c *configfile.Config, field string, size *[2]int, shorter *int) {
 	if !c.IsObject(field) {
 		if takePair(c, field, size) && *shorter > 0 {

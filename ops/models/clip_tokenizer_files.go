@@ -24,7 +24,7 @@ func LoadCLIPTokenizer(source string) (*CLIPTokenizer, error) {
 	return readCLIPTokenizer(s)
 }
 
-// clipTokenizerConfig is tokenizer_config.json, under special_tokens_map.json.
+// clipTokenizerConfig holds tokenizer_config.json, whose fields special_tokens_map.json overrides.
 type clipTokenizerConfig struct {
 	Class   string        `json:"tokenizer_class"`
 	Length  float64       `json:"model_max_length"` // 1e30 stands for none

@@ -27,7 +27,7 @@ type GPT2Config struct {
 	Layers int
 	// Width is the number of features (768), and Heads of attention heads (one for every 64).
 	Width, Heads int
-	// Hidden is the number of features inside each perceptron (4 times Width).
+	// Hidden is the number of features inside each MLP (4 times Width).
 	Hidden int
 	// Dropout is the share dropped from the embeddings and each residual branch in training (0).
 	// It may be changed at any time.
@@ -78,7 +78,7 @@ type GPT2 struct {
 	text textSettings
 }
 
-// A GPT2Block is causal self-attention and then a perceptron, each a residual
+// A GPT2Block is causal self-attention and then an MLP, each a residual
 // branch that starts with a norm.
 type GPT2Block struct {
 	LN1     *nn.LayerNorm

@@ -18,7 +18,7 @@ type LlamaConfig struct {
 	Vocab, Context int
 	// Layers is the number of blocks (12).
 	Layers int
-	// Width is the number of features (768), and Hidden of those inside each perceptron (8/3 as many).
+	// Width is the number of features (768), and Hidden of those inside each MLP (8/3 as many).
 	Width, Hidden int
 	// Heads is the number of query heads (one for every 64 features), and KeyHeads of key and value heads (as many).
 	Heads, KeyHeads int
@@ -30,11 +30,11 @@ type LlamaConfig struct {
 	Rotary RotaryConfig
 	// Eps is what the norms add to the mean square (1e-5).
 	Eps float64
-	// Activation gates the perceptron: "silu" (the default), "gelu", "gelu_tanh" or "relu".
+	// Activation gates the MLP: "silu" (the default), "gelu", "gelu_tanh" or "relu".
 	Activation string
 	// Tied makes the token table the output layer too.
 	Tied bool
-	// These give biases to the queries, keys and values; to attention's output; and to the perceptron.
+	// These give biases to the queries, keys and values; to attention's output; and to the MLP.
 	QKVBias, OutputBias, MLPBias bool
 	// HeadNorms normalizes each head's queries and keys, as Qwen 3 does.
 	HeadNorms bool
@@ -94,7 +94,7 @@ type Llama struct {
 	text textSettings
 }
 
-// A LlamaBlock is causal self-attention and then a gated perceptron, each a residual branch that starts with a norm.
+// A LlamaBlock is causal self-attention and then a gated MLP, each a residual branch that starts with a norm.
 type LlamaBlock struct {
 	AttentionNorm *nn.RMSNorm     `nn:"input_layernorm"`
 	Attention     *LlamaAttention `nn:"self_attn"`
@@ -116,7 +116,7 @@ type LlamaAttention struct {
 	Frequencies *ops.Tensor `nn:"-"`
 }
 
-// LlamaMLP is the perceptron Down(Activation(Gate(x)) · Up(x)).
+// LlamaMLP computes Down(Activation(Gate(x)) · Up(x)).
 type LlamaMLP struct {
 	Gate       *nn.Linear `nn:"gate_proj"`
 	Activation *nn.Func   `nn:"act_fn"`

@@ -148,7 +148,8 @@ func requireArchitecture(name, model string) error {
 		"to use it, write its layers as a struct whose fields have the tensors' names, and fill that with nn.Load", name)
 }
 
-// fromFiles builds the model that a checkpoint describes itself, or else that published does, and fills it.
+// fromFiles builds a model and fills it from files. kiln's checkpoints carry their configuration in their
+// metadata. For other files it comes from published, and from the tensors' shapes.
 func (l loader[C, M]) fromFiles(files *weights.Files, source *hub.Source, published func() (C, error)) (*M, error) {
 	var c C
 	var err error
@@ -215,7 +216,7 @@ func (l loader[C, M]) fill(c C, files *weights.Files) (model *M, err error) {
 	return model, err
 }
 
-// adaptAsSaved gives LoRA to each layer of model that had it when files were saved.
+// adaptAsSaved gives LoRA to each layer of model that had it when files were saved, so that those tensors have a place to go.
 func adaptAsSaved(model any, files *weights.Files) (adapters []*nn.Adapter) {
 	const factor = ".lora.a" // of shape (rank, ...)
 	layersByRank := map[int][]string{}

@@ -20,7 +20,7 @@ import (
 //
 //	pipeline.WithSteps(20).WithNegative("blurry").WithSeeds(1, 2).Generate("a red fox")
 //
-// Prompts, seeds, labels, noise and images each number one, or one for every picture.
+// Of prompts, seeds, labels, noise and images, give either one for each picture or one for all.
 type Pipeline struct {
 	UNet      *UNet2D              `nn:"unet"`
 	Scheduler *diffusion.Scheduler `nn:"-"`
@@ -175,7 +175,7 @@ func (p *Pipeline) maskChannels(image, mask, noise *ops.Tensor) *ops.Tensor {
 	return ops.Concat(1, ops.ResizeNearest(mask, noise.Dim(2), noise.Dim(3)), p.VAE.ToLatents(image.Mul(mask.Neg().AddScalar(1))))
 }
 
-// batchSize returns the number of pictures, on which all that has a number must agree.
+// batchSize returns the number of pictures. The prompts and the settings that give more than one of anything must agree on it.
 func (p *Pipeline) batchSize(op string, prompts []string) int {
 	s := p.settings
 	counts := map[string]int{"prompts": len(prompts), "seeds": len(s.seeds), "labels": len(s.labels), "asked for by WithCount": s.count}

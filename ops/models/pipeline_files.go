@@ -116,7 +116,7 @@ func (p *Pipeline) loadModels(source *hub.Source, takesText bool) (err error) {
 			return err
 		}
 		p.Tokenizer.length = min(p.Tokenizer.length, p.TextEncoder.Config.Context)
-		p.VAE.Config.Shift = 0 // only later pipelines read it
+		p.VAE.Config.Shift = 0 // diffusers applies it only from Stable Diffusion 3 on
 	}
 	folder, err := folderOf(source, "unet", "config.json")
 	if err == nil {

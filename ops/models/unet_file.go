@@ -16,7 +16,7 @@ import (
 var unetLoader = loader[UNetConfig, UNet]{build: NewUNet, fromOtherFile: readUNetCU}
 
 // LoadUNet reads a checkpoint of unet.cu, or one written by nn.Save or by a trainer.
-func LoadUNet(path string) (*UNet, error) { return unetLoader.load(path) }
+func LoadUNet(source string) (*UNet, error) { return unetLoader.load(source) }
 
 func readUNetCU(f *binfile.File) (*UNet, error) {
 	file, err := readUNetFile(f, false)

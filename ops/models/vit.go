@@ -22,11 +22,11 @@ type ViTConfig struct {
 	// Layers is the number of blocks (12).
 	Layers int
 	// Width is the number of features (768), Heads of attention heads (one for every 64),
-	// and Hidden of the features inside each perceptron (4 times Width).
+	// and Hidden of the features inside each MLP (4 times Width).
 	Width, Heads, Hidden int
 	// Eps is what the norms add to the variance (1e-6).
 	Eps float64
-	// Activation is that of the perceptrons: "gelu" (the default), "gelu_tanh", "relu" or "silu".
+	// Activation is that of the MLPs: "gelu" (the default), "gelu_tanh", "relu" or "silu".
 	Activation string
 	// NoQKVBias leaves out the biases of the queries, keys and values.
 	NoQKVBias bool
@@ -64,7 +64,7 @@ type ViT struct {
 	Head       *nn.Linear // nil if Headless
 }
 
-// A ViTBlock is self-attention and then a perceptron, each a residual branch that starts with a norm.
+// A ViTBlock is self-attention and then an MLP, each a residual branch that starts with a norm.
 type ViTBlock struct {
 	Norm1     *nn.LayerNorm
 	Attention *nn.SelfAttention `nn:"attn"`
@@ -72,7 +72,7 @@ type ViTBlock struct {
 	MLP       *ViTMLP
 }
 
-// ViTMLP is the perceptron FC2(Activation(FC1(x))).
+// ViTMLP computes FC2(Activation(FC1(x))).
 type ViTMLP struct {
 	FC1        *nn.Linear
 	Activation *nn.Func `nn:"act"`

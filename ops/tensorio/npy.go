@@ -1,4 +1,5 @@
 // Package tensorio reads and writes tensors as NumPy's .npy and .npz, as safetensors, and as images.
+// It also reads PyTorch's files, and writes TensorBoard's logs.
 //
 // Floats of any width load as float32 (bfloat16 stays as it is), and integers as int64. An error
 // names the file and the cause. A write that fails leaves the earlier file whole.
@@ -110,7 +111,7 @@ func listNPZ(f *binfile.File) (map[string]*zip.File, error) {
 		}
 	}
 	if len(members) == 0 && len(archive.File) > 0 {
-		return nil, f.Errorf("is a zip archive with no .npy arrays, not a .npz; if it is PyTorch's, save it as safetensors")
+		return nil, f.Errorf("is a zip archive with no .npy arrays, not a .npz; if it is PyTorch's, use tensorio.ReadTorch")
 	}
 	return members, nil
 }

@@ -15,7 +15,7 @@ import (
 	"kiln/ops/internal/binfile"
 )
 
-// A Class is a family of number types. The values are NumPy's, but for BFloat.
+// A Class is a family of number types. Its value is NumPy's letter for that family, except for BFloat, which NumPy lacks.
 type Class byte
 
 // The classes of number.

@@ -44,6 +44,7 @@ func readSettings() (settings, error) {
 	return s, nil
 }
 
+// folderIn returns the path that an environment variable holds, or "".
 func folderIn(variable string) string { return homepath.Expand(os.ExpandEnv(os.Getenv(variable))) }
 
 func isSet(variable string) bool {

@@ -3,6 +3,7 @@
 package hub
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -164,12 +165,12 @@ func (s *Source) First(names ...string) (name, local string, err error) {
 // String returns the source as a user would write it.
 func (s *Source) String() string {
 	if s.repo == nil {
-		return filepath.Join(s.folder, s.Chosen)
+		return cmp.Or(filepath.Join(s.folder, s.Chosen), ".")
 	}
 	return strings.TrimSuffix(s.repo.String()+"/"+path.Join(s.folder, s.Chosen), "/")
 }
 
-// absent is an fs.ErrNotExist in other words.
+// absent is an error that matches fs.ErrNotExist, with a message of its own.
 type absent string
 
 func (a absent) Error() string { return string(a) }

@@ -19,7 +19,8 @@ import (
 // maxPixels bounds the size of an image.
 const maxPixels = 200_000_000
 
-// densest is the most pixels that a byte of each format can stand for. A WebP or a TIFF has no such bound.
+// densest is the most pixels that a byte of each format can stand for, so that a header which
+// claims more is refused before its pixels are allocated. A WebP or a TIFF has no such bound.
 var densest = map[string]int64{"png": 8 * 1032, "jpeg": 1024, "gif": 4096, "bmp": 1024}
 
 // Pixels are the red, green and blue planes of an image, in [-1, 1].

@@ -14,7 +14,7 @@ var allowance = scope.NewKey[*int64]()
 
 // Blank runs load, which builds a model and fills it from files of so many bytes. Layers get
 // zeros from [Placeholder] there, and the random stream stays where it was. A configuration that
-// is far too large for the files is stopped early. That, and any other panic of an op, is returned.
+// is far too large for the files is stopped early with an error. An op's panic becomes an error too.
 func Blank(fileSize int64, load func() error) (err error) {
 	// One value is allowed for each byte, which is at least twice what the files can hold. So a model whose
 	// files merely lack some tensors is still built, and Fill can then name those.
@@ -38,7 +38,7 @@ func Blank(fileSize int64, load func() error) (err error) {
 
 func isBlank() bool { return allowance.Get() != nil }
 
-// Placeholder returns zeros inside [Blank], and elsewhere nil: draw random weights.
+// Placeholder returns zeros inside [Blank]. Elsewhere it returns nil, and the caller draws random weights.
 func Placeholder(shape ...int) *ops.Tensor {
 	const least = 64 // a tensor's entry in a file takes about as many bytes
 	left := allowance.Get()

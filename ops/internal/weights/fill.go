@@ -34,7 +34,7 @@ func inMemory(t *ops.Tensor) value {
 
 // Fill streams the files' tensors into a model, in the naming that matches most of them, and
 // remembers their names for [Named]. It reports whether it changed the model: not if nothing
-// matches, nor, when strict, if anything does not. A value that is no model is a panic of op.
+// matches, nor, when strict, if anything does not. If model is no model, it panics with an error that names op.
 func Fill(op string, model any, files *Files, strict bool) (m Mismatch, filled bool, err error) {
 	state := map[string]value{}
 	for name, stored := range files.Arrays {

@@ -164,7 +164,8 @@ func recall(model any, nodes []*fields.Node) *loading {
 }
 
 // Named returns a model's parameters and buffers as the last file that was loaded into it
-// had them, or else by field path. The parameters pass through convert. Its errors are panics of op.
+// had them, or else by field path. The parameters pass through convert. If model is no model, it
+// panics with an error that names op.
 func Named(op string, model any, convert func(parameter *ops.Tensor) *ops.Tensor) map[string]*ops.Tensor {
 	nodes := stateOf(op, model)
 	last := recall(model, nodes)

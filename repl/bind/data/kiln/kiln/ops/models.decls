@@ -333,7 +333,7 @@ type LlamaMLP struct {
 
 func (m *LlamaMLP) Forward(x *ops.Tensor) *ops.Tensor
 
-func LoadAutoencoder(path string) (*Autoencoder, error)
+func LoadAutoencoder(source string) (*Autoencoder, error)
 
 func LoadCLIPText(source string) (*CLIPText, error)
 
@@ -353,7 +353,7 @@ func LoadResNet(source string) (*ResNet, error)
 
 func LoadTokenizer(source string) (*Tokenizer, error)
 
-func LoadUNet(path string) (*UNet, error)
+func LoadUNet(source string) (*UNet, error)
 
 func LoadUNet2D(source string) (*UNet2D, error)
 

@@ -17,6 +17,8 @@ func (s *Source) File(name string) (string, error)
 
 func (s *Source) First(names ...string) (name string, local string, err error)
 
+func (s *Source) Folder() *Source
+
 func (s *Source) IsRemote() bool
 
 func (s *Source) String() string
