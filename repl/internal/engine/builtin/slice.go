@@ -72,8 +72,8 @@ func (s *Slice) cut(h rtype.Slice, low int, result []struct{}) rtype.Slice {
 	return rtype.Slice{Data: unsafe.Add(h.Data, uintptr(low)*s.elem.Size()), Len: len(result), Cap: cap(result)}
 }
 
-// Extend returns h with that many more elements, which the caller must set.
-func (s *Slice) Extend(h rtype.Slice, more int) rtype.Slice {
+// extend returns h with that many more elements, which the caller must set.
+func (s *Slice) extend(h rtype.Slice, more int) rtype.Slice {
 	if uint(h.Len+more) > uint(h.Cap) {
 		return s.elem.Grow(h, more)
 	}
@@ -83,14 +83,14 @@ func (s *Slice) Extend(h rtype.Slice, more int) rtype.Slice {
 
 // Append is append(h, more...).
 func (s *Slice) Append(h, more rtype.Slice) rtype.Slice {
-	longer := s.Extend(h, more.Len)
+	longer := s.extend(h, more.Len)
 	s.elem.CopySlice(s.Cut(longer, h.Len, longer.Len), more)
 	return longer
 }
 
 // AppendOne is append(h, *elem).
 func (s *Slice) AppendOne(h rtype.Slice, elem unsafe.Pointer) rtype.Slice {
-	longer := s.Extend(h, 1)
+	longer := s.extend(h, 1)
 	s.elem.Copy(unsafe.Add(longer.Data, uintptr(h.Len)*s.elem.Size()), elem)
 	return longer
 }

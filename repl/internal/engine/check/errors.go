@@ -18,8 +18,7 @@ func (c *checker) report(err error) {
 	case e.Soft && strings.Contains(e.Msg, "declared and not used") && !strings.HasPrefix(e.Msg, "label "):
 	case strings.HasSuffix(e.Msg, " is not used") && c.Shown != nil && e.Pos >= c.Shown.Pos() && c.isShown(e):
 	case strings.HasPrefix(e.Msg, "\t") && last >= 0: // goes on from the one before
-		position, _ := c.Files.Locate(e.Pos)
-		c.errs[last].Msg += "\n\t" + position.String() + ": " + e.Msg[1:]
+		c.errs[last].Msg += "\n\t" + c.Files.Locate(e.Pos).String() + ": " + e.Msg[1:]
 	case !slices.ContainsFunc(c.errs, func(seen types.Error) bool { return seen.Pos == e.Pos && seen.Msg == e.Msg }):
 		c.errs = append(c.errs, e)
 	}

@@ -13,8 +13,9 @@ func extendsEarlierType(fn *ast.FuncDecl, decls []ast.Decl) bool {
 	if fn.Recv == nil {
 		return false
 	}
-	for names, n := receiverNames(fn.Recv), 0; n <= len(decls); n++ { // through aliases
-		i := slices.IndexFunc(decls, func(decl ast.Decl) bool { return declaresAny(decl, names) })
+	name := receiverName(fn.Recv)
+	for range len(decls) + 1 { // Each iteration follows one alias, and the bound ends a cycle of them.
+		i := slices.IndexFunc(decls, func(decl ast.Decl) bool { return declaresAny(decl, map[string]bool{name: true}) })
 		if i < 0 {
 			return true
 		}
@@ -22,24 +23,22 @@ func extendsEarlierType(fn *ast.FuncDecl, decls []ast.Decl) bool {
 		if !ok || !spec.Assign.IsValid() {
 			break
 		}
-		names = receiverNames(spec.Type)
+		name = receiverName(spec.Type)
 	}
 	return false
 }
 
-// receiverNames returns a set with the name of the type in a receiver.
-func receiverNames(node ast.Node) map[string]bool {
-	names := map[string]bool{}
+// receiverName returns the name of the type in a receiver, such as the T of (t *T[K]), or "".
+func receiverName(node ast.Node) string {
 	if list, ok := node.(*ast.FieldList); ok && len(list.List) > 0 {
 		node = list.List[0].Type
 	}
-	ast.Inspect(node, func(n ast.Node) bool {
-		if name, ok := n.(*ast.Ident); ok && len(names) == 0 {
-			names[name.Name] = true
+	for n := range ast.Preorder(node) {
+		if name, ok := n.(*ast.Ident); ok {
+			return name.Name
 		}
-		return true
-	})
-	return names
+	}
+	return ""
 }
 
 // attach returns the function that a stub declared. go/types gives a type only

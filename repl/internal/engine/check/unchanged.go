@@ -88,6 +88,6 @@ func (c *checker) gainsEncoding(decl ast.Decl) bool {
 	t, ok := c.earlier(decl).Object.(*types.TypeName)
 	return ok && slices.ContainsFunc(c.Decls, func(other ast.Decl) bool {
 		fn, ok := other.(*ast.FuncDecl)
-		return ok && fn.Recv != nil && receiverNames(fn.Recv)[t.Name()] && c.MayOverlook(t, fn.Name.Name) != ""
+		return ok && fn.Recv != nil && receiverName(fn.Recv) == t.Name() && c.MayOverlook(t, fn.Name.Name) != ""
 	})
 }

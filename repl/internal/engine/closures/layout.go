@@ -2,7 +2,6 @@ package closures
 
 import (
 	"reflect"
-	"strconv"
 	"unsafe"
 
 	"kiln/repl/internal/engine/abi"
@@ -116,11 +115,7 @@ func (l *Layout) Operands(values []*ir.Value) (operands []abi.Operand) {
 func (l *Layout) Seal() uintptr {
 	l.scalars++ // the word that package abi may read past the last value
 	l.endScalars()
-	fields := make([]reflect.StructField, len(l.fields))
-	for i, shape := range l.fields {
-		fields[i] = reflect.StructField{Name: "F" + strconv.Itoa(i), Type: shape}
-	}
-	l.typ, l.fields = rtype.LayoutOf(reflect.StructOf(fields)), nil
+	l.typ, l.fields = rtype.LayoutOf(rtype.StructShape(l.fields...)), nil
 	return l.typ.Size()
 }
 

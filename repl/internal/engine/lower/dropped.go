@@ -70,10 +70,7 @@ func (f *function) noteKilnError(c callee, results []value) {
 // dropCheck returns what must be done with the error that a statement of a cell drops, which is to
 // panic if it came from one of kiln's packages. It returns nil if e can give no such error.
 func (f *function) dropCheck(e ast.Expr) func(error) {
-	if !endsInError(f.info.TypeOf(e)) {
-		return nil
-	}
-	if _, origin := f.Files.Locate(e.Pos()); origin != syntax.FromCell {
+	if !endsInError(f.info.TypeOf(e)) || f.Files.Origin(e.Pos()) != syntax.FromCell {
 		return nil
 	}
 	what, certain := types.ExprString(e)+" is an error", false

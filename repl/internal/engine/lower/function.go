@@ -85,8 +85,7 @@ func (p *Program) observes(fn *types.Func) bool {
 	if p.Observer == nil || fn.Name() != p.Observer.Method || fn.Signature().Recv() == nil {
 		return false
 	}
-	_, origin := p.Files.Locate(fn.Pos())
-	return origin != syntax.Standard
+	return p.Files.Origin(fn.Pos()) != syntax.Standard
 }
 
 // body lowers a function's body. recv, if not nil, stands for sig's first parameter or for what that points to.

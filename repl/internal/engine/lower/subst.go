@@ -8,7 +8,7 @@ import (
 
 // A substitution puts type arguments in place of one function's type parameters.
 type substitution struct {
-	program *Program // may be nil
+	program *Program
 	args    []types.Type
 	byParam map[*types.TypeParam]types.Type
 	syntax  ast.Node // the function, whose local types are new in each instance; may be nil
@@ -113,11 +113,7 @@ func (s *substitution) named(t *types.Named) types.Type {
 	if len(args) == 0 {
 		return t
 	}
-	var context *types.Context
-	if s.program != nil {
-		context = s.program.Context
-	}
-	instance, _ := types.Instantiate(context, t.Origin(), args, false) // fails only when validating
+	instance, _ := types.Instantiate(s.program.Context, t.Origin(), args, false) // fails only when validating
 	return instance
 }
 

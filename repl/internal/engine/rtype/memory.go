@@ -115,16 +115,6 @@ func (l Layout) First(m unsafe.Pointer, it *MapIterator) { mapiterinit(l.h, m, i
 // Next moves it to the next entry.
 func (it *MapIterator) Next() { mapiternext(it) }
 
-var firstStub, stubSize = uintptr(stub(1)), uintptr(stub(2)) - uintptr(stub(1))
-
-// Unstub returns the func value that fn leads to, if fn is a method of a [Declared] type. Otherwise it returns fn.
-func Unstub(fn unsafe.Pointer) unsafe.Pointer {
-	if offset := *(*uintptr)(fn) - firstStub; offset < stubCount*stubSize {
-		return targets[uint32(offset)/uint32(stubSize)+1]
-	}
-	return fn
-}
-
 // The runtime keeps these linkable, with these signatures; see go.dev/issue/67401.
 
 //go:linkname mallocgc runtime.mallocgc

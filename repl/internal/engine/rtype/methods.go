@@ -86,6 +86,16 @@ var (
 // stub returns the address of stub i, counted from 1.
 func stub(i int) unsafe.Pointer
 
+var firstStub, stubSize = uintptr(stub(1)), uintptr(stub(2)) - uintptr(stub(1))
+
+// Unstub returns the func value that fn leads to, if fn is a method of a [Declared] type. Otherwise it returns fn.
+func Unstub(fn unsafe.Pointer) unsafe.Pointer {
+	if offset := *(*uintptr)(fn) - firstStub; offset < stubCount*stubSize {
+		return targets[uint32(offset)/uint32(stubSize)+1]
+	}
+	return fn
+}
+
 // A receiver is the way in which a method is given its first argument.
 type receiver int
 

@@ -61,9 +61,18 @@ func compositeShape(t reflect.Type) reflect.Type {
 		}
 		return reflect.MapOf(Shape(t.Key()), Shape(t.Elem()))
 	}
-	fields := make([]reflect.StructField, t.NumField())
-	for i := range fields {
-		fields[i] = reflect.StructField{Name: "F" + strconv.Itoa(i), Type: Shape(t.Field(i).Type)}
+	var fields []reflect.Type
+	for field := range t.Fields() {
+		fields = append(fields, Shape(field.Type))
+	}
+	return StructShape(fields...)
+}
+
+// StructShape returns the struct whose fields F0, F1 and so on have those shapes.
+func StructShape(shapes ...reflect.Type) reflect.Type {
+	fields := make([]reflect.StructField, len(shapes))
+	for i, shape := range shapes {
+		fields[i] = reflect.StructField{Name: "F" + strconv.Itoa(i), Type: shape}
 	}
 	return reflect.StructOf(fields)
 }

@@ -92,13 +92,13 @@ func (f *Files) Path(pos token.Pos) string { return f.sourceAt(pos).path }
 func (f *Files) Origin(pos token.Pos) Origin { return f.sourceAt(pos).origin }
 
 // Locate returns the line that pos is in. A position past the text is at its end.
-func (f *Files) Locate(pos token.Pos) (fault.Position, Origin) {
+func (f *Files) Locate(pos token.Pos) fault.Position {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	file := f.Set.File(pos)
 	src, ok := f.sources[file]
 	if !ok {
-		return fault.Position{}, Standard
+		return fault.Position{}
 	}
 	offset := min(max(int(pos-src.start), 0), len(strings.TrimRight(src.text, " \t\r\n")))
 	start := strings.LastIndexByte(src.text[:offset], '\n') + 1
@@ -106,11 +106,10 @@ func (f *Files) Locate(pos token.Pos) (fault.Position, Origin) {
 	return fault.Position{
 		Cell: file.Name(), Line: strings.Count(src.text[:start], "\n") + 1, Column: offset - start + 1,
 		Text: strings.TrimRight(line, "\r"),
-	}, src.origin
+	}
 }
 
 // Error returns an error at pos.
 func (f *Files) Error(kind fault.Kind, pos token.Pos, message string) *fault.Error {
-	position, _ := f.Locate(pos)
-	return &fault.Error{Kind: kind, Message: message, Position: position}
+	return &fault.Error{Kind: kind, Message: message, Position: f.Locate(pos)}
 }

@@ -3,7 +3,6 @@ package vm
 import (
 	"reflect"
 	"runtime"
-	"strconv"
 	"strings"
 	"unsafe"
 
@@ -64,21 +63,14 @@ func (f *Func) Reflects() bool { return f.in == nil }
 // ClosureShape returns the struct that a func value of f points to. Its last fields
 // each have one of the captured values, aligned to a word, as their field F1.
 func (f *Func) ClosureShape(captured []reflect.Type) reflect.Type {
-	structOf := func(shapes ...reflect.Type) reflect.Type {
-		fields := make([]reflect.StructField, len(shapes))
-		for i, shape := range shapes {
-			fields[i] = reflect.StructField{Name: "F" + strconv.Itoa(i), Type: shape}
-		}
-		return reflect.StructOf(fields)
-	}
 	shapes := []reflect.Type{f.Header().Type()}
 	if f.Reflects() {
 		shapes = append(shapes, rtype.PointerShape)
 	}
 	for _, shape := range captured {
-		shapes = append(shapes, structOf(reflect.TypeFor[[0]uintptr](), shape))
+		shapes = append(shapes, rtype.StructShape(reflect.TypeFor[[0]uintptr](), shape))
 	}
-	return structOf(shapes...)
+	return rtype.StructShape(shapes...)
 }
 
 func (f *Func) capturedOperands(captured []reflect.Type) (operands []abi.Operand) {

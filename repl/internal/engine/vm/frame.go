@@ -94,7 +94,7 @@ func (fr *frame) locate(err *fault.Error) *fault.Error {
 			err.Trace[n-1].Repeats++
 			continue
 		}
-		position, origin := fr.body.code.Files.Locate(site)
+		position, origin := fr.body.code.Files.Locate(site), fr.body.code.Files.Origin(site)
 		if origin == syntax.FromCell && err.Line == 0 {
 			err.Position = position
 		}

@@ -18,8 +18,7 @@ func (b *body) withMarks() *body {
 	host := closures.Host{Attend: b.attend}
 	host.Statement = func(site ir.SiteIndex, next closures.Step) closures.Step {
 		pos := b.code.Sites[site].Pos
-		position, _ := b.code.Files.Locate(pos)
-		lines[site] = line{b.code.Files.Path(pos), position.Line}
+		lines[site] = line{b.code.Files.Path(pos), b.code.Files.Locate(pos).Line}
 		return func(f *closures.Frame) closures.Step {
 			fr := frameOf(f)
 			previous := ir.SiteIndex(fr.statement)

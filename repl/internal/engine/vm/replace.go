@@ -177,6 +177,6 @@ func caller(skip int) (pc uintptr, file string, line int, ok bool) {
 	if fr == nil {
 		return 0, "", 0, false
 	}
-	position, _ := fr.body.code.Files.Locate(fr.site())
+	position := fr.body.code.Files.Locate(fr.site())
 	return 0, position.Cell, position.Line, true
 }

@@ -46,8 +46,7 @@ func (fr *frame) stack() (frames []StackFrame) {
 
 func (fr *frame) describe() StackFrame {
 	code, index := fr.body.code, fr.siteIndex()
-	described := StackFrame{Function: code.Name, Path: code.Files.Path(fr.site()), Site: &code.Sites[index]}
-	described.Position, _ = code.Files.Locate(fr.site())
+	described := StackFrame{Function: code.Name, Position: code.Files.Locate(fr.site()), Path: code.Files.Path(fr.site()), Site: &code.Sites[index]}
 	for _, v := range code.InScope(index) {
 		described.Locals = slices.DeleteFunc(described.Locals, func(outer Local) bool { return outer.Name == v.Object.Name() })
 		if address := fr.addressOf(v); address != nil {

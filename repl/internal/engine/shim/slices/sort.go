@@ -7,20 +7,12 @@ import (
 )
 
 // Sorting is left to package sort, which is compiled, and puts equal elements
-// where package slices does.
+// where package slices does. For the commonest types of element, package lower
+// calls a compiled instance of Sort or SortFunc in place of these.
 
 // Sort is [slices.Sort].
 func Sort[S ~[]E, E cmp.Ordered](s S) {
-	switch plain := any([]E(s)).(type) {
-	case []int:
-		sort.Ints(plain)
-	case []float64:
-		sort.Float64s(plain)
-	case []string:
-		sort.Strings(plain)
-	default:
-		sort.Slice(s, func(i, j int) bool { return s[i] < s[j] || s[i] != s[i] && s[j] == s[j] })
-	}
+	sort.Slice(s, func(i, j int) bool { return s[i] < s[j] || s[i] != s[i] && s[j] == s[j] })
 }
 
 // SortFunc is [slices.SortFunc].
