@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// An activity is the request that a lane is running in the session, if there is one.
+// An activity holds the request that one of the kernel's lanes is running, if any, so that an interrupt can cancel it.
 type activity struct {
 	mu      sync.Mutex
 	request *request

@@ -24,7 +24,8 @@ func (k *kernel) deliverComm(r *request) {
 	k.beginComm(r)
 	defer k.endComm()
 	// An interrupt stops both the cell and a widget's function, since either may be holding up the other.
-	// If the cell was there first, it is what the user meant, and the widget must still catch up with its controls.
+	// If the cell began first, the user meant to stop the cell. The message is then delivered again, so
+	// that the widget's output does not stay behind its controls.
 	for {
 		cell := k.cell.current()
 		ctx := k.comm.begin(r)

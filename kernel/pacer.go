@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// A cell can make messages much faster than a client takes them, and ZeroMQ queues thousands out of our sight.
-// The end of an interrupted cell would wait behind them all, so after a burst they keep a gap.
+// A cell can make messages much faster than a client handles them, and the client's ZeroMQ queues thousands.
+// The end of an interrupted cell would wait behind them all, so after the first burstMessages they are sent clientGap apart.
 const (
 	burstMessages = 100
 	clientGap     = 500 * time.Microsecond
@@ -111,7 +111,7 @@ func (p *pacer) hurry() {
 	}
 }
 
-// reset follows the end of a cell.
+// reset starts the counts afresh after a cell, as Jupyter Server does.
 func (p *pacer) reset() {
 	p.hurry()
 	p.mu.Lock()

@@ -28,14 +28,14 @@ type publisher struct {
 	cell    *request                 // the running cell
 	comm    *request                 // the widget message being handled
 	parents map[wire.Origin]*request // the latest run of each cell
-	count   int
-	silent  bool
-	result  string    // the running cell's, as text
-	stream  streamKey // what text belongs to
+	count   int                      // the running cell's execution count
+	silent  bool                     // the running cell is silent
+	result  string                   // the running cell's, as text
+	stream  streamKey                // the stream of the batch in text
 	text    []byte
-	partial map[streamKey][]byte // for each stream, the start of a character
+	partial map[streamKey][]byte // for each stream, the first bytes of a character whose rest has yet to come
 	updates []wire.Display
-	timing  bool // a flush is on its way
+	timing  bool // a timer will call flush
 }
 
 // A streamKey names one cell's standard output or standard error.
@@ -53,7 +53,7 @@ func (p *publisher) publish(m message) { p.broadcast(p.frames(m)) }
 
 func (p *publisher) frames(m message) [][]byte { return p.codec.encode([][]byte{[]byte(m.kind)}, m) }
 
-// change sends what is waiting under its present parent, and then calls f.
+// change sends the batched text and updates, and then calls f, which may change the request that output belongs to.
 func (p *publisher) change(f func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -124,7 +124,7 @@ func displayContent(data wire.Bundle, metadata json.RawMessage, id string) objec
 	return content
 }
 
-// parentOf returns the request under which a client shows output of an origin.
+// parentOf returns the request to name as the parent of a cell's output, which decides where a client shows it.
 func (p *publisher) parentOf(origin wire.Origin) *request {
 	return cmp.Or(p.parents[origin], p.cell, p.shown)
 }

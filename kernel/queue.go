@@ -6,7 +6,8 @@ import (
 )
 
 const (
-	// quickCell is how long after a cell was sent other requests still wait for it.
+	// quickCell is how long after a cell was sent other requests still wait for it, so that a
+	// completion sees what a short cell declares but is not held up by a long one.
 	quickCell = 200 * time.Millisecond
 
 	// burstGap is the pause that ends a client's burst of cells, as from Run All. A cell here can fail

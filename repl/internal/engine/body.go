@@ -11,7 +11,7 @@ import (
 // A Body joins pieces of code that run one at a time into the body of one
 // function: the statements of piped code, or the Go around a cell's magics.
 type Body struct {
-	mu       sync.Mutex // a piece that was abandoned may yet end
+	mu       sync.Mutex // an interrupted piece that was left in a blocking call may end at any time
 	deferred []func()
 	returned bool
 }

@@ -19,7 +19,7 @@ type functionKey struct {
 	name  string
 }
 
-// commit declares what a sound cell does. A variable takes its name only once
+// commit makes the declarations of a cell that has been checked. A variable takes its name only once
 // it has its value, so a cell that fails leaves the earlier one in place.
 func (e *Engine) commit(cell *check.Cell) {
 	var added []*function
@@ -82,8 +82,8 @@ func (e *Engine) dropUses(f *function) {
 	}
 }
 
-// outdate has f checked again when it is next called. Until then no declaration
-// can outdate it further, so the methods of earlier types cost later cells nothing.
+// outdate has f checked again when it is next called. Until then it is
+// left out of e.users, so that functions which are never called again do not slow down later cells.
 func (e *Engine) outdate(f *function) {
 	f.outdated = true
 	e.dropUses(f)
@@ -130,8 +130,9 @@ func (e *Engine) bind(d *check.Declaration) {
 	}
 }
 
-// abandon has the functions that use a variable which the cell never reached checked again without it.
-func (e *Engine) abandon(cell *check.Cell) {
+// outdateUnreached follows a cell's run. If the cell ended before it gave some variable its value, the
+// functions that use that variable are checked again, against what its name still means.
+func (e *Engine) outdateUnreached(cell *check.Cell) {
 	e.program.Lock()
 	defer e.program.Unlock()
 	for _, d := range cell.Variables {

@@ -44,8 +44,6 @@ type (
 	Kind = fault.Kind
 	// A Position is a place in a cell.
 	Position = fault.Position
-	// A Frame is one call in a trace.
-	Frame = fault.Frame
 )
 
 // The kinds of Error.
@@ -73,8 +71,10 @@ type Config struct {
 }
 
 // An Engine holds the declarations and variables of one session. One cell runs
-// at a time; the other methods may be called meanwhile. If anything takes turns
-// (package turn), the caller of Run or Call has the turn, which a waiting cell yields.
+// at a time; the other methods may be called meanwhile.
+//
+// Cells and background training take turns (see package turn). The caller of Run or
+// Call holds the turn, and the engine gives it up while the cell sleeps or waits.
 type Engine struct {
 	machine *vm.Machine
 	loader  *load.Loader
@@ -84,7 +84,7 @@ type Engine struct {
 	names     map[string]*check.Declaration
 	functions map[functionKey]*function
 	methods   map[*types.TypeName][]functionKey
-	users     map[string]map[functionKey]bool // by check.Key
+	users     map[string]map[functionKey]bool // the functions that use each name or method, by check.Key
 	snapshot  *Scope                          // nil if names has changed since
 	declared  []string                        // by the latest cell
 }
@@ -116,7 +116,8 @@ type Piece struct {
 	Cell   string // as errors call it
 	Path   string // as breakpoints call it
 	Source string
-	// Body, if not nil, goes on after the piece. If that reaches its end, the calls that it has deferred wait for [Engine.Finish].
+	// Body, if not nil, is the function that the piece is part of. If the piece reaches its
+	// end, the calls that it has deferred do not run then, but at [Engine.Finish].
 	Body *Body
 }
 
@@ -137,7 +138,7 @@ func (e *Engine) RunPiece(ctx context.Context, piece Piece) ([]any, error) {
 
 // runSteps runs a compiled cell through call, and returns the values that it sends to shown.
 func (e *Engine) runSteps(ctx context.Context, call func(context.Context, func()) error, cell *check.Cell, steps []func(), shown chan []any) (values []any, err error) {
-	defer e.abandon(cell)
+	defer e.outdateUnreached(cell)
 	err = call(ctx, func() {
 		for _, step := range steps {
 			step()
@@ -155,7 +156,7 @@ func (e *Engine) runSteps(ctx context.Context, call func(context.Context, func()
 	return values, nil
 }
 
-// compile checks a cell and, if it is sound, declares what it does and returns the steps that run it.
+// compile checks a cell. If it has no errors, compile makes its declarations and returns the steps that run it.
 func (e *Engine) compile(ctx context.Context, piece Piece, script lower.Script) (cell *check.Cell, steps []func(), err *Error) {
 	e.program.Lock()
 	defer e.program.Unlock()

@@ -26,7 +26,9 @@ type Registers struct {
 	Floats [floats]float64
 }
 
-// An Operand is an argument or result, at an offset other than 0 in a frame. A word follows it, and one that is written has whole words to itself.
+// An Operand is an argument or result in a frame. Its offset is never 0, which callers use for "none".
+// Operands are read a word at a time, so the frame must go on for a word past each. A result may
+// be written that way too, so it must not share its last word with another value.
 type Operand struct {
 	Shape  reflect.Type
 	Offset uintptr
@@ -61,7 +63,8 @@ func Assign(operands []Operand) *Assignment {
 	return a
 }
 
-// add assigns a value. alone says that nothing shares its last word.
+// add gives registers to a value, and reports false if Go passes it on the stack. alone says that
+// nothing shares its last word, so that it can be copied as a whole one.
 func (a *Assignment) add(shape reflect.Type, offset uintptr, alone bool) bool {
 	size := shape.Size()
 	if alone {

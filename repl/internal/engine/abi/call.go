@@ -43,10 +43,12 @@ var smallCallers = [...]func(in, out *Assignment) Caller{
 	smallCaller[scalar, scalar, pointer], smallCaller[pointer, scalar, pointer], smallCaller[scalar, pointer, pointer], smallCaller[pointer, pointer, pointer],
 }
 
-// smallCaller serves most calls, with a third of the loads and stores.
+// smallCaller serves the calls with at most five integer arguments, three integer results and one float of
+// each, which is most of them. It makes a third of the loads and stores that the general caller does.
 func smallCaller[X, Y, Z scalar | pointer](in, out *Assignment) Caller {
-	var from [6]uintptr // a register that is not used gets the frame's first word
-	var to [4]uintptr   // and no result lies there
+	// An offset of 0 marks a register that is not used. As an argument it harmlessly gets the frame's first word, and as a result it is dropped.
+	var from [6]uintptr
+	var to [4]uintptr
 	for i, p := range in.ints {
 		from[i] = p.offset
 	}
@@ -86,7 +88,7 @@ func reflectingCaller(args, results []Operand) Caller {
 	}
 }
 
-// Shapes returns those of operands.
+// Shapes returns the shapes of operands.
 func Shapes(operands []Operand) (list []reflect.Type) {
 	for _, o := range operands {
 		list = append(list, o.Shape)

@@ -322,7 +322,7 @@ func blank(fn *ast.FuncDecl) *ast.FuncDecl {
 	return &copied
 }
 
-// stub returns a copy of fn whose body is an endless loop.
+// stub returns a copy of fn that declares only its signature. Its body is an endless loop, which needs no return.
 func stub(fn *ast.FuncDecl, unnamed bool) *ast.FuncDecl {
 	copied := blank(fn)
 	if !unnamed {

@@ -19,9 +19,9 @@ import (
 // A Declaration is one name, or one method, that a cell declared.
 type Declaration struct {
 	Object types.Object
-	// Node is an import, a GenDecl or a FuncDecl. For a variable of the cell's statements it has them all.
+	// Node is an ImportSpec, a GenDecl or a FuncDecl. For a variable that a statement declares, it is [Cell.Script].
 	Node ast.Node
-	// Body is a function's. Its name is blank.
+	// Body is set for a function or method. Its Syntax is a copy of Node with the name _, as the last pass checks it.
 	Body Body
 
 	cell  *syntax.Cell
@@ -100,7 +100,8 @@ func (d *Declaration) OutdatedBy(obj types.Object) bool {
 	return ok && !Equivalent(used, obj)
 }
 
-// Premature reports whether d uses a variable of its cell's statements that they have yet to give its name.
+// Premature reports whether d uses a variable that its cell's statements declare but have not reached yet,
+// so that the name means nothing in the session, or something of another type.
 func (env Env) Premature(d *Declaration) bool {
 	for name, obj := range d.uses {
 		if v, ok := obj.(*types.Var); ok && v.Parent() != v.Pkg().Scope() {
@@ -112,10 +113,10 @@ func (env Env) Premature(d *Declaration) bool {
 	return false
 }
 
-// Recheck checks an outdated function again, with the newest meaning of every
-// name. If that fails it keeps the meanings that outlast their names, as types' do.
-func (env Env) Recheck(d *Declaration) *fault.Error {
-	var first *fault.Error
+// Recheck checks an outdated function again, with the newest meaning of every name. If that fails it
+// tries once more, keeping the earlier meanings that can outlast their names. So the methods of a
+// type that was redefined still work on its existing values. The error is that of the second try.
+func (env Env) Recheck(d *Declaration) (err *fault.Error) {
 	for _, newest := range []bool{true, false} {
 		c := env.newChecker(d.cell)
 		for name, old := range d.uses {
@@ -130,21 +131,21 @@ func (env Env) Recheck(d *Declaration) *fault.Error {
 		if fn, ok := c.Info.Defs[body.Name].(*types.Func); ok && !SameSignature(d.Object.(*types.Func), fn) {
 			c.errorf(body.Pos(), "its signature has an earlier definition of a type")
 		}
-		err := c.failure()
-		if err == nil {
+		if err = c.failure(); err == nil {
 			d.Body, d.uses = Body{Syntax: body, Info: c.Info}, c.usesOf(body)
 			return nil
 		}
-		first = err
 	}
 	cause := " uses something that has since been declared differently: "
-	if strings.HasPrefix(first.Message, "undefined: ") {
+	if strings.HasPrefix(err.Message, "undefined: ") {
 		cause = " uses a variable that its cell has not given a value: "
 	}
-	first.Message, first.More = d.Name()+cause+first.Message, nil
-	return first
+	err.Message, err.More = d.Name()+cause+err.Message, nil
+	return err
 }
 
+// outlasts reports whether old is still usable once its name means now. A type, a constant and a package
+// are. A variable is not, since it has been forgotten, and nor is a function that another has replaced.
 func outlasts(old, now types.Object) bool {
 	_, wasVar := old.(*types.Var)
 	_, wasFunc := old.(*types.Func)

@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// order sorts the variables of decls as Go does those of a file: each turn, the
-// first that waits for no other.
+// order sorts the variables of decls as Go does those of a file: the next is
+// always the first in the source that depends on none of those that are left.
 func (c *checker) order(decls []ast.Decl) {
 	var waiting []*types.Initializer
 	slices.SortFunc(decls, func(a, b ast.Decl) int { return cmp.Compare(a.End(), b.End()) })

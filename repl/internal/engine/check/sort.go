@@ -9,7 +9,7 @@ import (
 
 // parts is a cell sorted by the pass that checks it.
 type parts struct {
-	constant  []ast.Decl // constants and types, and the variables whose types they measure
+	constant  []ast.Decl // constants and types, and the variables that they need, as in "const n = len(array)"
 	funcs     []*ast.FuncDecl
 	variables []ast.Decl // those that are initialized as in a file
 	stmts     []ast.Stmt

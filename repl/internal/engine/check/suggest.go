@@ -18,8 +18,8 @@ var (
 // A suggestion is a name that exists, and how it is used.
 type suggestion struct{ name, usage string }
 
-// suggest returns what may be meant by a name that a library's package or type lacks: its twin
-// as a function or a method, its constructor, or a near spelling. It returns "" if nothing is near.
+// suggest returns what may be meant by a name that a library's package or type lacks: the function for
+// a missing method or the reverse, a constructor, or a near spelling. It returns "" if nothing is near.
 func (c *checker) suggest(message string) string {
 	if m := noMethod.FindStringSubmatch(message); m != nil {
 		if pkg := c.Implicit(m[3]); pkg != nil && pkg.Scope().Lookup(m[4]) != nil {

@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// dropUnchanged returns decls, one type to each, without those that mean just
-// what they did before. Values of those types stay usable.
+// dropUnchanged returns decls without those that mean just what they did before, so that values of
+// those types stay usable. It splits groups of types, since only some in a group may have changed.
 func (c *checker) dropUnchanged(decls []ast.Decl) []ast.Decl {
 	var changed, same []ast.Decl
 	for _, decl := range oneTypeEach(decls) {

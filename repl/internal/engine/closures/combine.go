@@ -10,7 +10,8 @@ import (
 // Going from one step to the next costs more than most steps do, so the commonest
 // runs of instructions get one step. The later ones keep their own too, for jumps to them.
 
-// countingLoop combines the "i += n", the safepoint and the "i < limit" or "i <= limit" that end a turn of a loop. It returns nil for anything else.
+// countingLoop returns one step for the end of a loop's iteration: "i += n", the safepoint, the jump
+// back, and the test "i < limit" or "i <= limit" there. It returns nil if instruction i begins no such run.
 func (c *compiler) countingLoop(i int) Step {
 	add, adds := c.body[i].(*ir.Binary)
 	_, polls := c.instruction(i + 1).(*ir.Safepoint)

@@ -45,7 +45,8 @@ func NewLayout(header reflect.Type) *Layout {
 	return &Layout{size: header.Size(), fields: []reflect.Type{header}, offsets: map[*ir.Value]uintptr{}}
 }
 
-// Add puts values next, as [Sequence] does. Those that registers has are these registers.
+// Add lays out values of those shapes next, as [Sequence] does. The first of them are the
+// given registers, which may be fewer: a function that defers calls has none for its results.
 func (l *Layout) Add(shapes []reflect.Type, registers []*ir.Value) []abi.Operand {
 	operands, _ := Sequence(l.size, shapes)
 	for i, o := range operands {
@@ -57,7 +58,7 @@ func (l *Layout) Add(shapes []reflect.Type, registers []*ir.Value) []abi.Operand
 	return operands
 }
 
-// AddRest places those of registers that have no place yet.
+// AddRest lays out the registers that have no place yet. Those with pointers come first, so that they can be cleared as one span.
 func (l *Layout) AddRest(registers []*ir.Value) {
 	for _, pointers := range []bool{true, false} {
 		for _, v := range registers {

@@ -17,7 +17,8 @@ type scalarAndPointer struct {
 	F1 unsafe.Pointer
 }
 
-// movers copy structs and not arrays, which Go would move two words at a time, stalling after stores of one.
+// movers has a mover for each common footprint. Their types are structs, not arrays: Go copies an array two
+// words at a time, and the processor stalls on such a read if the words have just been written singly.
 var movers = map[footprint]mover{
 	{1, 0}: typed[uint8]{}, {2, 0}: typed[uint16]{}, {4, 0}: typed[uint32]{}, {8, 0}: typed[uint64]{},
 	{16, 0}: typed[struct{ a, b uint64 }]{}, {24, 0}: typed[struct{ a, b, c uint64 }]{}, {32, 0}: typed[struct{ a, b, c, d uint64 }]{},
@@ -74,7 +75,8 @@ func (c *compiler) memory(in ir.Instruction, next Step) Step {
 
 func (c *compiler) store(to ir.Place, x *ir.Value, next Step) Step {
 	p := c.place(to)
-	if layout := rtype.LayoutOf(x.Shape); x.Zero && x.Shape.Size() > largestTyped { // which would take as much room in the frame
+	// A large zero is stored by clearing, since as a constant it would take that much room in every frame.
+	if layout := rtype.LayoutOf(x.Shape); x.Zero && x.Shape.Size() > largestTyped {
 		return func(fr *Frame) Step { layout.Clear(p.locate(fr), 1); return next }
 	}
 	return moverOf(x.Shape).store(p, c.Offset(x), next)

@@ -7,8 +7,9 @@ import (
 	"kiln/repl/internal/engine/rtype"
 )
 
-// Calls use what is here several times each. The part that handles a few words is
-// small enough to be inlined, so callers invoke it and the part for the rest separately.
+// Every call copies and erases values, so this file is written for the inliner. A Transfer or an Eraser has a
+// part for single words, which is inlined, and one for large values, which callers skip if it is nil. A
+// method that did both would be too large to inline.
 
 // fewWords is the size up to which a loop over words beats a call of the runtime.
 const fewWords = 8

@@ -25,15 +25,15 @@ import (
 	"slices"
 )
 
-// A Function is lowered code. A call sets Env, Cells and Params. Other registers start with anything in them.
+// A Function is lowered code. A call sets Env, ResultBoxes and Params. Other registers start with anything in them.
 type Function struct {
 	Env    []*Value // what a closure has captured
 	Params []*Value
-	// A function that defers calls, which may change its results, has no Results. Its
-	// Cells point to them instead.
-	Results, Cells []*Value
-	Defers         bool
-	Registers      []*Value // all of those above, and the rest
+	// A function that defers calls has no Results, since those calls may change them after
+	// its own code has ended. Its ResultBoxes point to where they are kept instead.
+	Results, ResultBoxes []*Value
+	Defers               bool
+	Registers            []*Value // all of those above, and the rest
 
 	Body      []Instruction
 	Sites     []Site      // the first stands for no place
@@ -62,7 +62,7 @@ type Value struct {
 // IsConstant reports whether v is a constant.
 func (v *Value) IsConstant() bool { return v.Constant.IsValid() }
 
-// Shapes returns those of values.
+// Shapes returns the shapes of values.
 func Shapes(values []*Value) (shapes []reflect.Type) {
 	for _, v := range values {
 		shapes = append(shapes, v.Shape)

@@ -30,7 +30,7 @@ type Condition struct {
 
 // Control.
 type (
-	// A Statement marks where one begins. A loop's is reached on every turn.
+	// A Statement marks where one begins. A loop's is reached on every iteration.
 	Statement struct{ Site SiteIndex }
 	// A Safepoint is where a loop can be interrupted. Every backward jump passes one.
 	Safepoint struct{ Site SiteIndex }
@@ -56,7 +56,8 @@ type (
 		Borrowed []*Value
 		// Quick says that the callee neither blocks nor runs the user's code.
 		Quick bool
-		// Resumes says that the cell may be abandoned while the callee blocks, and must then leave when it returns.
+		// Resumes says that the callee may be compiled code. If that blocks through an interrupt, the
+		// session goes on without the cell, which must then stop as soon as the call returns.
 		Resumes bool
 		// Dead has registers to clear first, so that they keep nothing alive. See [Function.MarkDead].
 		Dead []*Value
@@ -118,7 +119,7 @@ type (
 		To Place
 		X  *Value
 	}
-	// An Address points to a place. That of a register is for the next Call to borrow.
+	// An Address points to a place. A register's address may be used only by the next Call, which lists it as Borrowed.
 	Address struct {
 		Result
 		Of Place

@@ -120,7 +120,7 @@ func (l *Loader) fromSource(path string, listed map[string]*listing, done map[st
 	return done[path], nil
 }
 
-// Import makes a sourcePackage the importer of its own files.
+// Import returns a package that p imports, so that p can be the [types.Importer] for its own files.
 func (p *sourcePackage) Import(path string) (*types.Package, error) { return p.imports[path], nil }
 
 // add checks p and declares what it holds.

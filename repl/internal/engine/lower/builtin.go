@@ -14,7 +14,7 @@ import (
 	"kiln/repl/internal/engine/vm"
 )
 
-// builtinCall is prepare for a call of a built-in function, those of unsafe included.
+// builtinCall is [function.prepare] for a call of a built-in function, those of unsafe included.
 func (f *function) builtinCall(e *ast.CallExpr) (operands []value, finish func(f *function, operands []value) []value) {
 	name, ok := ast.Unparen(e.Fun).(*ast.Ident)
 	if !ok {

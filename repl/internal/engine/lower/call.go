@@ -101,8 +101,8 @@ func (f *function) arguments(exprs []ast.Expr) (args []value) {
 }
 
 func (f *function) call(c callee, args []value) []value {
-	// Not every call is followed by a check for interrupts, since one between a Lock and its deferred Unlock would leave the mutex
-	// locked.
+	// Only a read is followed by a check for interrupts. One after every call could stop
+	// the cell between a Lock and its "defer Unlock", and leave the mutex locked.
 	compiled := c.obj != nil && f.Compiled(c.obj)
 	results := f.invoke(&ir.Call{Func: c.fn.Value, Method: c.method, Resumes: c.obj == nil || compiled}, slices.Concat(c.receiver, args), each(c.sig.Results(), f.temp))
 	if compiled && readsInput(c.obj) {
@@ -112,6 +112,7 @@ func (f *function) call(c callee, args []value) []value {
 	return results
 }
 
+// readsInput reports whether fn may read standard input, which an interrupt ends with an error that the cell must not act on.
 func readsInput(fn *types.Func) bool {
 	switch fn.Pkg().Path() {
 	case "fmt":
@@ -134,7 +135,8 @@ func (f *function) invoke(call *ir.Call, args, results []value) []value {
 	return results
 }
 
-// hostCall returns a call of the Go function fn, whose parameters have the shapes of the arguments or are passed as those are.
+// hostCall returns a call of fn, a compiled function of the engine's own that does not block. Nothing checks its
+// signature, so each parameter must have its argument's shape, or be passed in the same registers.
 func (f *function) hostCall(fn any) *ir.Call {
 	return &ir.Call{Func: f.funcConstant(rtype.FuncPointer(reflect.ValueOf(fn))).Value, Quick: true}
 }
@@ -142,7 +144,7 @@ func (f *function) hostCall(fn any) *ir.Call {
 // blockingCall is hostCall for a function that may wait.
 func (f *function) blockingCall(fn any) *ir.Call { return &ir.Call{Func: f.hostCall(fn).Func} }
 
-// host calls the Go function fn. result is nil if it has none.
+// host emits a hostCall of fn. result is the type of its result, or nil if it has none.
 func (f *function) host(fn any, result types.Type, args ...value) value {
 	if result == nil {
 		f.invoke(f.hostCall(fn), args, nil)

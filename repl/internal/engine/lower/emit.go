@@ -76,7 +76,7 @@ func (e *emitter) intern(key any, constant *ir.Value) *ir.Value {
 }
 
 func (e *emitter) zeroOf(shape reflect.Type) value {
-	if known := e.constants[shape]; known != nil { // which may be large
+	if known := e.constants[shape]; known != nil { // reflect.Zero would allocate a large one again
 		return value{Value: known}
 	}
 	return value{Value: e.intern(shape, &ir.Value{Shape: shape, Constant: reflect.Zero(shape), Zero: true})}
@@ -193,14 +193,14 @@ func (e *emitter) when(condition ir.Condition, then func()) {
 	e.here(skip)
 }
 
-// here puts a label that all jumps to are before.
+// here places a label that only earlier instructions jump to. If none does, it is left out.
 func (e *emitter) here(l *label) {
 	if l.used {
 		e.loopHead(l)
 	}
 }
 
-// loopHead puts a label that later instructions may jump to.
+// loopHead places a label that later instructions may jump to.
 func (e *emitter) loopHead(l *label) {
 	e.unreachable = false
 	if last := len(e.out.Body) - 1; last >= 0 {

@@ -44,6 +44,7 @@ func (f *function) hoist(exprs ...ast.Expr) {
 	}
 }
 
+// ordered reports whether e is one of the expressions that hoist evaluates.
 func (f *function) ordered(e ast.Expr) bool {
 	switch e := e.(type) {
 	case *ast.CallExpr:
@@ -58,7 +59,7 @@ func (f *function) ordered(e ast.Expr) bool {
 	return false
 }
 
-// whole evaluates an expression that is no part of another.
+// whole evaluates an expression whose calls have not been hoisted yet, such as a condition.
 func (f *function) whole(e ast.Expr) value {
 	f.hoist(e)
 	return f.expr(e)
@@ -267,7 +268,7 @@ func (f *function) binary(x value, op token.Token, y value) value {
 
 // test returns x op y as a condition, having emitted what that needs.
 func (f *function) test(x value, op token.Token, y value) ir.Condition {
-	// With nil or an interface the operation is == or !=. Put first what the other converts to.
+	// With nil or an interface the operator is == or !=, so the operands may swap. y must be the one that converts to the type of the other.
 	if isNil(x) || types.IsInterface(y.typ) && (!types.IsInterface(x.typ) || !types.AssignableTo(y.typ, x.typ)) {
 		x, y = y, x
 	}

@@ -30,7 +30,7 @@ type function struct {
 	emitter
 	name     string
 	parent   *function
-	captured []value // the parent's operands for env
+	captured []value // the parent's operands that its closure copies, in the order of Env
 
 	variables map[*types.Var]value // the register, which points to the variable if it is boxed
 	hoisted   map[ast.Expr][]value
@@ -42,10 +42,10 @@ type function struct {
 
 // A flow is what a function shares with the bodies of its loops over functions.
 type flow struct {
-	outcomes []*types.Var // the results
-	exit     *label
-	frame    *types.Var // for deferring calls
-	labelled map[string]*label
+	resultVars []*types.Var
+	exit       *label
+	frame      *types.Var // a hidden variable that holds the [vm.Frame] to which defer statements add their calls
+	labelled   map[string]*label
 }
 
 func (p *Program) newFunction(u *unit, name string) *function {
@@ -106,10 +106,10 @@ func (f *function) body(sig *types.Signature, recv *types.Var, body *ast.BlockSt
 	}
 	var returned []value
 	for result := range sig.Results().Variables() {
-		f.outcomes = append(f.outcomes, result)
+		f.resultVars = append(f.resultVars, result)
 		f.boxed[result] = f.boxed[result] || defers || rangesOverFunc
 		if t := f.subst.apply(result.Type()); defers {
-			f.introduce(result, f.register(&f.out.Cells, rtype.PointerShape, types.NewPointer(t)))
+			f.introduce(result, f.register(&f.out.ResultBoxes, rtype.PointerShape, types.NewPointer(t)))
 		} else {
 			register := f.result(t)
 			if returned = append(returned, register); result.Name() != "" {
@@ -125,8 +125,8 @@ func (f *function) body(sig *types.Signature, recv *types.Var, body *ast.BlockSt
 	f.script.end(f)
 	f.here(f.exit)
 	for i, register := range returned {
-		if f.boxed[f.outcomes[i]] {
-			f.move(register, f.load(f.variable(f.outcomes[i])))
+		if f.boxed[f.resultVars[i]] {
+			f.move(register, f.load(f.variable(f.resultVars[i])))
 		}
 	}
 }
@@ -137,7 +137,7 @@ func (f *function) parameters(sig *types.Signature) []value {
 
 func (f *function) result(t types.Type) value { return f.register(&f.out.Results, f.shape(t), t) }
 
-// receive declares v with the value of a register that it may keep.
+// receive declares a parameter or result v, whose value is in register. Unless v is boxed, that stays its register.
 func (f *function) receive(v *types.Var, register value) {
 	if f.boxed[v] {
 		f.statement(func() { f.declare(v, register) })
@@ -186,6 +186,7 @@ func (f *function) declare(v *types.Var, initial value) {
 	f.introduce(v, register)
 }
 
+// liveGlobal returns a package-level variable, or refuses if its name has since got another type.
 func (f *function) liveGlobal(v *types.Var) *vm.Variable {
 	variable := f.global(v)
 	if variable == nil {
@@ -303,8 +304,8 @@ func (f *function) nestedName() string {
 	return f.name
 }
 
-// bind returns a func value of type sig that calls lower with copies, made now,
-// of bound and then its own parameters.
+// bind returns a closure of type sig, as a method value or a go or defer statement needs. It captures
+// copies of bound. lower emits its body, given those copies followed by its parameters.
 func (f *function) bind(sig *types.Signature, bound []value, lower func(f *function, args []value) []value) value {
 	child := f.child(f.name)
 	child.pos = f.pos

@@ -10,8 +10,8 @@ import (
 	"kiln/repl/internal/engine/builtin"
 )
 
-// loop emits the turns of a loop. begin leaves by t.end or declares the turn's
-// variables, and advance, which may be nil, prepares the next turn.
+// loop emits a loop. begin starts an iteration: it jumps to t.end if there is none left, and
+// otherwise declares its variables. advance, which may be nil, prepares the next one.
 func (f *function) loop(s ast.Stmt, t target, body *ast.BlockStmt, begin, advance func()) {
 	head := f.newLabel()
 	t.again = f.newLabel()
@@ -37,7 +37,7 @@ func (f *function) forStmt(s *ast.ForStmt, t target) {
 			f.branch(s.Cond, false, t.end)
 		}
 	}, func() {
-		if init, ok := s.Init.(*ast.AssignStmt); ok && !f.turnsShareVariables(s) {
+		if init, ok := s.Init.(*ast.AssignStmt); ok && !f.iterationsShareVariables(s) {
 			for _, e := range init.Lhs {
 				name, _ := e.(*ast.Ident)
 				if v, ok := f.info.Defs[name].(*types.Var); ok && f.boxed[v] {
@@ -49,8 +49,8 @@ func (f *function) forStmt(s *ast.ForStmt, t target) {
 	})
 }
 
-// turnsShareVariables reports whether a loop is in a file from before Go 1.22, which gave each turn its own.
-func (f *function) turnsShareVariables(loop ast.Stmt) bool {
+// iterationsShareVariables reports whether a loop is in a file from before Go 1.22. Since then each iteration has its own.
+func (f *function) iterationsShareVariables(loop ast.Stmt) bool {
 	for file, language := range f.info.FileVersions {
 		if file.FileStart <= loop.Pos() && loop.Pos() < file.FileEnd {
 			return language != "" && version.Compare(language, "go1.22") < 0
@@ -59,14 +59,14 @@ func (f *function) turnsShareVariables(loop ast.Stmt) bool {
 	return false
 }
 
-// bindRange assigns a turn's key and value, as far as the loop names them.
+// bindRange assigns an iteration's key and value, as far as the loop names them.
 func (f *function) bindRange(s *ast.RangeStmt, values ...value) {
 	lhs := []ast.Expr{s.Key, s.Value}[:len(values)]
 	f.hoist(lhs...)
 	f.assign(lhs, func() []value { return values })
 }
 
-// declaredOnce declares a loop's variables, and returns a loop that assigns to them.
+// declaredOnce declares a loop's variables ahead of it, as Go did before 1.22, and returns a copy of the loop that assigns to them.
 func (f *function) declaredOnce(s *ast.RangeStmt) *ast.RangeStmt {
 	assigning := *s
 	for _, e := range []*ast.Expr{&assigning.Key, &assigning.Value} {
@@ -85,7 +85,7 @@ func (f *function) rangeStmt(s *ast.RangeStmt, t target) {
 		return
 	}
 	x := f.rangeOperand(s)
-	if s.Tok == token.DEFINE && f.turnsShareVariables(s) {
+	if s.Tok == token.DEFINE && f.iterationsShareVariables(s) {
 		s = f.declaredOnce(s)
 	}
 	f.pos = s.X.Pos()
@@ -109,11 +109,11 @@ func (f *function) rangeMap(s *ast.RangeStmt, t target, m value, typ *types.Map)
 	f.invoke(f.hostCall(f.maps(typ).Range), []value{m}, []value{iterator, key, elem})
 	f.loop(s, t, s.Body, func() {
 		f.jumpIf(f.test(key, token.EQL, f.zero(key.typ)), true, t.end)
-		turn := []value{f.load(f.through(key))}
+		values := []value{f.load(f.through(key))}
 		if !isBlank(s.Value) {
-			turn = append(turn, f.load(f.through(elem)))
+			values = append(values, f.load(f.through(elem)))
 		}
-		f.bindRange(s, turn...)
+		f.bindRange(s, values...)
 	}, func() { f.invoke(f.hostCall(builtin.NextEntry), []value{iterator}, []value{key, elem}) })
 }
 
@@ -140,16 +140,16 @@ func (f *function) rangeCounting(s *ast.RangeStmt, t target, x value) {
 	}
 	i := f.zeroed(limit.typ)
 	advance := func() { f.move(i, f.binary(i, token.ADD, f.constant(one, i.typ))) }
-	turn := func() []value { return []value{i} }
+	values := func() []value { return []value{i} }
 	switch {
 	case isBasic(x.typ, types.IsString):
 		next := f.temp(intType)
 		advance = func() { f.move(i, next) }
-		turn = func() []value {
+		values = func() []value {
 			return []value{i, f.invoke(f.hostCall(builtin.NextRune), []value{x, i}, []value{f.temp(types.Typ[types.Rune]), next})[0]}
 		}
 	case !isBlank(s.Value):
-		turn = func() []value {
+		values = func() []value {
 			at := placeOf(x)
 			if isPointer(x.typ) {
 				at = f.deref(x)
@@ -163,9 +163,9 @@ func (f *function) rangeCounting(s *ast.RangeStmt, t target, x value) {
 			f.introduce(key, i)
 			rest := *s
 			rest.Key = nil
-			f.bindRange(&rest, turn()...)
+			f.bindRange(&rest, values()...)
 		} else {
-			f.bindRange(s, turn()...)
+			f.bindRange(s, values()...)
 		}
 	}, advance)
 }

@@ -14,7 +14,7 @@ import (
 	"kiln/repl/internal/engine/vm"
 )
 
-// A described is a type whose method tables are ours to fill.
+// A described is a type whose descriptor was made at run time, so that lowering must fill in its method tables.
 type described struct {
 	*rtype.Declared
 	typ     types.Type
@@ -153,7 +153,8 @@ func (p *Program) currentDecl(fn *types.Func, pos token.Pos) *decl {
 
 const replaced = "%s has since been declared with another type: run this cell again"
 
-// declOf returns nil if fn is not interpreted.
+// declOf returns the newest declaration of fn's name, or of its stand-in if fn is generic code
+// of a compiled package. It returns nil if fn is not interpreted.
 func (p *Program) declOf(fn *types.Func) *decl {
 	if p.Compiled(fn) && isGeneric(fn) {
 		if standIn := p.Linker.Generic(fn); standIn != nil {
@@ -184,7 +185,7 @@ func (p *Program) linkedSymbol(obj types.Object) reflect.Value {
 	return p.Linker.Symbol(obj)
 }
 
-// linkedMethod returns an exported method of a compiled type, unless the type's tables are ours.
+// linkedMethod returns an exported method of a compiled type, unless the compiler made no descriptor for the type.
 func (p *Program) linkedMethod(recv types.Type, name string) reflect.Value {
 	t := p.reflect(recv)
 	if p.described.At(pointee(recv)) != nil {

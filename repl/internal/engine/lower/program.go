@@ -63,7 +63,7 @@ type Program struct {
 	retiredGlobals retired[vm.Variable]
 
 	reflected typeutil.Map // to reflect.Type
-	described typeutil.Map // to *described, for the types whose method tables are ours
+	described typeutil.Map // to *described, for the types whose method tables are filled in here
 	// extended has, for each type that later cells can give methods, the types that would gain them.
 	extended map[*types.TypeName][]*described
 	pending  []*described // those without method tables yet
@@ -110,7 +110,8 @@ func memberOf(obj types.Object) member {
 	return m
 }
 
-// Allocate makes room for a package-level variable. To code, variables with the same name and type are one.
+// Allocate makes room for a package-level variable. Variables with the same name and type share one
+// [vm.Variable], which is how code that was lowered earlier follows the name to its new declaration.
 func (p *Program) Allocate(v *types.Var) {
 	if p.global(v) != nil {
 		return
@@ -236,7 +237,7 @@ func overgrown(t types.Type) bool {
 
 func (p *Program) defineInstance(d *decl, in instance) {
 	load := p.lazily(func() *vm.Code {
-		// The method was declared again, and a value in an interface still leads to the old one.
+		// The method was declared again with another signature, and a value in an interface still leads to the old one.
 		if in.byPointer && p.decls[memberOf(d.obj)] != d {
 			p.refuse(token.NoPos, replaced, d.obj.Name())
 		}

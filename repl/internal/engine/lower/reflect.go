@@ -200,8 +200,9 @@ func (p *Program) linked(t *types.Named, name string) reflect.Type {
 	return rtype.Linked(obj.Pkg().Path(), name)
 }
 
-// learn notes the compiler's descriptors of the interface literals in t, whose
-// run-time type is actual. Compiled code knows an itab only by its own descriptor.
+// learn notes the compiler's descriptors of the interface literals in t, a type from a compiled package whose
+// run-time type is actual. Itabs that were made with a second descriptor of the same literal would
+// differ from those of compiled code, which compares them by address.
 func (p *Program) learn(t types.Type, actual reflect.Type) {
 	switch t := types.Unalias(t).(type) {
 	case *types.Interface:

@@ -64,10 +64,14 @@ func (p *Program) Initialize(info *types.Info, order []*types.Initializer, assig
 	})
 }
 
+// The methods below emit what a cell's statements need beyond a function's. In any other function s is nil, and they do nothing.
+
+// declares reports whether v is declared at the top level of the statements, and so is a variable of the session.
 func (s *Script) declares(v *types.Var) bool {
 	return s != nil && v.Parent() != nil && v.Parent() == s.Info.Scopes[s.Syntax.Type]
 }
 
+// announce tells Assigned of the variables that a statement has just declared.
 func (s *Script) announce(f *function, vars []*types.Var) {
 	if len(vars) > 0 && s.declares(vars[0]) {
 		assigned := s.Assigned
@@ -75,6 +79,7 @@ func (s *Script) announce(f *function, vars []*types.Var) {
 	}
 }
 
+// show passes the values of stmt to Show, if it is the one to be shown.
 func (s *Script) show(f *function, stmt *ast.ExprStmt, values []value) {
 	switch {
 	case s == nil || stmt != s.Shown:
@@ -86,7 +91,7 @@ func (s *Script) show(f *function, stmt *ast.ExprStmt, values []value) {
 	}
 }
 
-// end follows the last of f's statements.
+// end passes the deferred calls to Hold, after the last statement.
 func (s *Script) end(f *function) {
 	if s != nil && s.Hold != nil && f.parent == nil && f.out.Defers {
 		hold := s.Hold
@@ -94,7 +99,7 @@ func (s *Script) end(f *function) {
 	}
 }
 
-// leave comes before the jump of a return statement.
+// leave tells Return of a return statement, unless that belongs to a func literal.
 func (s *Script) leave(f *function) {
 	owner := f
 	for owner.rangeBody != nil {

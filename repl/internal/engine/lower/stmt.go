@@ -138,7 +138,8 @@ var one = constant.MakeInt64(1)
 // update is x op= y.
 func (f *function) update(x ast.Expr, op token.Token, pos token.Pos, y value) {
 	at := f.place(x, false)
-	if op != token.QUO && op != token.REM && op != token.SHL && op != token.SHR { // which may panic, and then add no entry
+	// A map's entry is looked up just once, by inserting it first. A division or a shift may panic, and must then have added none.
+	if op != token.QUO && op != token.REM && op != token.SHL && op != token.SHR {
 		at = f.inserted(at)
 	}
 	if op == token.ADD && !at.isRegister() && isBasic(at.typ, types.IsNumeric) {
@@ -223,7 +224,7 @@ func (f *function) varSpec(spec *ast.ValueSpec) {
 func (f *function) returnStmt(s *ast.ReturnStmt) {
 	f.hoist(s.Results...)
 	for i, v := range f.simultaneous(s.Results) {
-		f.storeLast(f.variable(f.outcomes[i]), v)
+		f.storeLast(f.variable(f.resultVars[i]), v)
 	}
 	f.script.leave(f)
 	f.jump(f.exit)

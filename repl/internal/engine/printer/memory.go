@@ -177,7 +177,8 @@ func (l locator) address(root unsafe.Pointer, i int) unsafe.Pointer {
 	return unsafe.Add(root, uintptr(i)*l.stride+l.offset)
 }
 
-// access has use print a call that reaches a place, given a locator and its two arguments.
+// access reaches a place that yaegi cannot. It prints the calls for all subscripts but the last, and
+// then calls use, which prints the final one from a locator and the arguments of its address method.
 func (p *printer) access(place ir.Place, use func(at locator, args ...operand)) {
 	_, offset, subscripts := place.Resolve()
 	root := p.operand(place.Root)

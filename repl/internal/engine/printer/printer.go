@@ -27,15 +27,16 @@ import (
 	"kiln/repl/internal/engine/rtype"
 )
 
-// Programs talk to their host by converting to these types, which costs far less than a call.
+// Printed code signals to package vm by a conversion to one of these types. yaegi lets its
+// host implement conversions, and one costs far less than a call.
 type (
-	// Entry makes the variable that is converted the pc of the call in progress.
+	// Entry gives the address of the variable pc, from which a trace reads the site of the call in progress.
 	Entry int
 	// Exposure gives the address of each of the function's variables in turn, for a debugger.
 	Exposure unsafe.Pointer
 	// Safepoint lets an interrupt stop the goroutine.
 	Safepoint int
-	// Resumption follows a call that [ir.Call.Resumes].
+	// Resumption follows a call of what may be compiled code; see [ir.Call.Resumes].
 	Resumption int
 )
 
@@ -54,11 +55,11 @@ type printer struct {
 
 // Fits reports whether fn has few enough captured variables for yaegi to take them as parameters.
 func Fits(fn *ir.Function) bool {
-	return len(fn.Env)+len(fn.Cells)+len(fn.Params)+len(fn.Results) <= MostParameters
+	return len(fn.Env)+len(fn.ResultBoxes)+len(fn.Params)+len(fn.Results) <= MostParameters
 }
 
 // Print returns the source of a function F, and the symbols that it names. F takes
-// fn's Env, Cells and Params, and then more parameters that a call leaves out.
+// fn's Env, ResultBoxes and Params, and then more parameters that a call leaves out.
 func Print(fn *ir.Function) (source string, symbols map[string]reflect.Value) {
 	p := &printer{symbols: map[string]reflect.Value{}, named: map[any]string{}, first: len(fn.Registers)}
 	for _, v := range fn.Variables {
@@ -73,7 +74,7 @@ func Print(fn *ir.Function) (source string, symbols map[string]reflect.Value) {
 		}
 		return list
 	}
-	given := slices.Concat(fn.Env, fn.Cells, fn.Params)
+	given := slices.Concat(fn.Env, fn.ResultBoxes, fn.Params)
 	others := slices.DeleteFunc(slices.Concat(fn.Registers, p.scratch), func(v *ir.Value) bool {
 		return slices.Contains(given, v) || slices.Contains(fn.Results, v)
 	})
@@ -138,7 +139,7 @@ func (p *printer) newScratch(shape reflect.Type) *ir.Value {
 	return p.scratch[len(p.scratch)-1]
 }
 
-// inRegister keeps yaegi from folding an operation on a constant by its own rules.
+// inRegister copies a constant or a view to a register. yaegi would fold an operation on a constant by its own rules.
 func (p *printer) inRegister(v *ir.Value) *ir.Value {
 	if !v.IsConstant() && v.Whole == nil {
 		return v

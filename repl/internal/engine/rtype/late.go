@@ -12,8 +12,8 @@ import (
 // The runtime remembers for ever whether a type implements an interface: in its
 // table of itabs, and in a cache at each assertion and type switch of compiled
 // code. A later cell may add a method or change one, so the answers are corrected
-// in place. Neither kind has a name to link to, and they are found by their form
-// among the program's variables.
+// in place. Neither the table nor the caches have a name to link to, so they are
+// recognized by their contents among the program's variables.
 
 // Reconsider makes the runtime answer by the type's present methods. Call it
 // after [Declared.SetMethods] if the type was in use before.
@@ -41,7 +41,8 @@ type answer struct {
 	iface *header
 }
 
-// nobody hides an entry from the runtime's searches. Values that have a hidden itab go on working.
+// nobody is a type that no code asks about. As the key of an itab or of a cache's entry, it hides
+// that from the runtime's searches. Values that have a hidden itab go on working.
 var nobody = headerOf(reflect.TypeFor[interface{ nobodyAsks() }]())
 
 func (a answer) correct() {

@@ -17,7 +17,8 @@ import (
 	"kiln/repl/internal/engine/fault"
 )
 
-// A cell's text lies between these, or between others of the same length.
+// A cell's text is parsed between these: the first pair for statements and the second for
+// declarations. The pairs have the same lengths, so that both parses give the same positions.
 const (
 	opening = "package p;func _(){\n"
 	closing = "\n}"
@@ -114,7 +115,7 @@ func (f *Files) ParseCell(name, text string) (*Cell, *fault.Error) {
 	return c, f.Error(fault.Compile, c.file.Pos(first.Pos.Offset), "syntax error: "+message)
 }
 
-// joinList makes one of the last statements, which stand around those commas.
+// joinList joins the last statements, which those commas separate, into one "[]any{...}".
 // It reports false unless they are all expressions.
 func (c *Cell) joinList(commas []int) bool {
 	first := len(c.Stmts) - len(commas) - 1

@@ -24,11 +24,11 @@ type body struct {
 	program *closures.Program // nil on yaegi
 	marked  func() *body      // the one to run under a debugger; nil on yaegi
 
-	env, cells []abi.Operand
-	captures   closures.Transfer // from a func value to env
-	registers  closures.Eraser
-	cost       int  // the bytes of stack and heap that a call is charged
-	slot       uint // in a thread's spare frames
+	env, resultBoxes []abi.Operand
+	captures         closures.Transfer // from a func value to env
+	registers        closures.Eraser
+	cost             int  // the bytes of stack and heap that a call counts towards the limit on recursion
+	slot             uint // in a thread's spare frames
 }
 
 var bodies atomic.Int64
@@ -41,7 +41,7 @@ func newBody(fn *Func, code *Code) *body {
 	b.layout.Add(slices.Collect(fn.shape.Ins()), code.Params)
 	b.layout.Add(slices.Collect(fn.shape.Outs()), code.Results)
 	b.env = b.layout.Add(ir.Shapes(code.Env), code.Env)
-	b.cells = b.layout.Add(ir.Shapes(code.Cells), code.Cells)
+	b.resultBoxes = b.layout.Add(ir.Shapes(code.ResultBoxes), code.ResultBoxes)
 	if len(b.env) > 0 {
 		b.captures = closures.NewTransfer(b.env, fn.capturedOperands(ir.Shapes(code.Env)))
 	}
@@ -93,18 +93,18 @@ func (b *body) attend(fr *closures.Frame, to *ir.Label) closures.Step {
 
 // withDeferredCalls returns a step that runs first and then the calls that it has deferred.
 func (b *body) withDeferredCalls(first closures.Step) closures.Step {
-	layouts := make([]rtype.Layout, len(b.cells))
+	layouts := make([]rtype.Layout, len(b.resultBoxes))
 	for i, result := range b.fn.results {
 		layouts[i] = rtype.LayoutOf(result.Shape)
 	}
 	return func(f *closures.Frame) closures.Step {
 		fr := frameOf(f)
-		for i, cell := range b.cells {
-			*(*unsafe.Pointer)(fr.at(cell.Offset)) = layouts[i].New()
+		for i, box := range b.resultBoxes {
+			*(*unsafe.Pointer)(fr.at(box.Offset)) = layouts[i].New()
 		}
 		fr.runAndFinish(first)
-		for i, cell := range b.cells {
-			layouts[i].Copy(fr.at(b.fn.results[i].Offset), *(*unsafe.Pointer)(fr.at(cell.Offset)))
+		for i, box := range b.resultBoxes {
+			layouts[i].Copy(fr.at(b.fn.results[i].Offset), *(*unsafe.Pointer)(fr.at(box.Offset)))
 		}
 		return nil
 	}

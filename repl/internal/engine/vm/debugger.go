@@ -104,7 +104,7 @@ func (d *Debugger) Pause() { d.pausing.Store(true) }
 func (d *Debugger) CancelStep() { d.step.Store(nil) }
 
 // Attach gives the machine a debugger, or none for nil. Code that is already running comes
-// under the debugger at its next call or turn of a loop.
+// under the debugger at its next call or iteration of a loop.
 func (m *Machine) Attach(d *Debugger) {
 	m.debugger.Store(d)
 	for _, r := range m.activeRuns() {
@@ -116,7 +116,7 @@ func (m *Machine) Attach(d *Debugger) {
 
 // debugger returns the debugger that may stop the run's threads, or nil.
 func (r *run) debugger() *Debugger {
-	if r.unseen {
+	if r.noDebugger {
 		return nil
 	}
 	return r.machine.debugger.Load()

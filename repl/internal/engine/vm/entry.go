@@ -132,7 +132,8 @@ func (c *funcValue) call(x *exchange) {
 			return
 		}
 	}
-	caller, pending := t.top, t.panic // compiled code may be running its deferred calls
+	// A panic is pending if this call comes from compiled code's deferred call. It is put back afterwards.
+	caller, pending := t.top, t.panic
 	d, depth := c.fn.definition.Load(), x.stack
 	if caller != nil {
 		depth = max(depth, caller.depth)
@@ -187,8 +188,9 @@ func copies(variables []reflect.Value) []reflect.Value {
 	return variables
 }
 
-// raise goes on with a panic into the compiled code that called fr, unless that would end the process.
-// The stack was unwound to here, which keeps a deep panic's cost linear.
+// raise goes on with a panic into the compiled code that called fr. If that would end the process, the
+// panic is reported and the call returns zeros. raise is called after the recovery and not from
+// the deferred call, so the stack has been unwound, which keeps the cost of a deep panic linear.
 func (fr *frame) raise(p *panicking) {
 	t := fr.thread()
 	if t.role != callbackThread || fr.caller != nil || callerRecovers() {

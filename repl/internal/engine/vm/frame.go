@@ -15,7 +15,7 @@ type frame struct {
 	closures.Frame
 	body   *body
 	caller *frame // in a spare frame, this is the next spare one
-	depth  int    // the bytes charged for this call and those below it
+	depth  int    // an estimate of the bytes of stack that this call and its callers use; see [body.cost]
 
 	deferred  []func()
 	deferring bool
@@ -34,7 +34,7 @@ func (fr *frame) at(offset uintptr) unsafe.Pointer { return unsafe.Add(unsafe.Po
 // spareSlots is how many bodies a thread keeps frames for.
 const spareSlots = 128
 
-// spareFrame returns a frame for a call of b on top of calls that were charged depth bytes,
+// spareFrame returns a frame for a call of b on top of a frame of that depth,
 // or nil if the caller must use [thread.newFrame].
 func (t *thread) spareFrame(b *body, depth int) *frame {
 	spare := &t.spare[b.slot%spareSlots]

@@ -16,7 +16,7 @@ import (
 type Machine struct {
 	stderr    io.Writer // nil for the process's
 	promotion Promotion
-	// leftovers is the run of callbacks on goroutines that have outlived a stopped run.
+	// leftovers is the run for callbacks from compiled code, such as an HTTP server, whose own run was interrupted.
 	leftovers *run
 
 	debugger  atomic.Pointer[Debugger]
@@ -40,21 +40,22 @@ var outside = NewMachine(nil, PromoteHot)
 
 // Execute calls f in a new goroutine and returns why it failed, or nil.
 // Cancelling ctx stops f and the goroutines that it started; once Execute has
-// returned they go on. While f waits, others may have the caller's turn.
+// returned they go on. While f waits, background training may run.
 func (m *Machine) Execute(ctx context.Context, f func()) *fault.Error {
 	r := m.newRun(ctx)
-	r.yields = true
+	r.yieldsTurn = true
 	return r.execute(f)
 }
 
 // Inspect is Execute for code that the debugger must not see.
 func (m *Machine) Inspect(ctx context.Context, f func()) *fault.Error {
 	r := m.newRun(ctx)
-	r.yields, r.unseen = true, true
+	r.yieldsTurn, r.noDebugger = true, true
 	return r.execute(f)
 }
 
-// runForCompiled implements interrupt.Run. It keeps the turn, since f may be half of a training step.
+// runForCompiled implements interrupt.Run. Unlike Execute it does not yield the turn
+// while f waits, since f may be in the middle of a training step that no cell should see.
 func (m *Machine) runForCompiled(ctx context.Context, f func()) error {
 	if err := m.newRun(ctx).execute(f); err != nil {
 		return err

@@ -23,7 +23,7 @@ func (b *body) withMarks() *body {
 			fr := frameOf(f)
 			previous := ir.SiteIndex(fr.statement)
 			fr.Site, fr.statement = site, int32(site)
-			// Sites are numbered in the order of the source, so one that is not later begins another turn of a loop.
+			// Sites are numbered in the order of the source, so one that is not later begins another iteration of a loop.
 			fr.atStatement(lines[site], site <= previous || lines[site].number != lines[previous].number)
 			return next
 		}
@@ -115,7 +115,7 @@ func (s *step) endsAtStatement(fr *frame) bool {
 	case s == nil:
 		return false
 	case fr.thread() != s.thread:
-		return fr.continues(s.thread) && (s.motion != StepOut || !s.thread.run.yields)
+		return fr.continues(s.thread) && (s.motion != StepOut || !s.thread.run.yieldsTurn)
 	case s.motion == StepIn || s.callers[fr]:
 		return true
 	case s.motion == StepOut:
@@ -132,8 +132,8 @@ func (s *step) endsAtStatement(fr *frame) bool {
 // of a trainer in the background has a thread of its own, and so has the Go after each magic in a cell.
 func (fr *frame) continues(earlier *thread) bool {
 	t := fr.thread()
-	if t.role != mainThread || earlier.role != mainThread || t.run.yields != earlier.run.yields {
+	if t.role != mainThread || earlier.role != mainThread || t.run.yieldsTurn != earlier.run.yieldsTurn {
 		return false
 	}
-	return !t.run.yields || fr.body.code.Name == ""
+	return !t.run.yieldsTurn || fr.body.code.Name == ""
 }

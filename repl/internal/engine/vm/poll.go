@@ -38,11 +38,12 @@ var (
 
 // share lets other goroutines run. Go gives each busy goroutine 10 ms at a time, so
 // behind a thousand of them the goroutines that carry an interrupt would wait for
-// seconds. Threads therefore yield often enough that all have a turn within roundTime.
+// seconds. Threads therefore yield often enough that all get to run within roundTime.
 func (t *thread) share() {
 	const roundTime, longestSlice, mostPolls = 20 * time.Millisecond, 200 * time.Microsecond, 1 << 14
 	perProcessor := liveThreads.Load() / processors
 	slice, now := min(roundTime/time.Duration(perProcessor+1), longestSlice), time.Since(epoch)
+	// Reading the clock is slow, so the number of polls between reads is tuned to take about one slice.
 	if took := now - t.lastLook; took < slice/2 {
 		t.pollsPerLook = min(2*t.pollsPerLook+1, mostPolls)
 	} else if took > slice {
@@ -55,6 +56,7 @@ func (t *thread) share() {
 	t.PollsLeft, t.lastLook = t.pollsPerLook, now
 }
 
+// leaveIfStopped ends the goroutine, with its deferred calls, if its run has been stopped.
 func (t *thread) leaveIfStopped() {
 	if t.Alert.Load() {
 		select {
@@ -83,7 +85,7 @@ func (t *thread) stop() {
 	t.fail(fault.Interrupted())
 }
 
-// AfterInput is Poll for after a read, which an interrupt may have ended before the run itself has heard of it.
+// AfterInput is Poll for after a read. An interrupt ends a read through the context, perhaps before the run has been stopped.
 func AfterInput() {
 	t := current()
 	if t.run.ctx.Err() != nil {
@@ -92,7 +94,7 @@ func AfterInput() {
 	t.leaveIfStopped()
 }
 
-// resume follows a call of compiled code, and leaves if the cell gave up waiting for that.
+// resume follows a call of compiled code. It ends the goroutine if its run was abandoned during the call; see [run.await].
 func (t *thread) resume() {
 	if t.panic != nil || t.Alert.Load() {
 		t.resumeSlowly()

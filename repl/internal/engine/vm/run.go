@@ -21,16 +21,16 @@ const (
 	// callbackTimeout is how long a callback may go on after an interrupt. The compiled
 	// code that waits for it fares better if it returns, as most do at once.
 	callbackTimeout = 250 * time.Millisecond
-	// checkInterval is the time between looks at a goroutine that has not stopped.
+	// checkInterval is how often [run.await] checks on a main thread that has not stopped.
 	checkInterval = 30 * time.Millisecond
 )
 
 // A run is one execution of a cell, with the goroutines that it starts.
 type run struct {
-	machine *Machine
-	ctx     context.Context
-	yields  bool // the main thread gives up the turn while it waits
-	unseen  bool // the debugger never stops its threads
+	machine    *Machine
+	ctx        context.Context
+	yieldsTurn bool // while the main thread waits, background training may run; see package turn
+	noDebugger bool // the debugger never stops its threads
 
 	alert atomic.Bool // its threads must call attend at every poll
 	// These are closed when the run is stopped, and after the two timeouts.
@@ -167,15 +167,16 @@ func (r *run) report(err *fault.Error) {
 func (r *run) await(done <-chan *fault.Error, heading []byte) *fault.Error {
 	ticker := time.NewTicker(checkInterval)
 	defer ticker.Stop()
-	for start, looks := time.Now(), 0; looks < 2; {
+	// It must be found blocked twice in a row, and not while its deferred calls still have time.
+	for start, timesBlocked := time.Now(), 0; timesBlocked < 2; {
 		select {
 		case err := <-done:
 			awaitEnd(r)
 			return err
 		case <-ticker.C:
 		}
-		if looks++; r.deferring.Load() && time.Since(start) < deferredTimeout || !blockedOutsideKiln(heading) {
-			looks = 0
+		if timesBlocked++; r.deferring.Load() && time.Since(start) < deferredTimeout || !blockedOutsideKiln(heading) {
+			timesBlocked = 0
 		}
 	}
 	r.abandoned.Store(true)
@@ -201,8 +202,8 @@ func goroutineHeading() []byte {
 	return dump[:bytes.IndexByte(dump, '[')+1]
 }
 
-// blockedOutsideKiln reports whether a goroutine is waiting, in a call from
-// interpreted code that has not entered kiln's packages. Those poll when it is safe to.
+// blockedOutsideKiln reports whether a goroutine is waiting in a call from interpreted code that has not
+// entered kiln's packages. A call of those is never abandoned, since they check for an interrupt where it is safe to stop.
 func blockedOutsideKiln(heading []byte) bool {
 	const perGoroutine = 4 << 10
 	dump := make([]byte, 1<<20+perGoroutine*runtime.NumGoroutine())

@@ -125,7 +125,7 @@ func (t *thread) main(f func(), done func(*fault.Error)) {
 	defer func() {
 		if p := t.trackPanic(recover()); p != nil && t.failure == nil {
 			t.failure = p.failure()
-			if !t.run.unseen && p.from.visible() != nil {
+			if !t.run.noDebugger && p.from.visible() != nil {
 				t.run.machine.lastPanic.Store(p)
 			}
 			t.stopAtPanic(p, UnrecoveredPanics)
@@ -160,7 +160,7 @@ func currentRun() *run {
 func (t *thread) idle(wait func()) {
 	// Cached frames would keep replaced code alive while the goroutine waits, and with it the variables that it used.
 	clear(t.spare[:])
-	if t.role == mainThread && t.run.yields && !t.stopped && t.run.alone() {
+	if t.role == mainThread && t.run.yieldsTurn && !t.stopped && t.run.alone() {
 		turn.Yield(wait)
 	} else {
 		wait()

@@ -11,7 +11,7 @@ import (
 // A Variable is a package-level variable. Code finds its storage anew at each use, so that
 // declaring it again can leave the old storage to the pointers and slices that refer to it.
 type Variable struct {
-	Storage  unsafe.Pointer // first, so that a *Variable points to it
+	Storage  unsafe.Pointer
 	layout   rtype.Layout
 	declared bool
 }
@@ -22,7 +22,7 @@ func NewVariable(shape reflect.Type) *Variable {
 	return &Variable{Storage: layout.New(), layout: layout}
 }
 
-// Declare gives v a copy of *initial: in new storage, unless this is its first declaration.
+// Declare gives v a copy of *initial, or the zero value for nil. Each declaration but the first gets new storage.
 func (v *Variable) Declare(initial unsafe.Pointer) {
 	storage := v.Storage
 	if v.declared {

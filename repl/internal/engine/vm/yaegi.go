@@ -38,7 +38,7 @@ func interpret(fn *Func, code *Code) *body {
 		panic(err)
 	}
 	run, b := rtype.Unwrap(yaegi.Symbols("main")["main"]["F"]), newBody(fn, code)
-	given, results := slices.Concat(b.env, b.cells, fn.params), fn.results[:len(code.Results)]
+	given, results := slices.Concat(b.env, b.resultBoxes, fn.params), fn.results[:len(code.Results)]
 	return b.seal(func(f *closures.Frame) closures.Step {
 		fr := frameOf(f)
 		fr.Site, fr.yaegi = 0, new(yaegiFrame)
