@@ -54,8 +54,8 @@ net.Forward(ops.Ones(1, 2)).Len() + size(net)`, s.cells))
 	}
 }
 
-// BenchmarkTurn times one turn of a loop around each statement.
-func BenchmarkTurn(b *testing.B) {
+// BenchmarkIteration times one iteration of a loop around each statement.
+func BenchmarkIteration(b *testing.B) {
 	const setup = `
 type point struct{ x, y float64 }
 func (p *point) Norm() float64 { return p.x*p.x + p.y*p.y }
