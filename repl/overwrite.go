@@ -61,6 +61,8 @@ func (t *transfer) write(parameters []*ops.Tensor, content func(io.Writer) error
 		reason = "the new one lacks its " + brief(dropped)
 	} else if t.continues(parameters) {
 		return atomicfile.Save(t.path, content)
+	} else if changed := earlier.RedefinedIn(t.Program); len(changed) > 0 {
+		reason = "another session wrote it, and defined " + brief(changed) + " differently"
 	}
 	kept, err := atomicfile.KeepCopy(t.path)
 	if err != nil {

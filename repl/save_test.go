@@ -231,6 +231,18 @@ func TestASaveKeepsTheResultsOfAnotherSession(t *testing.T) {
 	c.expect("fmt.Print(losses)", "[0.5]")
 }
 
+func TestASaveKeepsWhatAnotherSessionHadUnderTheSameNames(t *testing.T) {
+	const first = "func f() int { return 1 }\na, b := 1, 2\n"
+	for _, second := range []string{"func f() int { return 2 }\na, b := 1, 2\n", "func f() int { return 1 }\na, b := 2, 1\n"} {
+		t.Run("", func(t *testing.T) {
+			c := start(t)
+			mentions(t, c.must(first+"%save\n%reset\n"+second+"%save"), "kept as session-2.kiln", "another session")
+			c.must("%reset\n%restore session-2.kiln")
+			c.expect("fmt.Print(f(), a, b)", "1 1 2")
+		})
+	}
+}
+
 func TestSaveKeepsMainAndNamesHooks(t *testing.T) {
 	c := start(t)
 	c.must(netCell + trainerCell + "nn.Params(net)[0].OnGrad(func(*ops.Tensor) {})\nfunc main() { fmt.Print(`ran`) }")
