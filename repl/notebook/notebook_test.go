@@ -182,7 +182,11 @@ func TestSetParameters(t *testing.T) {
 		{"%time f()\n!ls (\na, n := 1, f(2,\n3)", "n=g(4)", "%time f()\n!ls (\na, n := 1, g(4)"},
 		{"const (\n\ta = 1\n\tn int = 2\n)", "n=-3", "const (\n\ta = 1\n\tn int = -3\n)"},
 		{"func f() { n := 1 }\nfor n := 0; ; {}\nif n := 1; n > 0 {}\nx := 0; var n = 2", "n=3", "func f() { n := 1 }\nfor n := 0; ; {}\nif n := 1; n > 0 {}\nx := 0; var n = 3"},
+		{"if a &&\n\t!b {\n}\nn := 1", "n=2", "if a &&\n\t!b {\n}\nn := 2"},
+		{"%timeit n := 0\n%time n := 1 // once", "n=2", "%timeit n := 0\n%time n := 2 // once"},
 		{"rate := 5e-4", "rate=1", "rate := 1.0"},
+		{"rate := 5e-4", "rate=1.0/4", "rate := 1.0/4"},
+		{"rate := 5e-4", "rate=0.1*(1/4)", "parameter rate: in Go, 0.1*(1/4) divides whole numbers and drops the remainder: write one of them with a point, as in 1.0/4"},
 		{"var rate float32 = 0.1", "rate=1", "var rate float32 = 1.0"},
 		{"const scale = 1.0 / 255", "scale=+2", "const scale = 2.0"},
 		{`dir := "a"`, `dir="b" c`, `dir := "\"b\" c"`},
@@ -192,7 +196,7 @@ func TestSetParameters(t *testing.T) {
 		{`dir := "a"`, `dir="b"`, `dir := "b"`},
 		{"n := 1", "n=1; os.Exit(0)", "parameter n: \"1; os.Exit(0)\" is not a Go expression"},
 		{"n := 1; m := 2", "n=3 // c", "parameter n: \"3 // c\" is not a Go expression"},
-		{"n := 1", "m=2", "parameter m: no cell declares it, with a line such as `m := 100`"},
+		{"n := 1", "m=2", "parameter m: no cell declares it with a value, as in `m := 100`"},
 		{"n := 1", "n", `parameter "n": write it as name=value`},
 	} {
 		nb := &Notebook{Cells: Split(test.source)}
@@ -207,7 +211,6 @@ func TestSetParameters(t *testing.T) {
 	}
 }
 
-// FuzzParse checks that whatever opens can take a parameter and be encoded again.
 // executed is a notebook that papermill has run.
 const executed = `{"nbformat": 4, "metadata": {}, "cells": [
 	{"cell_type": "code", "source": "n := 1\r\nm := 1", "metadata": {"tags": ["parameters"]}},
@@ -269,6 +272,7 @@ func TestANotebookEditedDuringTheRunIsLeftAlone(t *testing.T) {
 	}
 }
 
+// FuzzParse checks that whatever opens can take a parameter and be encoded again.
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(sample), true)
 	f.Add([]byte("n := `a\n// %% [md]\n` /* b\n*/\n// %% t\nvar (n = 1)"), false)

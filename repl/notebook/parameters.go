@@ -5,13 +5,13 @@ import (
 	"go/ast"
 	"go/constant"
 	"go/parser"
-	"go/scanner"
 	"go/token"
 	"go/types"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"kiln/repl/internal/cell"
 )
 
 // SetParameters applies settings of the form "steps=500". Each replaces the value in the first top-level declaration
@@ -37,24 +37,24 @@ const injectedTag = "injected-parameters"
 func (nb *Notebook) set(name, value string) error {
 	tagged := slices.DeleteFunc(slices.Clone(nb.Cells), func(c *Cell) bool { return !c.Tagged("parameters") })
 	done := map[*Cell]bool{}
-	for _, cell := range slices.Concat(tagged, nb.Cells) {
-		injected := cell.Tagged(injectedTag)
-		if !cell.Runs() || done[cell] || len(done) > 0 && !injected {
+	for _, c := range slices.Concat(tagged, nb.Cells) {
+		injected := c.Tagged(injectedTag)
+		if !c.Runs() || done[c] || len(done) > 0 && !injected {
 			continue
 		}
-		start, end, found := findValue(cell.Source, name, injected)
+		start, end, found := findValue(c.Source, name, injected)
 		if !found {
 			continue
 		}
-		literal, err := like(cell.Source[start:end], value)
+		literal, err := like(c.Source[start:end], value)
 		if err != nil {
 			return err
 		}
-		cell.Source = cell.Source[:start] + literal + cell.Source[end:]
-		cell.settings, done[cell] = append(cell.settings, name+" = "+literal), true
+		c.Source = c.Source[:start] + literal + c.Source[end:]
+		c.settings, done[c] = append(c.settings, name+" = "+literal), true
 	}
 	if len(done) == 0 {
-		return fmt.Errorf("no cell declares it, with a line such as `%s := 100`", name)
+		return fmt.Errorf("no cell declares it with a value, as in `%s := 100`", name)
 	}
 	return nil
 }
@@ -66,8 +66,12 @@ func like(old, value string) (string, error) {
 	if oldKind == types.UntypedString && !isQuoted(value) {
 		return strconv.Quote(value), nil
 	}
-	if _, err := parser.ParseExpr("(" + value + ")"); err != nil { // The brackets keep out a comment.
+	expression, err := parser.ParseExpr("(" + value + ")") // The brackets keep out a comment.
+	if err != nil {
 		return "", fmt.Errorf("%q is not a Go expression", value)
+	}
+	if oldKind == types.UntypedFloat && dropsRemainder(expression) {
+		return "", fmt.Errorf("in Go, %s divides whole numbers and drops the remainder: write one of them with a point, as in 1.0/4", value)
 	}
 	switch {
 	case oldKind == types.UntypedFloat && kind == types.UntypedInt:
@@ -76,6 +80,19 @@ func like(old, value string) (string, error) {
 		return constant.ToInt(number).ExactString(), nil
 	}
 	return value, nil
+}
+
+// dropsRemainder reports whether an expression has a division of integer constants that is not exact.
+func dropsRemainder(expression ast.Expr) bool {
+	for node := range ast.Preorder(expression) {
+		if division, ok := node.(*ast.BinaryExpr); ok && division.Op == token.QUO {
+			kind, remainder := evaluate(types.ExprString(&ast.BinaryExpr{X: division.X, Op: token.REM, Y: division.Y}))
+			if kind == types.UntypedInt && constant.Sign(remainder) != 0 {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func isQuoted(value string) bool {
@@ -95,49 +112,20 @@ func evaluate(source string) (types.BasicKind, constant.Value) {
 // findValue finds the expression that a top-level :=, var or const gives to name, or with assignments set, also an =.
 func findValue(source, name string, assignments bool) (start, end int, found bool) {
 	const prefix = "package p; func _() {"
-	for _, span := range topLevel(source) {
+	for from, to := range cell.Statements(source) {
 		files := token.NewFileSet()
-		file, err := parser.ParseFile(files, "", prefix+source[span[0]:span[1]]+"\n}", parser.SkipObjectResolution)
+		file, err := parser.ParseFile(files, "", prefix+source[from:to]+"\n}", parser.SkipObjectResolution)
 		if err != nil {
 			continue // a function, say
 		}
 		for _, statement := range file.Decls[0].(*ast.FuncDecl).Body.List {
 			if value := valueOf(statement, name, assignments); value != nil {
-				shift := span[0] - len(prefix)
+				shift := from - len(prefix)
 				return shift + files.Position(value.Pos()).Offset, shift + files.Position(value.End()).Offset, true
 			}
 		}
 	}
 	return 0, 0, false
-}
-
-var magicLine = regexp.MustCompile(`(?m)^[ \t]*[!%].*`)
-
-// topLevel returns the spans of a cell's statements and declarations.
-// Only a newline ends one, since the header of a for has semicolons too.
-func topLevel(source string) (spans [][2]int) {
-	source = magicLine.ReplaceAllStringFunc(source, func(line string) string { return strings.Repeat(" ", len(line)) })
-	file := token.NewFileSet().AddFile("", -1, len(source))
-	var lexer scanner.Scanner
-	lexer.Init(file, []byte(source), nil, 0)
-	for start, depth := -1, 0; ; {
-		position, kind, text := lexer.Scan()
-		if start < 0 {
-			start = file.Offset(position)
-		}
-		switch kind {
-		case token.EOF:
-			return spans
-		case token.LPAREN, token.LBRACK, token.LBRACE:
-			depth++
-		case token.RPAREN, token.RBRACK, token.RBRACE:
-			depth--
-		case token.SEMICOLON:
-			if depth == 0 && text == "\n" {
-				spans, start = append(spans, [2]int{start, file.Offset(position)}), -1
-			}
-		}
-	}
 }
 
 func valueOf(statement ast.Stmt, name string, assignments bool) ast.Expr {

@@ -130,6 +130,27 @@ func At(text string, cursor int) (at Part, code string) {
 	return at, string(blanked)
 }
 
+// Statements yields where each top-level statement or declaration of a cell's Go begins and ends, in bytes. Statements
+// that share a line come as one, since the header of a for has semicolons too. The code that %timeit repeats is left out.
+func Statements(text string) iter.Seq2[int, int] {
+	return func(yield func(start, end int) bool) {
+		for _, p := range Split(text) {
+			if !p.HoldsCode() || strings.HasSuffix(p.Name, "timeit") {
+				continue
+			}
+			start := p.Body
+			for t := range tokens(text[:p.End], p.Body) {
+				if t.endsStatement() && t.text == "\n" {
+					if !yield(start, t.offset) {
+						return
+					}
+					start = t.offset
+				}
+			}
+		}
+	}
+}
+
 // findSpecial returns where the next special line begins, and whether code comes before it.
 func findSpecial(text string, start int) (offset int, code bool) {
 	boundary := true
