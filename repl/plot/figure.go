@@ -121,7 +121,7 @@ func (f *Figure) Smooth(window int) *Figure {
 	})
 }
 
-// With draws the series of other figures on this one's axes.
+// With draws the series of other figures on this one's axes. If several have named bars, the names must be the same.
 func (f *Figure) With(others ...*Figure) *Figure {
 	combined := f.edit(func(*chart.Panel) {})
 	for _, other := range others {
@@ -131,6 +131,11 @@ func (f *Figure) With(others ...*Figure) *Figure {
 		for i := range combined.chart.Panels {
 			p := &combined.chart.Panels[i]
 			p.Equal = p.Equal || other.chart.Panels[i].Equal
+			if names := other.chart.Panels[i].X.Names; p.X.Names == nil {
+				p.X.Names = names
+			} else if names != nil && !slices.Equal(names, p.X.Names) {
+				panic(ops.Errorf("plot.With", "needs bars with the same names in the same order, got %s and %s", render.Brief(p.X.Names), render.Brief(names)))
+			}
 			for _, s := range other.chart.Panels[i].Series {
 				s.Color = len(p.Series)
 				p.Series = append(p.Series, s)

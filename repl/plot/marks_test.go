@@ -70,6 +70,13 @@ func TestBars(t *testing.T) {
 	}
 }
 
+func TestWithKeepsTheNamesAndTheScaleOfBars(t *testing.T) {
+	bars, line := Bars([]int{4, 1}, "cat", "dog"), Lines([]int{100, 200})
+	for _, f := range []*Figure{bars.With(line), line.With(bars)} {
+		expectParts(t, f, "cat │"+strings.Repeat("█", 40)+" 4", "dog │"+strings.Repeat("█", 10)+" 1")
+	}
+}
+
 func TestArrowsPointAlongTheField(t *testing.T) {
 	f := Arrows(ops.New([]float32{0, 0, 2, 2}, 2, 2), ops.New([]float32{30, 40, 0, -25}, 2, 2))
 	s := f.chart.Panels[0].Series[0]

@@ -315,6 +315,7 @@ func TestMisuse(t *testing.T) {
 		"plot.FeatureMaps draws":   func() { Images(ops.Zeros(2, 16, 8, 8)) },
 		"not a histogram":          func() { Histogram([]int{1}).X([]int{1}) },
 		"2 names for 1 values":     func() { Bars([]int{1}, "a", "b") },
+		"got [a] and [b]":          func() { Bars([]int{1}, "a").With(Bars([]int{2}, "b")) },
 		"make up a grid":           func() { Contours(ops.Randn(9, 2), ops.Randn(9)) },
 		"1 labels or values for 3": func() { Points(ops.Randn(3, 2)).Colors([]int{1}) },
 		"names for 2 rows":         func() { Heatmap(ops.Eye(2)).Ticks([]string{"a"}, nil) },

@@ -160,7 +160,7 @@ func (p *Panel) textColumns(style TextStyle) (lines []string) {
 	largest, widest := 0.0, 0
 	for _, s := range p.Series {
 		for _, y := range s.Y {
-			if finite(y) {
+			if s.Mark == Columns && finite(y) {
 				largest = max(largest, math.Abs(y))
 			}
 		}

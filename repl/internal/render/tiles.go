@@ -80,8 +80,8 @@ const SampledNote = "evenly spaced"
 func Maps(t *ops.Tensor, most, side int) chart.Grid {
 	tiles := numbered(mapTiles(Head(t, 0, most).Unsqueeze(1), side))
 	grid := chart.Grid{Bands: []chart.Band{{Tiles: tiles}}, Heat: true}
-	if len(tiles) < t.Dim(0) {
-		grid.Notes = append(grid.Notes, fmt.Sprintf("the first %d of %d", len(tiles), t.Dim(0)))
+	if most < t.Dim(0) {
+		grid.Notes = append(grid.Notes, fmt.Sprintf("the first %d of %d", most, t.Dim(0)))
 	}
 	if len(tiles) > 0 && max(t.Dim(1), t.Dim(2)) > side {
 		grid.Notes = append(grid.Notes, fmt.Sprintf("%d × %d of the %d × %d values, "+SampledNote, tiles[0].H, tiles[0].W, t.Dim(1), t.Dim(2)))
