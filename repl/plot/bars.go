@@ -5,6 +5,8 @@ import (
 
 	"kiln/ops"
 	"kiln/repl/internal/chart"
+	"kiln/repl/internal/reach"
+	"kiln/repl/internal/render"
 )
 
 // maxBars is the most bars of a figure.
@@ -17,14 +19,14 @@ const maxBars = 5000
 //	plot.Bars(probabilities, "cat", "dog", "bird")
 func Bars(values any, names ...string) *Figure {
 	const op = "plot.Bars"
-	if v := reflect.ValueOf(values); v.Kind() == reflect.Map && v.Type().Key().Kind() == reflect.String && v.Len() > 0 {
-		if keys := sortedKeys(v); !isSeries(v.MapIndex(keys[0]).Interface()) {
-			return barsOfMap(v, keys, names)
+	if v := reflect.ValueOf(values); v.Kind() == reflect.Map && v.Type().Key().Kind() == reflect.String {
+		if entries := render.SortedEntries(v); len(entries) > 0 && !isSeries(entries[0].Value.Interface()) {
+			return barsOfMap(entries, names)
 		}
 	}
 	series, longest := seriesOf(op, values), 0
 	for i := range series {
-		series[i].Mark, series[i].Color, longest = chart.Columns, i, max(longest, len(series[i].Y))
+		series[i].Mark, series[i].Color, longest = chart.Bars, i, max(longest, len(series[i].Y))
 		if len(names) > 0 && len(names) != len(series[i].Y) {
 			panic(ops.Errorf(op, "got %d names for %d values", len(names), len(series[i].Y)))
 		}
@@ -38,11 +40,11 @@ func Bars(values any, names ...string) *Figure {
 }
 
 // barsOfMap draws the named entries, or with no names all.
-func barsOfMap(entries reflect.Value, keys []reflect.Value, names []string) *Figure {
+func barsOfMap(entries []reach.Entry, names []string) *Figure {
 	values := map[string]float64{}
 	var all []string
-	for _, key := range keys {
-		values[key.String()], all = number("plot.Bars", entries.MapIndex(key)), append(all, key.String())
+	for _, e := range entries {
+		values[e.Key.String()], all = number("plot.Bars", e.Value), append(all, e.Key.String())
 	}
 	if len(names) == 0 {
 		names = all

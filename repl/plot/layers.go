@@ -135,7 +135,7 @@ func histogramPanel(f *chart.Figure, layer, part string, t *ops.Tensor) chart.Pa
 	if s.omitted > 0 {
 		f.Warnings = append(f.Warnings, fmt.Sprintf("%s: %d NaN or Inf in the %s", layer, s.omitted, part))
 	}
-	bars := s.bars(40)
+	bars := s.histogram(40)
 	bars.Name = part
 	return chart.Panel{Title: layer, Series: []chart.Series{bars}}
 }

@@ -42,8 +42,8 @@ func seriesOf(op string, values any) (series []chart.Series) {
 	case isList(v) && v.Len() > 0 && isSeries(v.Index(0).Interface()):
 		count, row = v.Len(), func(i int) (string, any) { return "", v.Index(i).Interface() }
 	case v.Kind() == reflect.Map && v.Type().Key().Kind() == reflect.String:
-		keys := sortedKeys(v)
-		count, row = len(keys), func(i int) (string, any) { return keys[i].String(), v.MapIndex(keys[i]).Interface() }
+		entries := render.SortedEntries(v)
+		count, row = len(entries), func(i int) (string, any) { return entries[i].Key.String(), entries[i].Value.Interface() }
 	}
 	if count > maxSeries {
 		panic(ops.Errorf(op, "draws at most %d series, one for each row, got %d; try plot.Heatmap", maxSeries, count))
@@ -53,10 +53,6 @@ func seriesOf(op string, values any) (series []chart.Series) {
 		series = append(series, chart.Series{Name: name, Y: numbers(op, values)})
 	}
 	return series
-}
-
-func sortedKeys(named reflect.Value) []reflect.Value {
-	return slices.SortedFunc(slices.Values(named.MapKeys()), func(a, b reflect.Value) int { return cmp.Compare(a.String(), b.String()) })
 }
 
 func isList(v reflect.Value) bool { return v.Kind() == reflect.Slice || v.Kind() == reflect.Array }
@@ -138,7 +134,7 @@ func Histogram(values any, bins ...int) *Figure {
 	} else {
 		s = hostSample(numbers(op, values))
 	}
-	f := newFigure(s.bars(cmp.Or(bins...)))
+	f := newFigure(s.histogram(cmp.Or(bins...)))
 	if s.omitted > 0 {
 		f.chart.Warnings = []string{fmt.Sprintf("%d NaN or Inf not counted", s.omitted)}
 	}
@@ -178,10 +174,10 @@ func hostSample(values []float64) sample {
 	return s
 }
 
-// bars counts the sample in so many bins, or if that is 0 in a number that suits it.
-func (s sample) bars(bins int) chart.Series {
+// histogram counts the sample in so many bins, or if that is 0 in a number that suits it.
+func (s sample) histogram(bins int) chart.Series {
 	if s.finite == 0 {
-		return chart.Series{Mark: chart.Bars}
+		return chart.Series{Mark: chart.Bins}
 	}
 	lo, hi := s.lo, s.hi
 	switch {
@@ -200,5 +196,5 @@ func (s sample) bars(bins int) chart.Series {
 		share := float64(i) / float64(bins)
 		edges[i] = lo*(1-share) + hi*share
 	}
-	return chart.Series{X: edges, Y: render.Widen(s.count(lo, hi, bins)), Mark: chart.Bars}
+	return chart.Series{X: edges, Y: render.Widen(s.count(lo, hi, bins)), Mark: chart.Bins}
 }

@@ -43,12 +43,12 @@ func (p *Panel) survey() (frame, omissions) {
 		if s.Mark != Line {
 			xMargin = 0.02
 		}
-		if s.Mark == Bars {
-			left.inBins += p.surveyBars(s, &xs, &ys)
+		if s.Mark == Bins {
+			left.inBins += p.surveyBins(s, &xs, &ys)
 			continue
 		}
-		if s.Mark == Columns {
-			p.surveyColumns(s, &xs, &ys)
+		if s.Mark == Bars {
+			p.surveyBars(s, &xs, &ys)
 		}
 		for i, y := range s.Y {
 			x := s.x(i)
@@ -70,8 +70,8 @@ func (p *Panel) survey() (frame, omissions) {
 	return frame{panel: p, x: p.X.scale(xs, xMargin), y: p.Y.scale(ys, 0.04)}, left
 }
 
-// surveyBars returns how many values are in bars that have no place on a log axis.
-func (p *Panel) surveyBars(s Series, xs, ys *extent) (hidden int) {
+// surveyBins returns how many values are in bars that have no place on a log axis.
+func (p *Panel) surveyBins(s Series, xs, ys *extent) (hidden int) {
 	for i, x := range s.X {
 		if p.X.shows(x) {
 			xs.add(x)

@@ -118,8 +118,8 @@ func withHeads(segments [][]canvas.Point) [][]canvas.Point {
 	return arrows
 }
 
-// surveyColumns adds what bars cover besides their tops: their width, and their foot.
-func (p *Panel) surveyColumns(s Series, xs, ys *extent) {
+// surveyBars adds what bars cover besides their tops: their width, and their foot.
+func (p *Panel) surveyBars(s Series, xs, ys *extent) {
 	if !p.X.Log {
 		xs.add(-0.5)
 		xs.add(float64(len(s.Y)) - 0.5)
@@ -133,10 +133,10 @@ func (p *Panel) surveyColumns(s Series, xs, ys *extent) {
 	}
 }
 
-// columns returns the bars of a series, which stand in groups with those of the panel's others.
-func (f frame) columns(s Series) (boxes []canvas.Box) {
+// bars returns the bars of a series, which stand in groups with those of the panel's others.
+func (f frame) bars(s Series) (boxes []canvas.Box) {
 	const groupWidth = 0.8
-	group := slices.DeleteFunc(slices.Clone(f.panel.Series), func(other Series) bool { return other.Mark != Columns })
+	group := slices.DeleteFunc(slices.Clone(f.panel.Series), func(other Series) bool { return other.Mark != Bars })
 	width := groupWidth / float64(len(group))
 	offset := width*float64(slices.IndexFunc(group, func(other Series) bool { return other.Color == s.Color })) - groupWidth/2
 	foot := f.Bottom()
@@ -154,13 +154,13 @@ func (f frame) columns(s Series) (boxes []canvas.Box) {
 	return boxes
 }
 
-// textColumns lists named bars, a line for each.
-func (p *Panel) textColumns(style TextStyle) (lines []string) {
+// textBars lists named bars, a line for each.
+func (p *Panel) textBars(style TextStyle) (lines []string) {
 	const most, nameWidth, barWidth = 40, 24, 40
 	largest, widest := 0.0, 0
 	for _, s := range p.Series {
 		for _, y := range s.Y {
-			if s.Mark == Columns && finite(y) {
+			if s.Mark == Bars && finite(y) {
 				largest = max(largest, math.Abs(y))
 			}
 		}
@@ -171,7 +171,7 @@ func (p *Panel) textColumns(style TextStyle) (lines []string) {
 	}
 	for i, name := range names {
 		for _, s := range p.Series[:min(len(p.Series), maxLegend)] {
-			if s.Mark != Columns || i >= len(s.Y) {
+			if s.Mark != Bars || i >= len(s.Y) {
 				continue
 			}
 			bar := ""

@@ -18,8 +18,8 @@ const (
 	Line       Mark = iota
 	DottedLine      // a line with a dot at each point
 	Points
-	Bars     // X holds the edges, one more than Y has heights
-	Columns  // a bar from zero to each Y, beside those of the panel's other series
+	Bins     // of a histogram: X holds the edges, one more than Y has heights
+	Bars     // a bar from zero to each Y, beside those of the panel's other series
 	Arrows   // the points come in pairs: a tail, then a tip
 	Contours // the points come in pairs, each a short piece of a contour line
 )
@@ -222,8 +222,8 @@ func (f frame) points(s Series) []canvas.Point {
 	return points
 }
 
-// bars returns the boxes of a histogram.
-func (f frame) bars(s Series) (boxes []canvas.Box) {
+// bins returns the boxes of a histogram.
+func (f frame) bins(s Series) (boxes []canvas.Box) {
 	for i, y := range s.Y {
 		if !(y > 0 && finite(y)) || !f.panel.X.shows(s.X[i]) {
 			continue
@@ -242,12 +242,12 @@ const maxDots = 3000
 
 func (f frame) draw(c *canvas.Canvas, s Series) {
 	switch s.Mark {
-	case Bars:
+	case Bins:
 		opacity := 0.9
 		if len(f.panel.Series) > 1 {
 			opacity = 0.6
 		}
-		for _, bar := range f.bars(s) {
+		for _, bar := range f.bins(s) {
 			if bar.W > 4 {
 				bar.W--
 			}
@@ -255,8 +255,8 @@ func (f frame) draw(c *canvas.Canvas, s Series) {
 		}
 	case Points:
 		f.drawPoints(c, s)
-	case Columns:
-		for _, bar := range f.columns(s) {
+	case Bars:
+		for _, bar := range f.bars(s) {
 			c.Add(canvas.Fill{Outline: bar.Corners(), Color: fade(s.color(), 0.9)})
 		}
 	case Arrows:
@@ -320,7 +320,7 @@ func (s Series) summary() string {
 	switch {
 	case len(s.Y) == 0:
 		return "no points"
-	case s.Mark == Bars:
+	case s.Mark == Bins:
 		lo, hi := Ends(s.X[0], s.X[len(s.Y)])
 		return fmt.Sprintf("%.0f values, in bins from %s to %s", finiteSum(s.Y), lo, hi)
 	case s.Mark == Arrows:

@@ -44,7 +44,7 @@ func (f Figure) Text(style TextStyle) string {
 		add(p.heading())
 		frame, left := p.survey()
 		if p.X.Names != nil {
-			lines = append(lines, p.textColumns(style)...)
+			lines = append(lines, p.textBars(style)...)
 		} else if style != Words {
 			lines = append(lines, frame.braille(rows, style)...)
 		}
@@ -126,10 +126,10 @@ func (f frame) trace(s Series, dot func(canvas.Point)) {
 		for _, p := range f.points(s) {
 			dot(p)
 		}
+	case s.Mark == Bins:
+		paths = hatched(f.bins(s))
 	case s.Mark == Bars:
 		paths = hatched(f.bars(s))
-	case s.Mark == Columns:
-		paths = hatched(f.columns(s))
 	case s.Mark == Arrows || s.Mark == Contours:
 		paths = f.segments(s)
 	case s.Smooth > 1:
