@@ -184,6 +184,7 @@ func TestSetParameters(t *testing.T) {
 		{"func f() { n := 1 }\nfor n := 0; ; {}\nif n := 1; n > 0 {}\nx := 0; var n = 2", "n=3", "func f() { n := 1 }\nfor n := 0; ; {}\nif n := 1; n > 0 {}\nx := 0; var n = 3"},
 		{"if a &&\n\t!b {\n}\nn := 1", "n=2", "if a &&\n\t!b {\n}\nn := 2"},
 		{"%timeit n := 0\n%time n := 1 // once", "n=2", "%timeit n := 0\n%time n := 2 // once"},
+		{"%%time\n%cd data/\nn := 1", "n=2", "%%time\n%cd data/\nn := 2"},
 		{"rate := 5e-4", "rate=1", "rate := 1.0"},
 		{"rate := 5e-4", "rate=1.0/4", "rate := 1.0/4"},
 		{"rate := 5e-4", "rate=0.1*(1/4)", "parameter rate: in Go, 0.1*(1/4) divides whole numbers and drops the remainder: write one of them with a point, as in 1.0/4"},

@@ -131,20 +131,26 @@ func At(text string, cursor int) (at Part, code string) {
 }
 
 // Statements yields where each top-level statement or declaration of a cell's Go begins and ends, in bytes. Statements
-// that share a line come as one, since the header of a for has semicolons too. The code that %timeit repeats is left out.
+// that share a line come as one, since the header of a for has semicolons too. A %timeit line is left out, since what it declares is local to it.
 func Statements(text string) iter.Seq2[int, int] {
 	return func(yield func(start, end int) bool) {
 		for _, p := range Split(text) {
-			if !p.HoldsCode() || strings.HasSuffix(p.Name, "timeit") {
-				continue
-			}
-			start := p.Body
-			for t := range tokens(text[:p.End], p.Body) {
-				if t.endsStatement() && t.text == "\n" {
-					if !yield(start, t.offset) {
+			switch {
+			case p.Kind == Go:
+				start := p.Body
+				for t := range tokens(text[:p.End], p.Body) {
+					if t.endsStatement() && t.text == "\n" {
+						if !yield(start, t.offset) {
+							return
+						}
+						start = t.offset
+					}
+				}
+			case p.HoldsCode() && p.Name != "%timeit": // Its body may have magics of its own.
+				for start, end := range Statements(text[p.Body:p.End]) {
+					if !yield(p.Body+start, p.Body+end) {
 						return
 					}
-					start = t.offset
 				}
 			}
 		}
