@@ -90,13 +90,13 @@ type Outcome struct {
 	Declared    []string              // names that the cell declared, so that a crash can say what was lost
 	Reset       bool                  // the cell dropped every earlier name
 	Returned    bool                  // a continued cell ended its function with a return statement
-	Exited      bool                  // Error comes of os.Exit or log.Fatal
+	Exited      bool                  // the cell called os.Exit or log.Fatal, and Error says so
 	Status      int                   // what os.Exit was given
 	Ranks       *Ranks                // what %ranks asks of the supervisor
-	Blameless   bool                  // Error is only the result of another rank's
+	Blameless   bool                  // the cell failed only because it failed on another rank
 	Fatal       string                // why the process is beyond use, such as a lost CUDA context; it is restarted
 
-	GoroutinePanicked bool // in a script, since the last outcome; the panic has been printed
+	GoroutinePanicked bool // a goroutine of a script has panicked since the last outcome, and the panic has been printed
 }
 
 // Ranks is a request of %ranks: to start Count new workers or, if Count is 0, to show the output of the ranks in Shown.

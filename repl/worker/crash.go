@@ -24,14 +24,14 @@ const (
 	drainTime    = time.Second // bounds the wait for a pipe that some detached command holds open
 )
 
-// lastWords is what a dying worker wrote and could not pass on.
-type lastWords struct {
+// crashOutput is what a dying worker wrote and could not pass on.
+type crashOutput struct {
 	stdout, stderr string
 	report         string // the runtime's crash report, which may lack its first line
 }
 
-// readLastWords waits for the worker to die. The socket brings the pipes of KeepOnCrash, and then the report.
-func readLastWords(crash *net.UnixConn) (words lastWords) {
+// readCrashOutput waits for the worker to die. The socket brings the pipes of KeepOnCrash, and then the report.
+func readCrashOutput(crash *net.UnixConn) (output crashOutput) {
 	defer crash.Close()
 	var pipes []int
 	first, control := make([]byte, 1), make([]byte, syscall.CmsgSpace(2*4))
@@ -47,13 +47,13 @@ func readLastWords(crash *net.UnixConn) (words lastWords) {
 	// All three are read at once, since the runtime would block on a full pipe.
 	var readers sync.WaitGroup
 	if len(pipes) == 2 {
-		readers.Go(func() { words.stdout = drain(pipes[0]) })
-		readers.Go(func() { words.stderr = drain(pipes[1]) })
+		readers.Go(func() { output.stdout = drain(pipes[0]) })
+		readers.Go(func() { output.stderr = drain(pipes[1]) })
 	}
 	rest, _ := io.ReadAll(crash)
 	readers.Wait()
-	words.report = string(first) + string(rest)
-	return words
+	output.report = string(first) + string(rest)
+	return output
 }
 
 func drain(descriptor int) string {
@@ -71,17 +71,17 @@ var (
 )
 
 // cause says why the worker died.
-func (w lastWords) cause(state *os.ProcessState) string {
-	if match := causeLine.FindStringSubmatch(w.report + "\n" + w.stderr); match != nil && w.report != "" {
+func (c crashOutput) cause(state *os.ProcessState) string {
+	if match := causeLine.FindStringSubmatch(c.report + "\n" + c.stderr); match != nil && c.report != "" {
 		return cmp.Or(match[1], match[2])
 	}
 	// The session may have read the runtime's first line and been stopped before it could pass it on.
 	switch status := state.Sys().(syscall.WaitStatus); {
-	case strings.Contains(w.report, "maps.fatal("):
+	case strings.Contains(c.report, "maps.fatal("):
 		return "concurrent map writes, or a read during a write"
-	case strings.Contains(w.report, "sync.fatal("):
+	case strings.Contains(c.report, "sync.fatal("):
 		return "sync: unlock of unlocked mutex"
-	case w.report != "":
+	case c.report != "":
 		return "a fatal error in the Go runtime"
 	case status.Signal() == syscall.SIGKILL:
 		return "its process was killed, which is what the system does when memory runs out"
@@ -91,14 +91,14 @@ func (w lastWords) cause(state *os.ProcessState) string {
 
 // show passes on what cells printed, without the runtime's report, whose frames are the interpreter's.
 // KILN_TRACEBACK=1 keeps the report.
-func (w lastWords) show(front wire.Front) {
-	if start := reportStart.FindStringIndex(w.stderr); start != nil && w.report != "" {
-		w.stderr = w.stderr[:start[0]]
+func (c crashOutput) show(front wire.Front) {
+	if start := reportStart.FindStringIndex(c.stderr); start != nil && c.report != "" {
+		c.stderr = c.stderr[:start[0]]
 	}
 	if os.Getenv("KILN_TRACEBACK") != "" {
-		w.stderr += w.report
+		c.stderr += c.report
 	}
-	for _, stream := range []wire.Stream{{Text: w.stdout}, {Text: w.stderr, Stderr: true}} {
+	for _, stream := range []wire.Stream{{Text: c.stdout}, {Text: c.stderr, Stderr: true}} {
 		if stream.Text != "" {
 			front.Send(stream)
 		}

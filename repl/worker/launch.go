@@ -51,7 +51,7 @@ func launchRanks(command []string, request wire.Ranks) (launches []launch, relea
 		base.pmi = inheritedPMI()
 		return []launch{base}, func() {}, nil
 	}
-	// A rank that is busy is no fault here: the user can interrupt it, and its death is seen at once.
+	// Ranks wait for each other with no timeout, since the user can interrupt a slow one, and a dead one is noticed at once.
 	defaults := []string{ranks.TimeoutSetting + "=0", fmt.Sprint("GOMAXPROCS=", max(runtime.GOMAXPROCS(0)/request.Count, 1))}
 	base.env = slices.Concat(defaults, base.env, []string{wire.RankVariable + "=1", "RANK=", "MASTER_ADDR="})
 	if request.Launcher != "" {
@@ -72,7 +72,7 @@ func launchRanks(command []string, request wire.Ranks) (launches []launch, relea
 }
 
 // MPI's ranks must come from its own launcher, and workers must be the supervisor's own children. So mpiexec starts
-// a proxy for each rank, which hands the supervisor all that makes it one, and stays alive in the worker's place.
+// a proxy for each rank, which hands the supervisor the rank's environment and its connection to mpiexec, and then stays alive in the worker's place.
 
 // proxyVariable holds the socket to which a proxy connects.
 const proxyVariable = "KILN_RANK_PROXY"

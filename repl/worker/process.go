@@ -15,7 +15,7 @@ import (
 	"kiln/repl/wire"
 )
 
-// A process is one life of the worker.
+// A process is one worker process, from its start to its end. A restart makes a new one.
 type process struct {
 	cmd   *exec.Cmd
 	conn  *net.UnixConn
@@ -27,9 +27,9 @@ type process struct {
 	cause   string            // why it ended, or was ended
 	names   map[string]bool   // what its cells declared
 	comms   map[string]string // the target of each open comm
-	cells   int               // how many are running
-	unasked bool              // kiln did not end it
-	closing bool              // its end is no news
+	cells   int               // how many of its cells are running
+	crashed bool              // kiln did not end it
+	closing bool              // it was asked to end, so the user is not told when it does
 }
 
 func startProcess(command []string, front wire.Front, launch launch) (*process, error) {
@@ -85,30 +85,30 @@ func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
 // watch serves the process until it ends, and then says why it did, unless a running cell will.
 func (p *process) watch(crash *net.UnixConn) {
 	defer close(p.ended)
-	found := make(chan lastWords, 1)
-	go func() { found <- readLastWords(crash) }()
+	found := make(chan crashOutput, 1)
+	go func() { found <- readCrashOutput(crash) }()
 
 	p.link.serve(p.input, p.show)
 	p.conn.Close()
 	p.kill("")
 	_ = p.cmd.Wait() // ProcessState has the status.
-	words := <-found
+	output := <-found
 
 	p.mu.Lock()
 	if p.cause == "" {
-		p.cause, p.unasked = words.cause(p.cmd.ProcessState), true
+		p.cause, p.crashed = output.cause(p.cmd.ProcessState), true
 	}
 	closing, idle := p.closing, p.cells == 0
 	p.mu.Unlock()
 	if closing {
 		return
 	}
-	words.show(p.front)
+	output.show(p.front)
 	for id := range p.openComms() {
 		p.show(wire.Comm{Kind: wire.CommClose, ID: id})
 	}
 	if idle {
-		for _, line := range p.obituary().Report() {
+		for _, line := range p.crashReport().Report() {
 			p.front.Send(wire.Stream{Stderr: true, Text: line + "\n"})
 		}
 	}
@@ -156,7 +156,7 @@ func (p *process) execute(ctx context.Context, cell wire.Cell) wire.Outcome {
 		return outcome
 	}
 	<-p.ended
-	crash := p.obituary()
+	crash := p.crashReport()
 	if outcome.Error != nil {
 		crash.Trace = slices.Concat(outcome.Error.Report(), crash.Trace)
 	}
@@ -180,8 +180,8 @@ func (p *process) remember(outcome wire.Outcome) {
 	}
 }
 
-func (p *process) obituary() *wire.Error {
-	cause, _ := p.fate()
+func (p *process) crashReport() *wire.Error {
+	cause, _ := p.endCause()
 	return crashError(cause, p.declared())
 }
 
@@ -191,17 +191,17 @@ func (p *process) declared() []string {
 	return slices.Sorted(maps.Keys(p.names))
 }
 
-// fate returns why the process ended, and whether that was because the session is closing.
-func (p *process) fate() (cause string, closing bool) {
+// endCause returns why the process ended, and whether that was because the session is closing.
+func (p *process) endCause() (cause string, closing bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.cause, p.closing
 }
 
-func (p *process) diedByItself() bool {
+func (p *process) hasCrashed() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.unasked
+	return p.crashed
 }
 
 // kill ends the process and the commands that it started. The first cause given is the one reported.

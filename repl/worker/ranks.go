@@ -17,7 +17,7 @@ import (
 // A team is the workers of a session: one, or after %ranks one for each rank. They live and die together.
 type team struct {
 	ranks []*process
-	// release ends what launched them.
+	// release ends the launcher, such as mpiexec, if there is one.
 	release func()
 	shown   atomic.Pointer[[]int] // the ranks beside 0 whose output is shown
 }
@@ -49,11 +49,11 @@ func startTeam(command []string, front wire.Front, request wire.Ranks) (*team, e
 	return t, nil
 }
 
-// endWith ends the other ranks once one has ended unasked, since they could only wait for it.
+// endWith ends the other ranks once this one has ended unexpectedly, since they could only wait for it.
 func (t *team) endWith(rank int) {
 	p := t.ranks[rank]
 	<-p.ended
-	if cause, asked := p.fate(); !asked {
+	if cause, closing := p.endCause(); !closing {
 		for _, other := range t.ranks {
 			other.kill(fmt.Sprintf("on rank %d, %s", rank, cause))
 		}
@@ -102,29 +102,29 @@ func (t *team) execute(ctx context.Context, cell wire.Cell) wire.Outcome {
 	}
 	all.Wait()
 	if slices.ContainsFunc(outcomes, func(o wire.Outcome) bool { return o.Error != nil && o.Error.Name == Crashed }) {
-		return wire.Outcome{Error: t.obituary()}
+		return wire.Outcome{Error: t.crashReport()}
 	}
 	outcome := outcomes[0]
-	outcome.Error = blame(outcomes)
+	outcome.Error = errorOfRanks(outcomes)
 	return outcome
 }
 
-// obituary waits for the ranks to end, and returns the error that explains it. A rank that died by itself is
+// crashReport waits for the ranks to end, and returns the error that explains it. A rank that died by itself is
 // named in preference to those that kiln then killed.
-func (t *team) obituary() *wire.Error {
+func (t *team) crashReport() *wire.Error {
 	for _, p := range t.ranks {
 		<-p.ended
 	}
-	crash := t.first().obituary()
-	if rank := slices.IndexFunc(t.ranks, (*process).diedByItself); rank >= 0 {
-		cause, _ := t.ranks[rank].fate()
+	crash := t.first().crashReport()
+	if rank := slices.IndexFunc(t.ranks, (*process).hasCrashed); rank >= 0 {
+		cause, _ := t.ranks[rank].endCause()
 		crash = crashError(fmt.Sprintf("on rank %d, %s", rank, cause), t.first().declared())
 	}
 	return crash
 }
 
-// blame returns the error of the first rank that is at fault, with the names of all that share it, unless every rank does.
-func blame(outcomes []wire.Outcome) *wire.Error {
+// errorOfRanks returns the error of the first rank that is at fault. Unless every rank has the same error, it says which ranks do.
+func errorOfRanks(outcomes []wire.Outcome) *wire.Error {
 	first := slices.IndexFunc(outcomes, func(o wire.Outcome) bool { return o.Error != nil && !o.Blameless })
 	if first < 0 {
 		return outcomes[0].Error
@@ -181,7 +181,8 @@ func (s *Supervisor) changeRanks(ctx context.Context, t *team, request wire.Rank
 	}
 	t.close()
 	defer s.watchInterrupt(ctx, next)()
-	outcome := next.execute(ctx, wire.Cell{Code: "%ranks"}) // before which they join each other
+	// The new ranks join each other at their first cell. This one also prints how many they are.
+	outcome := next.execute(ctx, wire.Cell{Code: "%ranks"})
 	outcome.Reset = true
 	return outcome, nil
 }

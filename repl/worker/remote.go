@@ -12,12 +12,12 @@ import (
 	"kiln/repl/wire"
 )
 
-// Up to promptWrites in a batchPeriod cross the link at once, so that what a cell prints just before
+// Up to immediateWrites in a batchPeriod cross the link at once, so that what a cell prints just before
 // a crash is seen. A flood goes in batches.
 const (
-	batchPeriod  = 5 * time.Millisecond
-	promptWrites = 32
-	batchBytes   = 32 << 10
+	batchPeriod     = 5 * time.Millisecond
+	immediateWrites = 32
+	batchBytes      = 32 << 10
 )
 
 // maxDisplayBytes is the size of the largest display or comm message.
@@ -67,7 +67,7 @@ func (f *remoteFront) write(stream wire.Stream) {
 	if f.writes == 0 {
 		time.AfterFunc(batchPeriod, f.endPeriod)
 	}
-	if f.writes++; f.writes <= promptWrites {
+	if f.writes++; f.writes <= immediateWrites {
 		f.sendBatch()
 	}
 }
@@ -76,12 +76,12 @@ func (f *remoteFront) endPeriod() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.sendBatch()
-	if f.writes <= promptWrites {
+	if f.writes <= immediateWrites {
 		f.writes = 0
 		return
 	}
 	// The output is likely to keep coming, so in the next period all of it is batched.
-	f.writes = promptWrites
+	f.writes = immediateWrites
 	time.AfterFunc(batchPeriod, f.endPeriod)
 }
 
@@ -111,7 +111,7 @@ func (f *remoteFront) Input(ctx context.Context) (string, error) {
 }
 
 // KeepOnCrash gives the supervisor the read ends of the pipes that the session put behind descriptors 1 and 2.
-// It reads them only once the worker is dying: the runtime's last words go there, when nothing here can read them.
+// It reads them only once the worker is dying: the runtime prints a fatal error there, after it has stopped every goroutine that could read it.
 func (f *remoteFront) KeepOnCrash(stdout, stderr *os.File) {
 	rights := syscall.UnixRights(descriptor(stdout), descriptor(stderr))
 	_ = syscall.Sendmsg(descriptor(f.crash), []byte{0}, rights, nil, 0) // Without them a crash is only less well explained.

@@ -31,11 +31,11 @@ const (
 type Supervisor struct {
 	command []string
 	front   wire.Front
-	stuck   atomic.Pointer[team] // the one whose user has been offered a restart
+	stuck   atomic.Pointer[team] // the workers that the next interrupt will kill, once the user has been warned
 
 	mu      sync.Mutex
 	current *team
-	request wire.Ranks // by which it was started
+	request wire.Ranks // what current was started with, for a restart
 	closed  bool
 
 	restoreDebugger json.RawMessage // the request that gives a new worker the breakpoints of the last
@@ -95,7 +95,7 @@ func ask[Reply any](ctx context.Context, s *Supervisor, request any) (reply Repl
 	body, err := p.link.call(ctx, request)
 	if err != nil {
 		<-p.ended
-		return reply, errors.New("the session ended: " + p.obituary().Message)
+		return reply, errors.New("the session ended: " + p.crashReport().Message)
 	}
 	reply, _ = body.(Reply)
 	return reply, nil
