@@ -38,7 +38,8 @@ func (r run) command(folder string, environment []string, name string, args ...s
 	return nil
 }
 
-// runTethered runs a command in a process group of its own, none of which outlives the session but by nohup.
+// runTethered runs a command in a process group of its own, which is sent SIGHUP when the session ends. So jobs that
+// it leaves in the background end then too, unless they run under nohup.
 func (s *Session) runTethered(cmd *exec.Cmd) error {
 	group, untether, err := s.tether(0)
 	if err != nil {
@@ -53,8 +54,8 @@ func (s *Session) runTethered(cmd *exec.Cmd) error {
 	return err
 }
 
-// tether hangs up on a process group, or on a new one for 0, when the session ends. A session that
-// is killed can do nothing itself, so a shell in the group waits for the end of a pipe from it.
+// tether arranges for a process group, or a new one if group is 0, to get SIGHUP when the session ends. A session
+// that is killed cannot send a signal, so a shell in the group sends it, once a pipe from the session has closed.
 func (s *Session) tether(group int) (pid int, untether func(), err error) {
 	watcher := exec.CommandContext(s.alive, "/bin/sh", "-c", "read _; kill -s HUP 0")
 	watcher.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
@@ -76,7 +77,7 @@ func (s *Session) tether(group int) (pid int, untether func(), err error) {
 
 func (r run) shell(line string) error {
 	command := func() error { return r.command("", nil, "/bin/sh", "-c", line) }
-	if startedByRanksMagic() { // They share the machine's files.
+	if startedByRanksMagic() { // The ranks share the machine's files, so one of them runs it for all.
 		return onRankZero("a shell command", command)
 	}
 	return command()

@@ -34,8 +34,8 @@ type run struct {
 	path      string   // as the debugger calls it
 	within    []string // the cell and the files that are under way, outermost first
 	outcome   *wire.Outcome
-	ranksLine bool         // see wire.Cell
-	body      *engine.Body // that goes on after the part under way; nil if nothing follows
+	ranksLine bool         // the cell is only a %ranks line: see wire.Cell
+	body      *engine.Body // the function that this part shares with later ones; nil if it is the last
 }
 
 // stopsTraining matches a cell that may be meant to stop a background run, and so must not wait for a step that never ends.
@@ -89,7 +89,7 @@ func (r run) cell(text string) ([]any, error) {
 }
 
 // parts runs the parts of a cell until one fails or returns, and returns the values of the last.
-// continued says that body goes on in another cell.
+// The parts are statements of one function, body. If continued is set, so are those of the next cell.
 func (r run) parts(text string, body *engine.Body, continued bool) (values []any, err error) {
 	if len(text) > maxCell {
 		return nil, usageErrorf("%s holds %s, and the limit is %s: read data from a file instead",
@@ -136,8 +136,8 @@ func (r run) part(part cell.Part) ([]any, error) {
 	return r.piece(part.Source())
 }
 
-// isNegation reports whether what follows a ! is meant as Go: a boolean, or a
-// call, which no shell would take.
+// isNegation reports whether what follows a ! is meant as Go: a boolean, or an
+// expression with a call in it, which would be a syntax error in a shell.
 func (s *Session) isNegation(operand string) bool {
 	e, err := parser.ParseExpr("!" + operand)
 	if err != nil {

@@ -122,7 +122,7 @@ func (r run) debug(part cell.Part) ([]any, error) {
 }
 
 func (r run) reset(part cell.Part) ([]any, error) {
-	if flag := part.Text(); flag != "" && flag != "-f" { // IPython's habit
+	if flag := part.Text(); flag != "" && flag != "-f" { // accepted, since IPython's users are used to typing it
 		return nil, misuse(part)
 	}
 	err := r.call(r.ctx, func() {

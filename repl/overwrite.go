@@ -34,7 +34,8 @@ func (t *transfer) remember(parameters []*ops.Tensor) {
 	t.savedFiles = append(t.savedFiles, file)
 }
 
-// continues reports whether this session saved or restored the file at the transfer's path, and still has all its parameters, trained on or not.
+// continues reports whether this session saved or restored the file at the transfer's path, and still has every
+// parameter that it had then, whatever their values are now. Replacing such a file loses no model.
 func (t *transfer) continues(parameters []*ops.Tensor) bool {
 	info, err := os.Stat(t.path)
 	present := map[*ops.Tensor]bool{}

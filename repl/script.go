@@ -13,7 +13,7 @@ import (
 
 // A script is the state of cells that run one after another as a program: piped code, or kiln run.
 type script struct {
-	body *engine.Body // of the statements so far, if the latest cell was continued
+	body *engine.Body // the function that the next cell goes on with, or nil
 
 	once   sync.Once
 	exited context.Context // its cause is the os.Exit of a goroutine that outlived its cell
@@ -40,9 +40,9 @@ func (r run) request(c wire.Cell) (values []any, err error) {
 		defer context.AfterFunc(s.exited, cancel)()
 		r.ctx = ctx
 	}
-	held, body := s.body, new(engine.Body)
+	earlier, body := s.body, new(engine.Body)
 	if c.Continued {
-		body = cmp.Or(held, body)
+		body = cmp.Or(earlier, body)
 	}
 	if !c.Script || s.exited.Err() == nil {
 		values, err = r.parts(c.Code, body, c.Continued)
@@ -51,10 +51,11 @@ func (r run) request(c wire.Cell) (values []any, err error) {
 		err = context.Cause(s.exited)
 	}
 	_, exited := exitStatus(err)
+	// Unless the next cell goes on with this function, its deferred calls are made now.
 	if s.body = body; !c.Continued || body.Returned() || exited || r.ctx.Err() != nil {
 		s.body, r.outcome.Returned = nil, c.Continued && body.Returned()
-		if err = r.finish(body, err); held != nil {
-			err = r.finish(held, err)
+		if err = r.finish(body, err); earlier != nil {
+			err = r.finish(earlier, err)
 		}
 	}
 	r.outcome.Status, r.outcome.Exited = exitStatus(err)

@@ -5,6 +5,9 @@
 // prints and displays; assist completes and explains; snapshot saves values;
 // debugger stops cells. The magics are here, and a new one is a row of the table in magics.go.
 //
+// Cells, widgets' callbacks and steps of training in the background use tensors and variables one
+// at a time. The one that may is said to have the turn: see package turn.
+//
 // A session takes over its process's standard descriptors, so a process has one
 // at a time. Fronts run it in a worker (package worker), and speak package wire.
 package repl
@@ -43,9 +46,9 @@ type Session struct {
 	previousFolder string // for %cd -
 
 	deviceOpen atomic.Bool
-	deviceLost func() error // tests have no context to lose
+	deviceLost func() error // ops.DeviceLost, unless a test has replaced it
 
-	alive context.Context // commands end with it
+	alive context.Context // cancelled by Close, which ends the commands that cells started
 	close context.CancelFunc
 }
 
@@ -62,13 +65,13 @@ func New(front wire.Front) (*Session, error) {
 	s.renewEngine()
 	go s.Banner() //nolint:errcheck // the front asks again, and so does the first op
 	screen.Install(console, func(f func()) {
-		defer s.takeTurn()()
+		defer turn.Take()()
 		s.aside(context.Background(), f)
 	})
 	return s, nil
 }
 
-// layers has the layers that cells declare announce themselves, as the built-in ones do.
+// layers makes the Forward methods of cells report their calls, as built-in layers do, so that nn.Record and nn.Summary see them.
 var layers = &engine.Observer{Method: "Forward", Active: layerhook.Active, Enter: layerhook.Enter}
 
 func (s *Session) newEngine() *engine.Engine {
@@ -93,7 +96,7 @@ func (s *Session) Close() error {
 // Comm delivers a message from a widget's view. Its callbacks wait for the turn.
 func (s *Session) Comm(ctx context.Context, message wire.Comm) {
 	screen.Comm(message, func(f func()) {
-		defer s.takeTurn()()
+		defer turn.Take()()
 		// The interrupt came while the callback waited for its turn, so it was meant for the running cell.
 		if ctx.Err() != nil {
 			return
@@ -108,10 +111,6 @@ func (s *Session) Comm(ctx context.Context, message wire.Comm) {
 func (s *Session) Debug(ctx context.Context, request wire.DebugRequest) (wire.DebugReply, error) {
 	return s.debugger.Handle(ctx, request), nil
 }
-
-// takeTurn waits until tensors and variables are the caller's alone: no cell,
-// callback or step of training in the background is under way.
-func (s *Session) takeTurn() (release func()) { return turn.Take() }
 
 // call runs f, which may use the functions of cells, as a cell runs. The caller has the turn.
 func (s *Session) call(ctx context.Context, f func()) error { return s.engine.Load().Call(ctx, f) }

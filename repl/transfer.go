@@ -18,9 +18,9 @@ import (
 
 const defaultSnapshot = "session.kiln"
 
-// A transfer is one %save or %restore. Both rehearse in a scratch engine: a
-// save to learn what will not come back, and a restore to leave alone the
-// variables that the file cannot replace.
+// A transfer is one %save or %restore. Both first try the declarations in a scratch engine.
+// A save does so to warn of what would not come back. A restore does so to drop what fails before
+// it has replaced any of the session's variables.
 type transfer struct {
 	run
 	snapshot.Program
@@ -66,7 +66,7 @@ var mainFunction = regexp.MustCompile(`\bfunc\s+main\s*\(`)
 func (t *transfer) declare(e *engine.Engine) error {
 	for {
 		var source strings.Builder
-		var owners []int // of each line
+		var owners []int // the index of the declaration that each line belongs to
 		for i, d := range t.Declarations {
 			source.WriteString(d.Source + "\n")
 			owners = append(owners, slices.Repeat([]int{i}, 1+strings.Count(d.Source, "\n"))...)

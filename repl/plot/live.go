@@ -33,7 +33,7 @@ type Monitor struct {
 	sample      func() *ops.Tensor
 	every       int           // steps between samples; 0 to go by their cost
 	sampledStep int           // of the latest sample
-	sampleAfter time.Duration // how much more training pays for the next
+	sampleAfter time.Duration // the time of training that is left until the next sample
 	elapsed     time.Duration // of the run, at the previous step
 }
 
@@ -124,7 +124,7 @@ func (m *Monitor) observe(p train.Progress) {
 	}
 }
 
-// curveIsDue allows for the history's waiting for a GPU, which then idles until the next step is queued.
+// curveIsDue redraws less often on a GPU. Reading the history waits for it, and it then idles until the next step is queued.
 func (m *Monitor) curveIsDue() bool {
 	const betweenWaits = 750 * time.Millisecond
 	return m.curve.Rested() && (ops.Device() == "cpu" || time.Since(m.curveAt) >= betweenWaits)
@@ -149,6 +149,6 @@ func (m *Monitor) drawSamples(step int) {
 	ops.WithModes(ops.Modes{NoGrad: true, Eval: true, Precision: ops.CurrentModes().Precision}, func() {
 		m.images.Update(Images(m.sample()).Title("samples at step " + render.Count(int64(step))))
 	})
-	// The 1 is added because the run's clock includes the time of the sampling itself.
+	// Training runs 50 times as long as sampling took. The 1 is added because the run's clock includes the time of the sampling itself.
 	m.sampledStep, m.sampleAfter = step, (trainingPerSample+1)*time.Since(start)
 }

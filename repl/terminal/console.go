@@ -92,7 +92,7 @@ func (c *console) interruptedBetweenCells() bool {
 	return c.missed
 }
 
-// execute runs a cell and shows all that comes of it. A cell that outran its interrupt still counts as interrupted.
+// execute runs a cell and shows all that comes of it. A cell that ended just before its interrupt reached it still counts as interrupted.
 func (c *console) execute(cell *notebook.Cell) wire.Outcome {
 	c.count++
 	if c.recorder != nil {

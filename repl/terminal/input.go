@@ -23,7 +23,7 @@ const maxLineBytes = 64 << 20
 // An input reads standard input in a way that can be cancelled.
 type input struct {
 	interactive bool
-	holdsCode   bool                          // so it is text, and a cell may take no more than the lines that it reads
+	holdsCode   bool                          // the pipe carries the script, so it is read by lines, and a cell gets only those that it asks for
 	typedAhead  func() (key byte, empty bool) // keys that the line editor read and did not use; may be nil
 
 	turn  sync.Mutex

@@ -140,7 +140,7 @@ var (
 
 // add takes a line, and returns the cells that are now ready. Some may be nil.
 func (p *pipedScript) add(line string) (ready []*notebook.Cell) {
-	between := p.begun >= len(p.Pending()) // statements
+	between := p.begun >= len(p.Pending()) // The line is not in the middle of a statement.
 	if p.waiting && between && !declaration.MatchString(line) && !onlyComment.MatchString(line) {
 		ready, p.waiting, p.begun = append(ready, p.Take()), false, 0
 	}

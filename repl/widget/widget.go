@@ -62,7 +62,7 @@ func (v *View) check() {
 	}
 	for i, c := range v.controls {
 		if c.kind == "" {
-			panic(ops.Errorf(op, "control %d is empty: make it with widget.Slider or its kin", i+1))
+			panic(ops.Errorf(op, "control %d is empty: make it with widget.Slider, FloatSlider, Dropdown or Checkbox", i+1))
 		}
 		settings := []float64{c.lo, c.hi}
 		for option := range c.options {

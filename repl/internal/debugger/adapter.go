@@ -3,7 +3,7 @@
 // An [Adapter] answers the Debug Adapter Protocol, with Jupyter's additions to it, and
 // [Adapter.OpenLastPanic] is %debug. Stopping and stepping are the engine's: see vm.Debugger.
 //
-// A goroutine that has stopped keeps the turn if it had it, so requests that
+// A goroutine that has stopped keeps the turn (see package turn) if it had it, so requests that
 // look at values are handed to that goroutine. While none is stopped they take the turn.
 package debugger
 

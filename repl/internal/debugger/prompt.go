@@ -55,7 +55,7 @@ func (a *Adapter) OpenLastPanic(ctx context.Context) error {
 
 const promptHelp = "Type Go to run it in this frame, or one of: where, up, down, locals, list, quit."
 
-// A prompt is a conversation about the frames of a panic.
+// A prompt is the command line of %debug.
 type prompt struct {
 	*view
 	out     io.Writer
@@ -110,7 +110,7 @@ func (p *prompt) move(by int, refusal string) error {
 }
 
 func (p *prompt) run(source string) error {
-	if rest, ok := strings.CutPrefix(source, "p "); ok && !engine.Parses(source) { // the habit of other debuggers
+	if rest, ok := strings.CutPrefix(source, "p "); ok && !engine.Parses(source) { // "p x" prints x, as in pdb and Delve
 		source = rest
 	}
 	values, err := p.evaluate(p.frameID, source)

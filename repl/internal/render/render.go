@@ -1,8 +1,8 @@
 // Package render turns Go values into what fronts show.
 //
 // It works in two stages. [FormOf] looks at a value: it may call the user's methods and run tensor
-// ops, so it needs the turn. The [Form] that it returns holds only copies, and can be drawn later,
-// on any goroutine. This package knows tensors, images and plain Go values, and has the parts
+// ops, so it needs the turn (see package turn). The [Form] that it returns holds only copies, and can be
+// drawn later, on any goroutine. This package knows tensors, images and plain Go values, and has the parts
 // that displays are made of. Package views adds models, trainers and the like.
 package render
 
@@ -99,8 +99,8 @@ func FormOf(value any) Form {
 	return Text(describe(value, maxText))
 }
 
-// Plain reports whether a resolved value is a form, or data with no methods. Such a value is
-// unsafe to keep: to read a map while its owner writes to it ends the process.
+// Plain reports whether a resolved value is a form, or data with no methods. A caller that draws later must
+// capture such data at once, since its owner may go on changing it, and reading a map during a write ends the process.
 func Plain(value any) bool {
 	_, isForm := value.(Form)
 	return isForm || value == nil || reflect.TypeOf(value).NumMethod() == 0

@@ -107,7 +107,7 @@ func (a *Area) Capture(output wire.Output) {
 	}
 }
 
-// clearIfDue keeps the heading.
+// clearIfDue carries out a pending Clear, which removes all but the heading.
 func (a *Area) clearIfDue() {
 	if a.clearing {
 		a.entries, a.clearing = a.entries[:1], false

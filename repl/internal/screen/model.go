@@ -166,11 +166,11 @@ func CloseWidgets(cells []wire.Origin) {
 	closeModels(func(m *Model) bool { return m.route.Origin != 0 && slices.Contains(cells, m.route.Origin) })
 }
 
-func closeModels(doomed func(*Model) bool) {
+func closeModels(match func(*Model) bool) {
 	widgets.Lock()
 	defer widgets.Unlock()
 	for id, m := range widgets.models {
-		if doomed(m) {
+		if match(m) {
 			current().send(wire.Comm{Kind: wire.CommClose, ID: id})
 			delete(widgets.models, id)
 		}

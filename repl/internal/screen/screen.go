@@ -4,7 +4,7 @@
 // Cells reach it through packages display, plot and widget, whose functions take no session, so a
 // process has one screen. Until [Install] is called it prints text to standard output.
 //
-// [Show], [Result], [Render] and [Flush] may run users' methods and tensor ops: call them with the turn.
+// [Show], [Result], [Render] and [Flush] may run users' methods and tensor ops: call them with the turn (see package turn).
 package screen
 
 import (

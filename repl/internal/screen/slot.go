@@ -63,14 +63,14 @@ func (s *Slot) Update(value any) {
 	}
 }
 
-// Rested reports whether an update would be drawn at once. A value that is costly to make need not be otherwise.
+// Rested reports whether an update would be drawn at once. If not, the caller can skip making a costly value.
 func (s *Slot) Rested() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return !time.Now().Before(s.restedAt)
 }
 
-// drawLate draws an update that nothing came to replace.
+// drawLate runs on the timer, and draws the update that was held back. A value that is not yet a form needs the turn.
 func (s *Slot) drawLate() {
 	defer func() { // on the timer's goroutine a panic would end the session
 		if failure := recover(); failure != nil {
@@ -97,7 +97,7 @@ func (s *Slot) drawLate() {
 
 func (s *Slot) drawHeld(draft bool) { s.drawIf(draft, func(any) bool { return true }) }
 
-// drawIf draws the held value if there is one that suits. It holds no lock while users' code runs.
+// drawIf draws the held value, if there is one and suits accepts it. It holds no lock while users' code runs.
 func (s *Slot) drawIf(draft bool, suits func(held any) bool) {
 	s.mu.Lock()
 	value, update := s.held, s.updates

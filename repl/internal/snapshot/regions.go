@@ -15,7 +15,7 @@ import (
 // one, and two of them share memory exactly where their regions overlap.
 type region struct {
 	start unsafe.Pointer
-	elem  reflect.Type // never an array: those are counted out
+	elem  reflect.Type // never an array, which is taken as that many more of its elements
 	count int
 }
 
@@ -61,7 +61,7 @@ func merge(regions []region) (merged []region) {
 	return merged
 }
 
-// height orders a struct before the only field that fills it.
+// height is how deeply structs nest in t. A struct and its only field have the same address and size, and this sorts the struct first.
 func height(t reflect.Type) (h int) {
 	if t.Kind() == reflect.Struct {
 		for f := range t.Fields() {

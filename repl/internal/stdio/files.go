@@ -60,8 +60,8 @@ func (s *standard) control(f func(fd int)) error {
 	return conn.Control(func(fd uintptr) { f(int(fd)) })
 }
 
-// mend reopens the file if a cell has closed it.
-func (s *standard) mend(fd int) error {
+// reopenIfClosed undoes a cell's Close of the file.
+func (s *standard) reopenIfClosed(fd int) error {
 	if s.control(func(int) {}) != nil {
 		return s.reopen(fd)
 	}

@@ -47,7 +47,7 @@ func (c *Console) Begin(ctx context.Context, origin wire.Origin, stdin bool) (en
 	c.latest = origin
 	delete(c.printed, origin)
 	c.mu.Unlock()
-	if err := errors.Join(c.standard[1].mend(1), c.standard[2].mend(2)); err != nil {
+	if err := errors.Join(c.standard[1].reopenIfClosed(1), c.standard[2].reopenIfClosed(2)); err != nil {
 		return nil, err
 	}
 	w, err := c.input.open()
@@ -124,7 +124,7 @@ func (in *input) capture(s *standard) error {
 func (in *input) open() (*os.File, error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if err := in.mend(0); err != nil || in.w != nil {
+	if err := in.reopenIfClosed(0); err != nil || in.w != nil {
 		return in.w, err
 	}
 	p, err := newPipe()

@@ -32,7 +32,7 @@ func trajectoryPicture(t diffusion.Trajectory) render.Form {
 // common axis of log-SNR each one trains.
 func Schedules(schedules ...*diffusion.Schedule) chart.Figure {
 	x := chart.Axis{Label: "timestep"}
-	// A flow's 1,001 timesteps share an axis with the usual 1,000.
+	// Nearly equal lengths count as equal, so that a flow's 1,001 timesteps share an axis with the usual 1,000.
 	unequal := slices.ContainsFunc(schedules, func(s *diffusion.Schedule) bool {
 		return math.Abs(float64(s.Steps())/float64(schedules[0].Steps())-1) > 0.002
 	})
@@ -53,7 +53,7 @@ func Schedules(schedules ...*diffusion.Schedule) chart.Figure {
 		for p, values := range [][]float64{s.Betas(), s.AlphaBar(), s.LogSNR()} {
 			panel, series := &figure.Panels[p], chart.Series{Name: name, Color: i}
 			for t, y := range values {
-				if !math.IsInf(y, 0) && (y > 0 || !panel.Y.Log) { // a timestep with no signal or no noise is no fault
+				if !math.IsInf(y, 0) && (y > 0 || !panel.Y.Log) { // left out with no warning, since a schedule may well reach no signal or no noise
 					series.X, series.Y = append(series.X, (float64(t)+offset)/unit), append(series.Y, y)
 				}
 			}
