@@ -9,7 +9,7 @@ import (
 
 var goBlock = regexp.MustCompile("(?ms)^```go\n(.*?)^```$")
 
-// Each page is one session, and each of its blocks marked plain "go" is a cell.
+// Each page is one session, and each of its blocks marked plain "go" is a cell. Each recipe must run by itself.
 func TestExamplesInTheManual(t *testing.T) {
 	pages, _ := filepath.Glob("../docs/*.md")
 	readme, _ := filepath.Glob("../README.md")
@@ -28,7 +28,9 @@ func runBlocks(t *testing.T, blocks *regexp.Regexp, pages ...string) {
 		t.Run(filepath.Base(page), func(t *testing.T) {
 			c := start(t)
 			for _, block := range blocks.FindAllSubmatch(text, -1) {
-				c.must(string(block[1]))
+				if c.must(string(block[1])); filepath.Base(page) == "recipes.md" {
+					c.must("%reset")
+				}
 			}
 		})
 	}
