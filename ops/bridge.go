@@ -8,7 +8,7 @@ import (
 	"kiln/ops/internal/bridge"
 )
 
-// internals is what package collective needs of this one.
+// internals is what packages collective and nn need of this one.
 type internals struct{}
 
 func init() { bridge.Ops = internals{} }
@@ -67,6 +67,15 @@ func (internals) StoredGrad(t *Tensor) *Tensor {
 // LendGrad is SetGrad without the copy. g must lie as t does.
 func (internals) LendGrad(t, g *Tensor) {
 	t.changeVariable("SetGrad", func(v *variable) { v.replaceGrad(g) })
+}
+
+// CountBatch adds 1 to a batch norm's count of batches, unless Checkpoint is running the norm for the second time.
+func (internals) CountBatch(count *Tensor) {
+	c := begin("BatchNorm", count)
+	defer c.end()
+	if c.needWritable(count); movesStatistics(count) {
+		run(count, formula{kernels.Affine, 1, 1}, count).store.wrote(false)
+	}
 }
 
 // Spoil makes every later read fail with err, since tensors may hold anything.

@@ -142,6 +142,24 @@ func TestDropoutFollowsTheMode(t *testing.T) {
 	ops.Eval(func() { expect.Close(t, "dropout in evaluation", dropout.Forward(x), x, 0) })
 }
 
+func TestLayersRunInsideACheckpoint(t *testing.T) {
+	run := func(apply func(f func(*ops.Tensor) *ops.Tensor, x *ops.Tensor) *ops.Tensor) (map[string]*ops.Tensor, *ops.Tensor) {
+		expect.Precision(t, ops.FP32)
+		net := nn.Sequential{
+			nn.NewConv2D(2, 4, 2), nn.NewBatchNorm(4), nn.NewDropout(0.2), nn.NewConvTranspose2D(4, 4, 1), nn.NewInstanceNorm(4),
+			nn.NewAttentionBlock(4, nn.Groups(2)), nn.NewMaxPool2D(2), nn.NewLayerNorm(3), nn.NewRMSNorm(3), nn.NewLinear(3, 2),
+		}
+		x := ops.Randn(3, 2, 6, 6).RequireGrad()
+		apply(net.Forward, x).Square().Sum().Backward()
+		return nn.State(net), x.Grad()
+	}
+	wantState, want := run(func(f func(*ops.Tensor) *ops.Tensor, x *ops.Tensor) *ops.Tensor { return f(x) })
+	state, got := run(ops.Checkpoint)
+	expect.Close(t, "the gradient", got, want, 1e-5)
+	expect.Close(t, "the running mean", state["1.running_mean"], wantState["1.running_mean"], 1e-6)
+	expect.Equal(t, "the batches counted", state["1.num_batches_tracked"].Item(), "1")
+}
+
 func TestAnnouncingIsFreeWithNoListener(t *testing.T) {
 	l, x := nn.NewReLU(), ops.Ones(4)
 	bare := testing.AllocsPerRun(200, func() { ops.Discard(ops.ReLU(x)) })

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"kiln/ops"
+	"kiln/ops/internal/bridge"
 	"kiln/ops/internal/layer"
 	"kiln/ops/internal/temps"
 )
@@ -214,6 +215,9 @@ func NewBatchNorm(channels int, options ...Option) *BatchNorm {
 	return &BatchNorm{weight, bias, ops.Zeros(channels), ops.Ones(channels), ops.NewInts([]int{0}).Reshape(), s.momentum, s.eps, false}
 }
 
+// countBatch adds 1 in place. Unlike any public op, it may do so inside ops.Checkpoint.
+var countBatch = bridge.Ops.(interface{ CountBatch(count *ops.Tensor) }).CountBatch
+
 // Forward normalizes (N, channels, ...).
 func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
 	if n.Frozen && !ops.CurrentModes().Eval {
@@ -224,9 +228,7 @@ func (n *BatchNorm) Forward(x *ops.Tensor) *ops.Tensor {
 	return layer.Call(n, func() *ops.Tensor {
 		y := ops.BatchNorm(x, n.Weight, n.Bias, n.RunningMean, n.RunningVar, n.Momentum, n.Eps)
 		if !ops.CurrentModes().Eval {
-			next := n.NumBatchesTracked.AddScalar(1)
-			n.NumBatchesTracked.CopyFrom(next)
-			ops.Discard(next)
+			countBatch(n.NumBatchesTracked)
 		}
 		return y
 	}, &x)

@@ -1,5 +1,6 @@
-// Package bridge lets package collective reach parts of ops that are not for users.
+// Package bridge lets packages collective and nn reach parts of ops that are not for users.
 package bridge
 
-// Ops is set by package ops. Its methods are listed in package collective, since their types are those of ops.
+// Ops is set by package ops, whose bridge.go describes its methods. Their types cannot be named
+// here, since ops imports this package, so each user asserts an interface with those that it needs.
 var Ops any
