@@ -13,7 +13,6 @@ import (
 	"kiln/ops"
 	"kiln/ops/dataset"
 	"kiln/ops/internal/checkpoint"
-	"kiln/ops/nn"
 )
 
 // A savedRun is what a checkpoint holds as JSON.
@@ -178,15 +177,17 @@ func (t *Trainer) adoptData(path string, data *dataset.Loader, run savedRun) {
 	t.goTo(run.place)
 }
 
-// reconcileAverage lets a run gain an average, which starts at its weights, or lose one.
-func (t *Trainer) reconcileAverage(tensors map[string]*ops.Tensor) {
-	if t.ema == nil {
-		maps.DeleteFunc(tensors, func(name string, _ *ops.Tensor) bool { return strings.HasPrefix(name, emaPrefix) })
-		return
-	}
-	for _, p := range nn.NamedParams(t.config.Model) {
-		if tensors[emaPrefix+p.Name] == nil && tensors[p.Name] != nil {
-			tensors[emaPrefix+p.Name] = tensors[p.Name]
+// reconcileAverage lets a run gain an average, which starts at its weights, or lose one. It goes
+// parameter by parameter, since a trainer averages only those that the model had when the trainer was made.
+func (t *Trainer) reconcileAverage(saved map[string]*ops.Tensor) {
+	live := t.tensors()
+	maps.DeleteFunc(saved, func(name string, _ *ops.Tensor) bool {
+		weight, isAverage := strings.CutPrefix(name, emaPrefix)
+		return isAverage && (t.ema == nil || live[weight] != nil && live[name] == nil)
+	})
+	for name := range live {
+		if weight, isAverage := strings.CutPrefix(name, emaPrefix); isAverage && saved[name] == nil && saved[weight] != nil {
+			saved[name] = saved[weight]
 		}
 	}
 }

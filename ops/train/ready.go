@@ -21,6 +21,7 @@ func (t *Trainer) ready(op string) {
 		panic(ops.Errorf(op, "cannot train inside EMA.Use, which would undo the steps"))
 	}
 	t.surveyParams(op)
+	t.surveyBatchNorms(op)
 	if t.next == Backward && t.loss == nil || t.next == Forward && t.part > 0 && t.metrics == nil { // a saved session keeps no tape
 		t.abandon()
 	}
@@ -100,21 +101,30 @@ func requireGradient(optimized []*ops.Tensor) {
 	panic(ops.Errorf("train", "the Loss depends on none of the optimizer's parameters; %s", advice))
 }
 
-// warnOfOtherModels warns, once, if the loss misses some of the model's parameters and reaches others in
-// their place, as it does when one part of the model was made again.
-func (t *Trainer) warnOfOtherModels(own []*ops.Tensor) {
-	t.connected = true
-	reached, others := t.loss.Leaves(own)
-	if t.warned || others == 0 || len(reached) == 0 {
+// warnOfParamsOutsideModel warns, once, of two mistakes. The loss may miss some of the model's parameters and reach
+// others in their place, as it does when one part of the model was made again. Or it may reach one that only the optimizer has.
+func (t *Trainer) warnOfParamsOutsideModel() {
+	if t.connected = true; t.warned {
 		return
 	}
+	reached, others := t.loss.Leaves(t.surveyed)
+	remaining := map[*ops.Tensor]bool{} // those that were reached, less those that the model has
+	for _, p := range reached {
+		remaining[p] = true
+	}
 	for _, p := range nn.NamedParams(t.config.Model) {
-		if p.Tensor.RequiresGrad() && !slices.Contains(reached, p.Tensor) {
+		if others > 0 && len(reached) > 0 && p.Tensor.RequiresGrad() && !remaining[p.Tensor] {
 			fmt.Fprintf(log.Writer(), "train: the Loss does not depend on %s, but on %d parameters outside the Model, which are "+
 				"not trained; if a part of the model was made again, make the trainer again too\n", p.Name, others)
 			t.warned = true
 			return
 		}
+		delete(remaining, p.Tensor)
+	}
+	if len(remaining) > 0 {
+		fmt.Fprintf(log.Writer(), "train: %d of the optimizer's parameters are not in the Model, so they are trained, "+
+			"but snapshots and checkpoints lack them; put them into the Model\n", len(remaining))
+		t.warned = true
 	}
 }
 

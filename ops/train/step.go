@@ -175,9 +175,11 @@ func (t *Trainer) forward() {
 func (t *Trainer) backward(brief bool) {
 	if len(t.config.Optimizer.Params()) != t.optimized { // A callback has added a group.
 		t.surveyParams("train")
+		t.surveyBatchNorms("train")
+		t.connected = false
 	}
 	if !t.connected {
-		t.warnOfOtherModels(t.surveyed)
+		t.warnOfParamsOutsideModel()
 	}
 	if t.team.group != nil && t.part+1 == len(t.batches) {
 		// An optimizer of the user's might keep a gradient.

@@ -87,13 +87,24 @@ func (t *Trainer) rejection() Report {
 // statistics of a batch norm.
 type bufferCopy struct{ live, saved *ops.Tensor }
 
-func bufferCopies(model any) (copies []bufferCopy) {
-	fields.Walk("train.New", model).Each(func(n *fields.Node) {
+// surveyBatchNorms brings t.buffers up to date with the batch norms that the model now has.
+func (t *Trainer) surveyBatchNorms(op string) {
+	known := map[*ops.Tensor]*ops.Tensor{}
+	for _, b := range t.buffers {
+		known[b.live] = b.saved
+	}
+	var copies []bufferCopy
+	fields.Walk(op, t.config.Model).Each(func(n *fields.Node) {
 		if norm, ok := n.Value.(*nn.BatchNorm); ok && n.First == nil {
 			for _, b := range nn.Buffers(norm) {
-				copies = append(copies, bufferCopy{b.Tensor, b.Tensor.Clone()})
+				if known[b.Tensor] == nil {
+					known[b.Tensor] = b.Tensor.Clone()
+				}
+				copies = append(copies, bufferCopy{b.Tensor, known[b.Tensor]})
 			}
 		}
 	})
-	return copies
+	if !slices.Equal(copies, t.buffers) {
+		t.buffers, t.team.reducer = copies, nil // The reducer averages them over the ranks.
+	}
 }

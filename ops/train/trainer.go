@@ -167,12 +167,13 @@ func New(config Config) *Trainer {
 	requireSameClasses(op, config.Data, config.Validation)
 	config.Accumulate, config.ValidateEvery = cmp.Or(config.Accumulate, 1), cmp.Or(config.ValidateEvery, 100)
 	halves := ops.RandInt(0, 1<<24, 2).Ints()
-	t := &Trainer{params: params, buffers: bufferCopies(config.Model), random: stream{Seed: uint64(halves[0]<<24 | halves[1])}}
+	t := &Trainer{params: params, random: stream{Seed: uint64(halves[0]<<24 | halves[1])}}
 	t.id, t.runName, t.record.branches = rand.Text(), newRunName(), []Branch{{}}
 	t.SetLoss(config.Loss)
 	t.SetSchedule(config.Schedule)
 	config.Loss, config.Schedule = nil, nil
 	t.config = config
+	t.surveyBatchNorms(op)
 	for _, b := range nn.Buffers(config.Model) {
 		t.firstBuffers = append(t.firstBuffers, b.Tensor)
 	}

@@ -243,6 +243,37 @@ func TestALayerPutInLater(t *testing.T) {
 	expect.Near(t, "the loss after Rewind", trainer.Run(3).Loss, want, 0)
 }
 
+func TestARunWithALaterLayerLoadsItsOwnCheckpoint(t *testing.T) {
+	c, path := config(t), filepath.Join(t.TempDir(), "run.safetensors")
+	trainer := train.New(c)
+	c.Optimizer.(*optim.AdamW).AddGroup(nn.Params(nn.LoRA(c.Model, 2)))
+	trainer.Run(2)
+	expect.OK(t, trainer.Save(path))
+	want := trainer.Run(3).Loss
+	expect.OK(t, trainer.Load(path))
+	expect.Near(t, "the loss after Load", trainer.Run(3).Loss, want, 0)
+}
+
+func TestAStepIsTakenBackFromALaterBatchNorm(t *testing.T) {
+	c, norm := config(t), nn.NewBatchNorm(8, nn.Affine(false))
+	trainer := train.New(c)
+	c.Model.(nn.Sequential)[2] = norm
+	trainer.StopOn(train.Condition{Reason: "it is the second step", Met: func(c train.Check) bool { return c.Step == 1 }})
+	trainer.Run(3)
+	expect.Equal(t, "the batches of one step", norm.NumBatchesTracked.Item(), "2")
+}
+
+func TestAParameterThatOnlyTheOptimizerHasGetsAWarning(t *testing.T) {
+	c, scale := config(t), ops.Ones(1).RequireGrad()
+	trainer := train.New(c)
+	c.Optimizer.(*optim.AdamW).AddGroup([]*ops.Tensor{scale})
+	expect.Equal(t, "the warning while the loss does not use it", stderrOf(func() { trainer.Run(1) }), "")
+	trainer.SetLoss(func(x, y *ops.Tensor) *ops.Tensor { return c.Loss(x, y).Mul(scale) })
+	if said := stderrOf(func() { trainer.Run(2) }); strings.Count(said, "snapshots and checkpoints lack them") != 1 {
+		t.Errorf("it said %q", said)
+	}
+}
+
 func TestNoStepRunsWhileTheModelIsBorrowed(t *testing.T) {
 	trainer := train.New(config(t))
 	defer turn.Take()()
