@@ -110,6 +110,13 @@ func Upsample(x *Tensor, factor int) *Tensor {
 	if x.present("Upsample").rank() < 3 || factor < 1 || factor > math.MaxInt32 {
 		panic(Errorf("Upsample", "needs images of shape (N, C, H, W) and a positive factor, got %v and %d", x.shape, factor))
 	}
+	if f := float32(factor); f*(1/f) < 1 {
+		// The kernel multiplies positions by 1/factor in float32, which for 41, 47 and some larger factors falls short of a pixel's edge.
+		c := begin("Upsample", x)
+		defer c.end()
+		c.needFloat("the input", x)
+		return c.result(c.inner(x).RepeatInterleave(-1, factor).RepeatInterleave(-2, factor))
+	}
 	return resize("Upsample", x, x.Dim(-2)*factor, x.Dim(-1)*factor, false)
 }
 

@@ -181,6 +181,15 @@ func TestResizeNearestPicksPyTorchsColumns(t *testing.T) {
 	checkValues(t, x.Grad().Slice(3, 6, 8), 4, 3)
 }
 
+func TestUpsampleRepeatsEachPixelAtAnyFactor(t *testing.T) {
+	x := ops.Arange(30).To(ops.Float32).Reshape(1, 2, 15)
+	for factor := 1; factor <= 64; factor++ {
+		if want := x.RepeatInterleave(1, factor).RepeatInterleave(2, factor); ops.Upsample(x, factor).Ne(want).Sum().Item() != 0 {
+			t.Errorf("a factor of %d gives other pixels", factor)
+		}
+	}
+}
+
 func TestReLUPassesAGradientAtNaN(t *testing.T) {
 	x := vector(float32(math.NaN()), -1, 0, 1).RequireGrad()
 	ops.ReLU(x).Sum().Backward()
