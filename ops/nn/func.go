@@ -31,9 +31,7 @@ type Func struct {
 //
 //	nn.NewFunc("Residual", func(x *ops.Tensor) *ops.Tensor { return x.Add(conv.Forward(x)) }, conv)
 func NewFunc(name string, f func(x *ops.Tensor) *ops.Tensor, uses ...any) *Func {
-	if f == nil {
-		panic(ops.Errorf("nn.NewFunc", "needs a function, got nil"))
-	}
+	requireFunction("nn.NewFunc", f != nil)
 	return &Func{name: name, custom: f, uses: uses}
 }
 

@@ -42,6 +42,7 @@ type TensorCheck struct {
 // each time, and leaves values and gradients as they were.
 func CheckGradients(model any, f func() *ops.Tensor) *GradCheck {
 	const op = "nn.CheckGradients"
+	requireFunction(op, f != nil)
 	params := named(op, model, func(t *ops.Tensor) bool { return t.IsParameter() && t.RequiresGrad() && t.Len() > 0 })
 	if len(params) == 0 {
 		panic(ops.Errorf(op, "found no tensor that requires a gradient; call RequireGrad on those to check"))

@@ -180,6 +180,9 @@ func TestMisusedLayers(t *testing.T) {
 		"a size of 3 at axis -1, got [2 3 8]":         func() { nn.NewInstanceNorm(3, nn.ChannelsLast()).Forward(ops.Zeros(2, 3, 8)) },
 		"LayerNorm: needs a size of 3":                func() { nn.NewLayerNorm(3, nn.Affine(false)).Forward(ops.Zeros(3, 8)) },
 		"RMSNorm: needs a size of 3":                  func() { nn.NewRMSNorm(3, nn.Affine(false)).Forward(ops.Zeros(3, 8)) },
+		"nn.Profile: needs a function":                func() { nn.Profile(nil, nil) },
+		"nn.DetectNaN: needs a function":              func() { nn.DetectNaN(nil) },
+		"nn.CheckGradients: needs a function":         func() { nn.CheckGradients(nn.NewLinear(1, 1), nil) },
 		"layer 1 is nil":                              func() { nn.Sequential{nn.NewReLU(), nil}.Forward(ops.Zeros(1)) },
 	} {
 		expect.Panic(t, want, f)

@@ -11,6 +11,7 @@ import (
 // has a NaN. The error names the op, its layer and the range of its inputs. It
 // waits for the device after every op, so f runs slowly.
 func DetectNaN(f func()) {
+	requireFunction("nn.DetectNaN", f != nil)
 	t := tracer{op: func(c *call, event ops.OpEvent) {
 		for _, output := range event.Outputs {
 			if !output.DType().IsFloat() || output.Len() == 0 {

@@ -45,6 +45,7 @@ func (t Timing) GBps() float64 { return float64(t.Bytes) / float64(max(t.Time(),
 // Profile runs f once and times each op on the device. The ops of a fused kernel share its time equally. Layers are named by their
 // path in model, which may be nil. Run f before too, since a first call is slow.
 func Profile(model any, f func()) *Timings {
+	requireFunction("nn.Profile", f != nil)
 	type timed struct {
 		layer string
 		ops.OpEvent

@@ -30,6 +30,9 @@ func NewEMA(params []*ops.Tensor, decay float64) *EMA {
 
 // Update moves the average towards the parameters. Call it after each step.
 func (e *EMA) Update() {
+	if !(e.Decay >= 0 && e.Decay <= 1) {
+		panic(ops.Errorf("EMA.Update", "needs a Decay from 0 to 1, got %v", e.Decay))
+	}
 	for i, average := range e.averages {
 		if average.DType() != ops.Float32 { // from a session of format 1
 			e.averages[i] = float32Copy(average)
@@ -48,6 +51,12 @@ func (e *EMA) Apply() { ops.NoGrad(func() { ops.LerpAll(e.params, e.averages, 1)
 // model's buffers such as running statistics, even if f panics or is interrupted. A trainer of the
 // model that runs in another goroutine waits meanwhile.
 func (e *EMA) Use(f func()) {
+	switch {
+	case e == nil:
+		panic(ops.Errorf("EMA.Use", "there is no average; a trainer keeps one only if its Config sets EMA"))
+	case f == nil:
+		panic(ops.Errorf("EMA.Use", "needs a function, got nil"))
+	}
 	defer claim.All(e.params)()
 	defer turn.Keep()()
 	defer buffers.Save("EMA.Use", append(buffers.Holders(e.params), e.holders...))()

@@ -82,6 +82,9 @@ func TestMisuse(t *testing.T) {
 		`got "Momentum"`:            func() { optim.NewAdamW(tensors{p}, 1, optim.Momentum(0.9)) },
 		"Nesterov needs a Momentum": func() { optim.NewSGD(tensors{p}, 1, optim.Nesterov()) },
 		"below 1, got 1":            func() { optim.Betas(0.9, 1) },
+		"its Config sets EMA":       func() { (*optim.EMA)(nil).Use(func() {}) },
+		"EMA.Use: needs a function": func() { optim.NewEMA(tensors{p}, 0.9).Use(nil) },
+		"from 0 to 1, got 999":      func() { (&optim.EMA{Decay: 999}).Update() },
 		"warmup < total":            func() { optim.Cosine(5, 5, 0) },
 	} {
 		expect.Panic(t, want, f)
