@@ -21,8 +21,9 @@ type pass struct {
 type passOptions struct {
 	// retain keeps what the nodes saved, for another pass. record gives the gradients a history, and needs it.
 	retain, record bool
-	// early, if set, is offered the gradient of each leaf as soon as it is whole, and reports whether it took it.
-	early func(foundGrad) bool
+	// onLeaf, if set, gets each leaf's gradient as soon as the last node that adds to it has run, so that the ranks of a
+	// job can sum it while the pass goes on. The pass then does not return the gradients of leaves.
+	onLeaf func(foundGrad)
 }
 
 type foundGrad struct {
@@ -66,9 +67,9 @@ func (c *call) differentiate(root *variable, seed *Tensor, targets []*variable, 
 			g.discard()
 		}
 	}()
-	var wholeAfter map[*node][]*variable
-	if p.early != nil {
-		wholeAfter = lastUses(nodes)
+	var completes map[*node][]*variable
+	if p.onLeaf != nil {
+		completes = leavesByLastNode(nodes)
 	}
 	for _, n := range nodes {
 		if idle[n] {
@@ -76,10 +77,27 @@ func (c *call) differentiate(root *variable, seed *Tensor, targets []*variable, 
 		} else {
 			p.run(n)
 		}
-		p.finishEarly(wholeAfter[n])
+		if complete := completes[n]; complete != nil {
+			p.finishLeaves(complete)
+		}
 	}
-	p.finishAll(leaves)
+	p.finishLeaves(leaves) // those that are still pending
 	return p.found
+}
+
+// leavesByLastNode lists each leaf under the last of nodes that has it as an input. The
+// pass runs nodes in order, so after that one nothing more is added to the leaf's gradient.
+func leavesByLastNode(nodes []*node) map[*node][]*variable {
+	leaves, seen := map[*node][]*variable{}, map[*variable]bool{}
+	for _, n := range slices.Backward(nodes) {
+		for _, v := range n.inputs {
+			if v.node == nil && !seen[v] {
+				seen[v] = true
+				leaves[n] = append(leaves[n], v)
+			}
+		}
+	}
+	return leaves
 }
 
 // oldestOf returns the order of the oldest node that made one of targets, or 0 if there is a leaf or none.
@@ -264,6 +282,19 @@ func (p *pass) finishAll(variables []*variable) {
 	for _, v := range variables {
 		p.finish(f.call, v)
 	}
+}
+
+// finishLeaves is finishAll, but moves the gradients on to onLeaf if there is one. That waits until
+// finishAll has dropped its own handles to them, so that they can be stored without a copy.
+func (p *pass) finishLeaves(leaves []*variable) {
+	earlier := len(p.found)
+	if p.finishAll(leaves); p.onLeaf == nil {
+		return
+	}
+	for _, found := range p.found[earlier:] {
+		p.onLeaf(found)
+	}
+	p.found = p.found[:earlier]
 }
 
 // export returns a copy of v's gradient that users may keep and change.

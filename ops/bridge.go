@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"slices"
 	"sync/atomic"
 
 	"kiln/kernels"
@@ -41,17 +40,17 @@ func (internals) BackwardTo(t *Tensor, leaves []*Tensor, finished func(leaf *Ten
 	c := begin("BackwardTo", t)
 	defer c.end()
 	chosen := variablesOf(c.op, leaves)
-	early := func(found foundGrad) (taken bool) {
+	store := func(found foundGrad) {
 		leaf := chosen[found.of]
-		if leaf != nil {
+		if leaf != nil || found.of.retained {
 			found.of.addGrad(c, found.of.makeRoom(c, found.grad))
+		}
+		if leaf != nil {
 			finished(leaf)
 		}
-		return leaf != nil
 	}
-	c.storeGrads(slices.DeleteFunc(c.differentiate(c.rootOf(t), c.unitSeed(t), nil, passOptions{early: early}), func(found foundGrad) bool {
-		return early(found) || !found.of.retained // early, for a t that is itself a leaf
-	}))
+	// What the pass returns is the gradients of the inner tensors that had RetainGrad.
+	c.storeGrads(c.differentiate(c.rootOf(t), c.unitSeed(t), nil, passOptions{onLeaf: store}))
 }
 
 // StoredGrad is Grad, but leaves a gradient in the type in which it is kept.
@@ -82,25 +81,3 @@ func (internals) CountBatch(count *Tensor) {
 func (internals) Spoil(err error) { spoiled.Store(&err) }
 
 var spoiled atomic.Pointer[error]
-
-// lastUses returns for each node the leaves whose gradients are whole once it has run. nodes are in the order of a pass.
-func lastUses(nodes []*node) map[*node][]*variable {
-	uses, seen := map[*node][]*variable{}, map[*variable]bool{}
-	for _, n := range slices.Backward(nodes) {
-		for _, v := range n.inputs {
-			if v.node == nil && !seen[v] {
-				uses[n], seen[v] = append(uses[n], v), true
-			}
-		}
-	}
-	return uses
-}
-
-// finishEarly offers the gradients of leaves to the pass's early.
-func (p *pass) finishEarly(leaves []*variable) {
-	if len(leaves) > 0 {
-		before := len(p.found)
-		p.finishAll(leaves)
-		p.found = append(p.found[:before], slices.DeleteFunc(p.found[before:], p.early)...)
-	}
-}
