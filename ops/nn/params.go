@@ -56,6 +56,9 @@ func isWeight(layer, n *fields.Node) bool {
 
 // derived reports whether a weight may be computed from params, as one tied through a transpose is.
 func derived(weight *ops.Tensor, params []*ops.Tensor) bool {
+	if slices.ContainsFunc(params, func(p *ops.Tensor) bool { return sameMemory(weight, p) }) {
+		return true // A view of a parameter follows it, even while that is frozen.
+	}
 	reached, others := weight.Leaves(params)
 	// After a backward pass the weight no longer knows its sources, and is then assumed to be derived.
 	return weight.RequiresGrad() && (len(reached) > 0 || others == 0)

@@ -142,10 +142,15 @@ func (t *Trainer) withLiveCaches(s *Snapshot) (_ *Snapshot, unmatched []string) 
 
 // ownBuffers gives the model copies of the buffers that it came by since the
 // trainer was made. One may be a caller's input, which restore must not overwrite.
+// A view of a parameter is left alone: a tied weight looks like a buffer while it is frozen.
 func (t *Trainer) ownBuffers() {
-	copies := map[*ops.Tensor]*ops.Tensor{}
+	copies, ofParam := map[*ops.Tensor]*ops.Tensor{}, map[uint64]bool{}
+	for _, p := range nn.Params(t.config.Model) {
+		id, _ := p.Storage()
+		ofParam[id] = true
+	}
 	for _, b := range nn.Buffers(t.config.Model) {
-		if !slices.Contains(t.firstBuffers, b.Tensor) {
+		if id, _ := b.Tensor.Storage(); !ofParam[id] && !slices.Contains(t.firstBuffers, b.Tensor) {
 			copies[b.Tensor] = b.Tensor.Clone()
 		}
 	}

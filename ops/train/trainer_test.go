@@ -274,6 +274,20 @@ func TestAParameterThatOnlyTheOptimizerHasGetsAWarning(t *testing.T) {
 	}
 }
 
+func TestAWeightTiedThroughATransposeCanBeFrozen(t *testing.T) {
+	encoder, decoder, x := nn.NewLinear(4, 3), nn.NewLinear(3, 4), ops.Randn(5, 4)
+	decoder.Weight = encoder.Weight.T()
+	net := nn.Sequential{encoder, decoder}
+	trainer := train.New(train.Config{Model: net, Loss: func(_, _ *ops.Tensor) *ops.Tensor { return ops.MSE(net.Forward(x), x) }})
+	nn.Freeze(encoder)
+	snapshot := trainer.Snapshot()
+	trainer.Run(2)
+	trainer.Rewind(snapshot)
+	nn.Unfreeze(encoder)
+	trainer.Run(2)
+	expect.Close(t, "the decoder's weight", decoder.Weight, encoder.Weight.T(), 0)
+}
+
 func TestNoStepRunsWhileTheModelIsBorrowed(t *testing.T) {
 	trainer := train.New(config(t))
 	defer turn.Take()()
