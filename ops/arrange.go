@@ -132,9 +132,7 @@ func PadReplicate(x *Tensor, pads ...int) *Tensor {
 func padFromWithin(op string, x *Tensor, pads []int, source func(i, size int) int) *Tensor {
 	c := begin(op, x)
 	defer c.end()
-	if len(pads)%2 != 0 || len(pads) > 2*x.rank() {
-		c.failf("needs a pair of pads for each of up to %d axes, got %v", x.rank(), pads)
-	}
+	c.checkPads(x, pads)
 	y := c.inner(x)
 	for pair := range len(pads) / 2 {
 		axis, before, after := x.rank()-1-pair, pads[2*pair], pads[2*pair+1]

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"kiln/internal/layerhook"
 	"kiln/kernels"
 )
 
@@ -92,7 +93,7 @@ func (c *call) attentionAxes(q, k, v *Tensor) (lead []int, keyHeads int) {
 // returns (B, T, C), and copies nothing in either direction.
 func SelfAttention(qkv *Tensor, heads int, o AttentionOptions) *Tensor {
 	if hook := installedAttentionHook(); hook != nil && splitsIntoHeads(qkv, heads) {
-		return hook.packed(qkv, heads, o)
+		return attendByHeads(hook, qkv, heads, o)
 	}
 	c := beginWith("SelfAttention", []*Tensor{qkv}, o.Mask)
 	defer c.end()
@@ -108,14 +109,8 @@ func SelfAttention(qkv *Tensor, heads int, o AttentionOptions) *Tensor {
 		}
 		return part(0), part(1), part(2)
 	}
-	split := func(t *Tensor) [3]*Tensor {
-		parts := t.Reshape(batch, length, 3, heads, width/heads).Permute(2, 0, 3, 1, 4)
-		return [3]*Tensor{parts.Select(0, 0), parts.Select(0, 1), parts.Select(0, 2)}
-	}
-	join := func(out *Tensor) *Tensor { return out.Transpose(1, 2).Reshape(batch, length, width) }
 	if c.needs(o.Mask) {
-		parts := split(c.inner(qkv))
-		return c.result(join(Attention(parts[0], parts[1], parts[2], o)))
+		return c.result(attendByHeads(Attention, c.inner(qkv), heads, o))
 	}
 	dtype := c.productType(qkv)
 	whole := c.contiguous(qkv, dtype)
@@ -125,7 +120,7 @@ func SelfAttention(qkv *Tensor, heads int, o AttentionOptions) *Tensor {
 	if to := c.target(qkv); to != nil {
 		saved, whole := a.saved(c, q, k, v), c.saveOperand(whole, qkv)
 		c.tangent(func(d *tangent) []*Tensor {
-			return only(join(saved.tangent(d, split(d.value(whole)), split(d.change(to)))))
+			return only(joinHeads(saved.tangent(d, splitHeads(d.value(whole), heads), splitHeads(d.change(to), heads))))
 		})
 		c.backward(func(f *flow) {
 			packed := f.empty(dtype, rowMajor(to.layout.shape))
@@ -136,6 +131,34 @@ func SelfAttention(qkv *Tensor, heads int, o AttentionOptions) *Tensor {
 		})
 	}
 	return c.result(c.at(a.out, rowMajor([]int{batch, length, width})))
+}
+
+// splitsIntoHeads reports whether qkv is an operand of SelfAttention.
+func splitsIntoHeads(qkv *Tensor, heads int) bool {
+	return qkv.present("SelfAttention").rank() == 3 && heads > 0 && qkv.shape[2] > 0 && qkv.shape[2]%3 == 0 && qkv.shape[2]/3%heads == 0
+}
+
+// splitHeads returns the queries, keys and values in qkv (B, T, 3·C), each as (B, heads, T, C/heads).
+func splitHeads(qkv *Tensor, heads int) [3]*Tensor {
+	parts := qkv.Reshape(qkv.shape[0], qkv.shape[1], 3, heads, qkv.shape[2]/3/heads).Permute(2, 0, 3, 1, 4)
+	return [3]*Tensor{parts.Select(0, 0), parts.Select(0, 1), parts.Select(0, 2)}
+}
+
+// joinHeads turns (B, heads, T, D) into (B, T, heads·D).
+func joinHeads(out *Tensor) *Tensor { return out.Transpose(1, 2).Flatten(2) }
+
+// attendByHeads is SelfAttention written with attend, which is Attention or a hook.
+func attendByHeads(attend attentionFunc, qkv *Tensor, heads int, o AttentionOptions) *Tensor {
+	parts := splitHeads(qkv, heads)
+	return joinHeads(attend(parts[0], parts[1], parts[2], o))
+}
+
+type attentionFunc = func(q, k, v *Tensor, o AttentionOptions) *Tensor
+
+// installedAttentionHook returns what runs in place of Attention while package nn records or edits a model, or nil.
+func installedAttentionHook() attentionFunc {
+	hook, _ := layerhook.Attention.Get().(attentionFunc)
+	return hook
 }
 
 // heads returns t broadcast to shape, with the last stride of 1 that kernels need.

@@ -125,9 +125,7 @@ func Stack(axis int, tensors ...*Tensor) *Tensor {
 func Pad(x *Tensor, value float64, pads ...int) *Tensor {
 	c := begin("Pad", x)
 	defer c.end()
-	if len(pads)%2 != 0 || len(pads) > 2*x.rank() {
-		c.failf("needs a pair of pads for each of up to %d axes, got %v", x.rank(), pads)
-	}
+	c.checkPads(x, pads)
 	kept, shape, starts := c.inner(x), slices.Clone(x.shape), make([]int, x.rank())
 	for i := range len(pads) / 2 {
 		axis, before, after := x.rank()-1-i, pads[2*i], pads[2*i+1]
@@ -159,4 +157,10 @@ func Pad(x *Tensor, value float64, pads ...int) *Tensor {
 		return g
 	})
 	return c.result(padded)
+}
+
+func (c *call) checkPads(x *Tensor, pads []int) {
+	if len(pads)%2 != 0 || len(pads) > 2*x.rank() {
+		c.failf("needs a pair of pads for each of up to %d axes, got %v", x.rank(), pads)
+	}
 }

@@ -240,3 +240,6 @@ func with(values []int, i, value int) []int {
 
 // without returns a copy of values with one removed.
 func without(values []int, i int) []int { return slices.Delete(slices.Clone(values), i, i+1) }
+
+// alongAxis returns the shape of a vector of size elements that lies along one axis of so many, and so broadcasts over the others.
+func alongAxis(rank, axis, size int) []int { return with(slices.Repeat([]int{1}, rank), axis, size) }

@@ -27,6 +27,15 @@ func meanUnless(perTarget bool, losses *Tensor) *Tensor {
 	return losses.Mean()
 }
 
+// MSE returns the mean squared difference of two tensors of one shape, as float32.
+// They do not broadcast, as that is nearly always a mistake in a loss.
+func MSE(prediction, target *Tensor) *Tensor {
+	c := begin("MSE", prediction, target)
+	defer c.end()
+	x, y := c.lossOperands(prediction, target)
+	return c.result(x.Sub(y).sumSquares(1 / float64(x.count())))
+}
+
 // L1 returns the mean absolute difference of two tensors of one shape, as float32.
 func L1(prediction, target *Tensor, options ...LossOptions) *Tensor {
 	c := begin("L1", prediction, target)
@@ -88,33 +97,4 @@ func BCEWithLogits(logits, targets *Tensor, options ...BCEOptions) *Tensor {
 		positive = positive.Mul(w)
 	}
 	return c.result(meanUnless(o.PerTarget, positive.Add(c.weightedLogs(y.Neg().AddScalar(1), LogSigmoid(x.Neg()))).Neg()))
-}
-
-// generalCrossEntropy is CrossEntropy with smoothing, weights, or targets that are probabilities.
-func (c *call) generalCrossEntropy(logits, targets *Tensor, classes int, o CrossEntropyOptions) *Tensor {
-	if !(o.Smoothing >= 0 && o.Smoothing <= 1) {
-		c.failf("needs a Smoothing from 0 to 1, got %g", o.Smoothing)
-	}
-	weights := c.full(Float32, rowMajor([]int{classes}), 1)
-	if o.Weights != nil {
-		c.needShape("the weights", o.Weights.present(c.op), classes)
-		weights = c.inner(o.Weights).To(Float32)
-	}
-	logProbabilities := func() *Tensor { return LogSoftmax(c.inner(logits).Slice(-1, 0, classes).To(Float32), -1) }
-	spread := o.Smoothing / float64(classes)
-	if targets.dtype.IsFloat() {
-		shares := c.inner(targets).Slice(-1, 0, classes).To(Float32).Scale(1 - o.Smoothing).AddScalar(spread)
-		return meanUnless(o.PerTarget, c.weightedLogs(shares.Mul(weights), logProbabilities()).Sum(-1).Neg())
-	}
-	losses := targetLosses(c.inner(logits), targets, classes)
-	counted := c.plain(targets).AddScalar(-ignoredTarget).To(Bool)
-	targetWeights := keepWhere(counted, IndexSelect(weights, 0, keepWhere(counted, c.plain(targets))))
-	losses = losses.Mul(targetWeights).Scale(1 - o.Smoothing)
-	if o.Smoothing > 0 {
-		losses = losses.Sub(keepWhere(counted, c.weightedLogs(weights, logProbabilities()).Sum(-1)).Scale(spread))
-	}
-	if o.PerTarget {
-		return losses
-	}
-	return losses.Sum().Div(targetWeights.Sum())
 }

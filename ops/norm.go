@@ -73,7 +73,7 @@ func BatchNorm(x, w, b, runningMean, runningVar *Tensor, momentum, eps float64) 
 
 // fixedNorm normalizes x's channels by a given mean and variance.
 func (c *call) fixedNorm(x, w, b, mean, variance *Tensor, eps float64) *Tensor {
-	column := with(slices.Repeat([]int{1}, x.rank()-1), 0, x.shape[1])
+	column := alongAxis(x.rank()-1, 0, x.shape[1])
 	gain := c.plain(variance).AddScalar(eps).Rsqrt()
 	if w != nil {
 		gain = gain.Mul(w)

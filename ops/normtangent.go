@@ -7,11 +7,7 @@ import "slices"
 // standardized returns x normalized over some axes of another shape, and the change in that
 // for a change u in x, which may be nil.
 func standardized(x, u *Tensor, shape, axes []int, eps float64, rms bool) (standard, change *Tensor) {
-	kept := slices.Clone(shape)
-	for _, axis := range axes {
-		kept[axis] = 1
-	}
-	mean := func(t *Tensor) *Tensor { return t.Mean(axes...).Reshape(kept...) }
+	mean := func(t *Tensor) *Tensor { return t.MeanKeep(axes...) }
 	centred := func(t *Tensor) *Tensor {
 		if t = t.To(Float32).Expand(x.shape...).Reshape(shape...); rms {
 			return t

@@ -134,7 +134,7 @@ func IndexAdd(x *Tensor, axis int, index, src *Tensor) *Tensor {
 	if axis = c.axis(axis, x.rank()); index.rank() != 1 {
 		c.failf("the index must be a vector, got shape %v", index.shape)
 	}
-	spread := c.plain(index).Reshape(with(slices.Repeat([]int{1}, x.rank()), axis, index.count())...).Expand(with(x.shape, axis, index.count())...)
+	spread := c.plain(index).Reshape(alongAxis(x.rank(), axis, index.count())...).Expand(with(x.shape, axis, index.count())...)
 	return c.result(ScatterAdd(c.inner(x), axis, spread, src))
 }
 

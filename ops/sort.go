@@ -37,7 +37,7 @@ func (t *Tensor) ArgSort(axis int) *Tensor {
 
 // positions returns each element's position along an axis, as a temporary that broadcasts to shape.
 func (c *call) positions(shape []int, axis int) *Tensor {
-	return c.arange(shape[axis]).Reshape(with(slices.Repeat([]int{1}, len(shape)), axis, shape[axis])...)
+	return c.arange(shape[axis]).Reshape(alongAxis(len(shape), axis, shape[axis])...)
 }
 
 // orderBy returns the positions that sort by the first of some float32 keys, its ties by

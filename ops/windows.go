@@ -87,13 +87,13 @@ func convAxes(op string, x, w, b *Tensor, o ConvAxes) *Tensor {
 	case 1:
 		return c.result(Conv1D(c.inner(x), w, b, axes[0]))
 	case 2:
-		return c.result(oblongConv(c.inner(x), w, b, axes[0], axes[1]))
+		return c.result(c.oblongConv(c.inner(x), w, b, axes[0], axes[1]))
 	}
 	// The slices that a filter spans become channels, and the depth becomes part of the batch.
 	slabs := c.depthWindows(c.inner(x), w.shape[2], axes[0])
 	batch, depth := x.shape[0], slabs.shape[1]
 	images := slabs.Reshape(batch*depth, x.shape[3], x.shape[4], x.shape[1]*w.shape[2]).Permute(0, 3, 1, 2)
-	y := oblongConv(images, c.inner(w).Reshape(w.shape[0], w.shape[1]*w.shape[2], w.shape[3], w.shape[4]), b, axes[1], axes[2])
+	y := c.oblongConv(images, c.inner(w).Reshape(w.shape[0], w.shape[1]*w.shape[2], w.shape[3], w.shape[4]), b, axes[1], axes[2])
 	return c.result(y.Reshape(append([]int{batch, depth}, y.shape[1:]...)...).Transpose(1, 2))
 }
 
@@ -126,11 +126,9 @@ func (c *call) depthWindows(x *Tensor, taps int, o ConvOptions) *Tensor {
 	return Stack(-1, slabs...)
 }
 
-// oblongConv is Conv2D with settings of their own for the rows and the columns.
-func oblongConv(x, w, b *Tensor, rows, columns ConvOptions) *Tensor {
-	c := beginWith("Conv", []*Tensor{x, w}, b)
-	defer c.end()
+// oblongConv is Conv2D on a temporary x, with settings of their own for the rows and the columns.
+func (c *call) oblongConv(x, w, b *Tensor, rows, columns ConvOptions) *Tensor {
 	geometry, across := c.convGeometry(rows), c.convGeometry(columns)
 	geometry.Stride[1], geometry.Padding[1], geometry.Dilation[1] = across.Stride[1], across.Padding[1], across.Dilation[1]
-	return c.result(c.convolve(x, w, b, nil, geometry))
+	return convolved(x, w, b, geometry)
 }

@@ -2,7 +2,9 @@ package train
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -209,19 +211,15 @@ func (t *Trainer) agreeOnUpdate(rate float64, rejected string) (float64, string)
 	if g == nil {
 		return rate, rejected
 	}
-	own := fmt.Appendf(nil, "%d %d %s", math.Float64bits(rate), modes.Counter, rejected)
-	for rank, payload := range slices.Backward(collective.Meet(g, "train", t.during("the update"), own)) {
-		parts := strings.SplitN(string(payload), " ", 3)
-		bits, _ := strconv.ParseUint(parts[0], 10, 64)
-		counter, _ := strconv.ParseUint(parts[1], 10, 64)
-		if rank == 0 {
-			rate = math.Float64frombits(bits)
-		}
-		if parts[2] != "" {
-			rejected = parts[2]
-		}
-		modes.Counter = max(modes.Counter, counter) // so that one number in a checkpoint serves every rank
+	// The message is the rate, the random counter and the reason. It is sent at every step, so it does without meet's gob.
+	order := binary.LittleEndian
+	own := append(order.AppendUint64(order.AppendUint64(nil, math.Float64bits(rate)), modes.Counter), rejected...)
+	all := collective.Meet(g, "train", t.during("the update"), own)
+	for _, payload := range slices.Backward(all) { // so that the lowest rank's reason wins
+		rejected = cmp.Or(string(payload[16:]), rejected)
+		modes.Counter = max(modes.Counter, order.Uint64(payload[8:])) // so that one number in a checkpoint serves every rank
 	}
+	rate = math.Float64frombits(order.Uint64(all[0]))
 	ops.SetModes(modes)
 	return rate, rejected
 }

@@ -7,18 +7,6 @@ import (
 	"kiln/kernels"
 )
 
-// MSE returns the mean squared difference of two tensors of one shape, as float32.
-// They do not broadcast, as that is nearly always a mistake in a loss.
-func MSE(prediction, target *Tensor) *Tensor {
-	c := begin("MSE", prediction, target)
-	defer c.end()
-	if !slices.Equal(prediction.shape, target.shape) {
-		c.failf("needs a prediction and a target of one shape, got %v and %v", prediction.shape, target.shape)
-	}
-	difference := c.inner(prediction).To(Float32).Sub(c.inner(target).To(Float32))
-	return c.result(difference.sumSquares(1 / float64(difference.count())))
-}
-
 // ignoredTarget is PyTorch's ignore_index.
 const ignoredTarget = -100
 
@@ -68,6 +56,7 @@ func CrossEntropy(logits, targets *Tensor, options ...CrossEntropyOptions) *Tens
 	return c.result(losses.Sum().Div(counted))
 }
 
+// targetLosses returns the loss of each integer target, from the fused kernel.
 func targetLosses(logits, targets *Tensor, classes int) *Tensor {
 	c := begin("CrossEntropy", logits, targets)
 	defer c.end()
@@ -101,4 +90,33 @@ func targetLosses(logits, targets *Tensor, classes int) *Tensor {
 		})
 	}
 	return c.result(losses)
+}
+
+// generalCrossEntropy is CrossEntropy with smoothing, weights, or targets that are probabilities.
+func (c *call) generalCrossEntropy(logits, targets *Tensor, classes int, o CrossEntropyOptions) *Tensor {
+	if !(o.Smoothing >= 0 && o.Smoothing <= 1) {
+		c.failf("needs a Smoothing from 0 to 1, got %g", o.Smoothing)
+	}
+	weights := c.full(Float32, rowMajor([]int{classes}), 1)
+	if o.Weights != nil {
+		c.needShape("the weights", o.Weights.present(c.op), classes)
+		weights = c.inner(o.Weights).To(Float32)
+	}
+	logProbabilities := func() *Tensor { return LogSoftmax(c.inner(logits).Slice(-1, 0, classes).To(Float32), -1) }
+	spread := o.Smoothing / float64(classes)
+	if targets.dtype.IsFloat() {
+		shares := c.inner(targets).Slice(-1, 0, classes).To(Float32).Scale(1 - o.Smoothing).AddScalar(spread)
+		return meanUnless(o.PerTarget, c.weightedLogs(shares.Mul(weights), logProbabilities()).Sum(-1).Neg())
+	}
+	losses := targetLosses(c.inner(logits), targets, classes)
+	counted := c.plain(targets).AddScalar(-ignoredTarget).To(Bool)
+	targetWeights := keepWhere(counted, IndexSelect(weights, 0, keepWhere(counted, c.plain(targets))))
+	losses = losses.Mul(targetWeights).Scale(1 - o.Smoothing)
+	if o.Smoothing > 0 {
+		losses = losses.Sub(keepWhere(counted, c.weightedLogs(weights, logProbabilities()).Sum(-1)).Scale(spread))
+	}
+	if o.PerTarget {
+		return losses
+	}
+	return losses.Sum().Div(targetWeights.Sum())
 }
