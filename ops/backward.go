@@ -31,7 +31,7 @@ type foundGrad struct {
 	grad *Tensor
 }
 
-// A flow is a node's part in a pass. Saved tensors and incoming gradients are
+// A flow is the call in which a pass runs one node. Saved tensors and incoming gradients are
 // its temporaries, so all that a gradient formula makes is discarded after it.
 type flow struct {
 	*call
@@ -47,7 +47,7 @@ func (c *call) differentiate(root *variable, seed *Tensor, targets []*variable, 
 	nodes, leaves := reachable(root, oldestOf(targets))
 	wanted, idle := (*variable).keepsGrad, map[*node]bool(nil)
 	if targets != nil {
-		wanted, idle = aimAt(targets, nodes)
+		wanted, idle = pruneTo(targets, nodes)
 	}
 	for _, n := range nodes {
 		if !idle[n] {
@@ -113,8 +113,8 @@ func oldestOf(targets []*variable) (oldest uint64) {
 	return oldest
 }
 
-// aimAt returns a test for targets, and the nodes that lead to none of them.
-func aimAt(targets []*variable, nodes []*node) (wanted func(*variable) bool, idle map[*node]bool) {
+// pruneTo returns a test for targets, and the nodes that the pass can skip since they lead to none of them.
+func pruneTo(targets []*variable, nodes []*node) (wanted func(*variable) bool, idle map[*node]bool) {
 	set, oldest := map[*variable]bool{}, oldestOf(targets)
 	for _, v := range targets {
 		set[v] = true
@@ -123,11 +123,12 @@ func aimAt(targets []*variable, nodes []*node) (wanted func(*variable) bool, idl
 	leads := func(v *variable) bool { return set[v] || v.node != nil && !idle[v.node] }
 	for _, n := range slices.Backward(nodes) {
 		// A node that an earlier backward pass has used no longer knows its inputs, so it may lead to any older variable.
-		idle[n] = n.order <= oldest || !n.spent.Load() && !slices.ContainsFunc(n.inputs, leads)
+		idle[n] = n.order <= oldest || !n.released.Load() && !slices.ContainsFunc(n.inputs, leads)
 	}
 	return func(v *variable) bool { return set[v] }, idle
 }
 
+// lastTape is the size of the latest tape that was walked to its leaves.
 var lastTape atomic.Int64
 
 // reachable returns the nodes behind root, latest first, and the leaves. It does not
@@ -159,8 +160,8 @@ func reachable(root *variable, oldest uint64) (nodes []*node, leaves []*variable
 }
 
 func (c *call) checkNode(n *node) {
-	if n.spent.Load() {
-		c.failSpent(n)
+	if n.released.Load() {
+		c.failReleased(n)
 	}
 	c.checkSaved(n)
 }
@@ -174,7 +175,7 @@ func (c *call) checkSaved(n *node) {
 	}
 }
 
-func (c *call) failSpent(n *node) {
+func (c *call) failReleased(n *node) {
 	c.failf("a second Backward cannot go through %s, as the first released what it had saved; "+
 		"run the forward pass again, use BackwardRetaining for the first, or Detach what is kept from an earlier step", n.op)
 }
@@ -191,16 +192,16 @@ func (p *pass) run(n *node) {
 	if n.checkpoint != nil {
 		n.checkpoint.restore()
 	}
-	spends := !n.lasting && !p.retain
-	if spends {
-		if n.spent.Swap(true) {
-			p.failSpent(n)
+	releases := !n.isView && !p.retain
+	if releases {
+		if n.released.Swap(true) {
+			p.failReleased(n)
 		}
 		defer n.release()
 	}
 	f := p.enter(n.op, n.modes)
 	defer f.end()
-	if spends {
+	if releases {
 		for _, s := range n.saved {
 			f.own(s.Tensor)
 		}
@@ -214,7 +215,7 @@ func (p *pass) run(n *node) {
 	if len(f.inputs) == 0 {
 		return
 	}
-	if !spends && len(n.saved) > 0 {
+	if !releases && len(n.saved) > 0 {
 		defer f.borrowSaved(n)()
 	}
 	p.checkSaved(n) // again, as hooks have run since
@@ -255,7 +256,7 @@ func (n *node) release() {
 	clear(n.stepRoom[:])
 }
 
-// finish returns v's whole gradient as a temporary of c, or nil, after showing it to whoever asked.
+// finish returns v's whole gradient as a temporary of c, or nil if it has none. It adds it to found if it is wanted, and calls v's hooks.
 func (p *pass) finish(c *call, v *variable) *Tensor {
 	pending, ok := p.pending[v]
 	if !ok {

@@ -77,7 +77,7 @@ func (internals) CountBatch(count *Tensor) {
 	}
 }
 
-// Spoil makes every later read fail with err, since tensors may hold anything.
-func (internals) Spoil(err error) { spoiled.Store(&err) }
+// FailReads makes every later read fail with err, since tensors may hold anything once collectives have been aborted.
+func (internals) FailReads(err error) { readFailure.Store(&err) }
 
-var spoiled atomic.Pointer[error]
+var readFailure atomic.Pointer[error]

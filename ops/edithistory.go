@@ -7,7 +7,8 @@ import (
 	"kiln/kernels"
 )
 
-// recordEdit writes value over t, and gives t's base the history of that.
+// recordEdit writes value over t, and gives t's base a new history. The base's gradient then goes to
+// value where t lies, and to the base's old history everywhere else.
 func (c *call) recordEdit(t, value *Tensor) *Tensor {
 	root := t.root()
 	whole, part, size := root.geometry, t.geometry, t.store.Bytes/t.dtype.Size()
@@ -25,7 +26,7 @@ func (c *call) recordEdit(t, value *Tensor) *Tensor {
 		d.placeIn(flat, part).CopyFrom(cmp.Or(d.change(toValue), d.scalar(0)))
 		return only(d.placeIn(flat, whole))
 	})
-	value = c.apart(value, t)
+	value = c.unaliased(value, t)
 	c.node.produce([]*Tensor{root})
 	root.variable.retained = toOld != nil && toOld.keepsGrad()
 	root.outdateViews()
@@ -40,8 +41,8 @@ func (t *Tensor) root() *Tensor {
 	return t
 }
 
-// outdateViews has the views of t, a base, take new histories from it. That goes by
-// their places in memory, which say nothing where t's elements repeat.
+// outdateViews has the views of t, a base, take new histories from it when they are next used. A view is matched
+// with its base by where both lie in memory, which is ambiguous if t is expanded, so then its views keep their histories.
 func (t *Tensor) outdateViews() {
 	if !t.repeats() {
 		t.edits++
@@ -88,7 +89,8 @@ func (t *Tensor) history() *variable {
 	return v
 }
 
-// placeIn returns any view of flat, a temporary vector, that takes its history from flat's.
+// placeIn returns a view of flat, a temporary vector, with any geometry. No view op can describe that to the
+// tape, so the view is marked as outdated from the start, and history derives its gradient from its place in flat.
 func (c *call) placeIn(flat *Tensor, g geometry) *Tensor {
 	view := c.viewOf(flat, g)
 	view.edits--

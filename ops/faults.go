@@ -44,7 +44,7 @@ func watchingIndices(launch func()) {
 // raiseLateFault must follow a wait: taking the fault sooner would let an
 // optimizer step that is still queued go ahead.
 func raiseLateFault() {
-	if err := spoiled.Load(); err != nil {
+	if err := readFailure.Load(); err != nil {
 		panic(Errorf("dist", "%v; collectives were aborted, so tensors may hold anything", *err))
 	}
 	if !onCPU() && probe.Current() != probe.Display {

@@ -76,29 +76,29 @@ func axisLast(shape []int, axis int) geometry {
 	return laidOut(shape, order)
 }
 
-// order returns g's axes as they lie, outermost first. Axes whose stride says
-// nothing keep their places.
+// order returns g's axes as they lie in memory, outermost first. An axis of size 1, or
+// one that is broadcast, has no place in memory, and stays where it is in the shape.
 func (g geometry) order() []int { return g.orderIn(new([kernels.MaxRank]int)) }
 
 func (g geometry) orderIn(room *[kernels.MaxRank]int) []int {
 	order := naturalOrder(room, g.rank())
 	var buffer [kernels.MaxRank]int
-	telling := buffer[:0]
+	byStride := buffer[:0]
 	for axis := range order {
-		if g.tells(axis) {
-			telling = append(telling, axis)
+		if g.spansMemory(axis) {
+			byStride = append(byStride, axis)
 		}
 	}
-	slices.SortStableFunc(telling, func(a, b int) int { return g.strides[b] - g.strides[a] })
+	slices.SortStableFunc(byStride, func(a, b int) int { return g.strides[b] - g.strides[a] })
 	for axis := range order {
-		if g.tells(axis) {
-			order[axis], telling = telling[0], telling[1:]
+		if g.spansMemory(axis) {
+			order[axis], byStride = byStride[0], byStride[1:]
 		}
 	}
 	return order
 }
 
-func (g geometry) tells(axis int) bool { return g.shape[axis] > 1 && g.strides[axis] != 0 }
+func (g geometry) spansMemory(axis int) bool { return g.shape[axis] > 1 && g.strides[axis] != 0 }
 
 // packed returns g's shape with no gaps, in g's order.
 func (g geometry) packed() geometry {

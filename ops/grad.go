@@ -14,7 +14,7 @@ func (t *Tensor) RequireGrad() *Tensor {
 	c.needFloat("the tensor", t)
 	if !t.tracked() {
 		t.variable, t.base, t.parameter = newVariable(t, nil), nil, true
-		t.blind = false
+		t.noGradView = false
 		t.outdateViews()
 		t.store.learned.Store(true)
 	}

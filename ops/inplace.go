@@ -9,10 +9,10 @@ import "kiln/kernels"
 func (t *Tensor) CopyFrom(src *Tensor) *Tensor {
 	c := begin("CopyFrom", t, src)
 	defer c.end()
-	if src = c.beside(src, t); c.checkEdit(t, src) {
+	if src = c.asIntegerFor(src, t); c.checkEdit(t, src) {
 		return c.recordEdit(t, c.inner(src))
 	}
-	return c.edit(t, formula{op: kernels.Copy}, c.apart(src, t))
+	return c.edit(t, formula{op: kernels.Copy}, c.unaliased(src, t))
 }
 
 // Fill sets every element of t to value, and returns t.
@@ -68,19 +68,20 @@ func (t *Tensor) ScaleInPlace(factor float64) *Tensor {
 	return c.edit(t, formula{kernels.Affine, factor, 0}, t)
 }
 
-func (t *Tensor) update(op string, f formula, u *Tensor, twin func(t, u *Tensor) *Tensor) *Tensor {
+// update is an op that writes f(t, u) to t. Where the edit must be recorded, outOfPlace computes the same with a gradient.
+func (t *Tensor) update(op string, f formula, u *Tensor, outOfPlace func(t, u *Tensor) *Tensor) *Tensor {
 	c := begin(op, t, u)
 	defer c.end()
-	u = c.beside(u, t)
+	u = c.asIntegerFor(u, t)
 	c.checkFits(u.dtype, t)
 	if !c.checkEdit(t, u) {
-		return c.edit(t, f, t, c.apart(u, t))
+		return c.edit(t, f, t, c.unaliased(u, t))
 	}
 	// The gradient may need the values that are about to be overwritten.
 	if u = c.inner(u); u.store == t.store {
 		u = u.Clone()
 	}
-	return c.recordEdit(t, twin(c.inner(t).Clone(), u))
+	return c.recordEdit(t, outOfPlace(c.inner(t).Clone(), u))
 }
 
 func (c *call) checkFits(result DType, t *Tensor) {
@@ -95,7 +96,7 @@ func (c *call) checkEdit(t, src *Tensor) (record bool) {
 		c.failf("shape %v does not broadcast to the tensor's %v", src.shape, t.shape)
 	}
 	c.needWritable(t)
-	if t.blind && !c.modes.NoGrad {
+	if t.noGradView && !c.modes.NoGrad {
 		c.failf("cannot record an edit of a view that was made under NoGrad; make the edit there too, or through Detach")
 	}
 	if !t.dtype.IsFloat() || !c.needs(t, src) {
@@ -110,8 +111,8 @@ func (c *call) checkEdit(t, src *Tensor) (record bool) {
 	return true
 }
 
-// apart returns src, or a copy if writing t could change it before it is read.
-func (c *call) apart(src, t *Tensor) *Tensor {
+// unaliased returns src, or a copy if writing t could change it before it is read.
+func (c *call) unaliased(src, t *Tensor) *Tensor {
 	if src.store != t.store || src.offset == t.offset && src.liesLike(t.geometry) {
 		return src
 	}

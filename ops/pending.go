@@ -106,12 +106,12 @@ func (c *call) total(pending pendingGrad, of *variable) *Tensor {
 // side, each element is written once, and the planner can have their kernels write it there.
 func (c *call) joinParts(parts []slicePart, of *variable) *Tensor {
 	slices.SortStableFunc(parts, func(a, b slicePart) int { return a.start - b.start })
-	axis, dtype, end, apart := parts[0].axis, parts[0].grad.dtype, 0, true
+	axis, dtype, end, disjoint := parts[0].axis, parts[0].grad.dtype, 0, true
 	for _, part := range parts {
-		apart = apart && part.axis == axis && part.step == 1 && part.start >= end
+		disjoint = disjoint && part.axis == axis && part.step == 1 && part.start >= end
 		dtype, end = kernels.Promote(dtype, part.grad.dtype), part.end()
 	}
-	if !apart {
+	if !disjoint {
 		all := c.full(of.dtype, of.layout.packed(), 0)
 		for _, part := range parts {
 			place := c.at(all, part.of(all.geometry))

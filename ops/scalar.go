@@ -16,8 +16,8 @@ func Scalar(value float64) *Tensor {
 	return t
 }
 
-// beside returns t, or if it is an unedited, whole Scalar and other holds integers, that number as an integer.
-func (c *call) beside(t, other *Tensor) *Tensor {
+// asIntegerFor returns t, or if it is an unedited, whole Scalar and other holds integers, that number as an integer.
+func (c *call) asIntegerFor(t, other *Tensor) *Tensor {
 	if whole := t.store.whole; whole != nil && other.dtype == Int64 && t.store.version.Load() == 0 && !t.tracked() {
 		return c.full(Int64, rowMajor(t.shape), *whole)
 	}
@@ -25,7 +25,7 @@ func (c *call) beside(t, other *Tensor) *Tensor {
 }
 
 // paired returns the operands of arithmetic, after a Scalar among them has taken the other's type.
-func (c *call) paired(a, b *Tensor) (_, _ *Tensor) { return c.beside(a, b), c.beside(b, a) }
+func (c *call) paired(a, b *Tensor) (_, _ *Tensor) { return c.asIntegerFor(a, b), c.asIntegerFor(b, a) }
 
 // compare returns a comparison of a and b as booleans. As in PyTorch, a float with no
 // axes is first rounded to the type of the floats beside it.

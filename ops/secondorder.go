@@ -163,7 +163,7 @@ func inShapeOf(v *variable, g *Tensor) *Tensor {
 
 // viewVariable returns a new history for t, whose gradient back turns into that of from.
 func viewVariable(t *Tensor, from *variable, back func(f *flow) *Tensor) *variable {
-	n := &node{op: "View", order: nodeCount.Add(1), inputs: []*variable{from}, lasting: true}
+	n := &node{op: "View", order: nodeCount.Add(1), inputs: []*variable{from}, isView: true}
 	n.outputs = []*variable{newVariable(t, n)}
 	n.steps = append(n.steps, func(f *flow) { f.give(from, back(f)) })
 	return n.outputs[0]

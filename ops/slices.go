@@ -44,7 +44,7 @@ func (c *call) part(t *Tensor, g geometry, slice slicePart) *Tensor {
 			}
 			f.givePart(to, part)
 		})
-		c.node.lasting = true
+		c.node.isView = true
 	}
 	return c.result(c.viewOf(t, g))
 }
@@ -120,7 +120,7 @@ func (c *call) split(t *Tensor, axis int, sizes []int) []*Tensor {
 				start += sizes[i]
 			}
 		})
-		c.node.lasting = true
+		c.node.isView = true
 	}
 	c.results(parts...)
 	return parts

@@ -39,13 +39,14 @@ type node struct {
 	tangent    func(d *tangent) []*Tensor
 	// checkpoint computes again the saved tensors that have no storage, if any.
 	checkpoint *checkpointed
-	// running is held while a pass that does not spend the node uses what it saved.
+	// running is held while a pass that retains the node uses what it saved.
 	running sync.Mutex
-	// A lasting node is a view's. It holds nothing, and may serve any number of passes.
-	lasting bool
-	spent   atomic.Bool
+	// isView is set for the node of a view, which saves nothing and so may serve any number of passes.
+	isView bool
+	// released is set once a pass has run the node and dropped what it saved. No other pass can then go through it.
+	released atomic.Bool
 
-	// The slices begin in these, which suit most ops.
+	// These back the slices above and are large enough for most ops, so that a node is one allocation.
 	inputRoom  [4]*variable
 	outputRoom [1]*variable
 	savedRoom  [5]savedTensor
@@ -68,7 +69,7 @@ func (n *node) produce(outputs []*Tensor) {
 	n.order = nodeCount.Add(1)
 	for _, y := range outputs {
 		y.variable = nil
-		if !n.lasting {
+		if !n.isView {
 			// If y is a view, its base is a temporary with no history, which y need not keep.
 			y.base = nil
 		}
@@ -98,9 +99,11 @@ func (c *call) needs(inputs ...*Tensor) bool {
 	return false
 }
 
-// passEnded is set from the end of a Backward until an op is next put on the tape.
+// passEnded is set from the end of a Backward until an op is next put on the tape. The queue
+// is told of both moments, from which it learns where the steps of a plain training loop begin.
 var passEnded atomic.Bool
 
+// recording returns the op's node, and makes it at the first call.
 func (c *call) recording() *node {
 	if c.node == nil {
 		if passEnded.Load() && passEnded.Swap(false) {

@@ -29,8 +29,9 @@ type Tensor struct {
 	variable *variable
 	// parameter is set by RequireGrad, and outlasts Freeze.
 	parameter bool
-	// blind is set for a view, made under NoGrad, of a tensor that requires a gradient.
-	blind bool
+	// noGradView is set for a view, made under NoGrad, of a tensor that requires a gradient.
+	// It has no base, so an edit through it could not be recorded.
+	noGradView bool
 	// base is the tensor that this is a view of, or nil. A base counts the
 	// changes of its history, and a view keeps the count that it was made at.
 	base  *Tensor

@@ -53,22 +53,22 @@ func scalarType(dtype DType, scalars ...float64) DType {
 func kernel(op kernels.MapOp) formula { return formula{op: op} }
 
 // fusedGrad returns a gradient that is one kernel of g and the saved tensor: g times a slope.
-// bend is the derivative of that slope with respect to the saved tensor, or nil if it has none.
-func fusedGrad(op kernels.MapOp, bend func(saved *Tensor) *Tensor) func(g, saved *Tensor) *Tensor {
-	var sloped func(g, saved *Tensor) *Tensor
-	sloped = func(g, saved *Tensor) *Tensor {
+// curvature is the derivative of that slope with respect to the saved tensor, or nil if it has none.
+func fusedGrad(op kernels.MapOp, curvature func(saved *Tensor) *Tensor) func(g, saved *Tensor) *Tensor {
+	var gradient func(g, saved *Tensor) *Tensor
+	gradient = func(g, saved *Tensor) *Tensor {
 		c := begin("gradient", g, saved)
 		defer c.end()
 		if c.needs(g, saved) {
 			keptG, kept := c.save(g), c.save(saved)
-			c.grad(g, func(u *Tensor) *Tensor { return sloped(u, kept) })
-			if bend != nil {
-				c.grad(saved, func(u *Tensor) *Tensor { return u.Mul(keptG).Mul(bend(kept.To(Float32))) })
+			c.grad(g, func(u *Tensor) *Tensor { return gradient(u, kept) })
+			if curvature != nil {
+				c.grad(saved, func(u *Tensor) *Tensor { return u.Mul(keptG).Mul(curvature(kept.To(Float32))) })
 			}
 		}
 		return c.result(c.apply(saved.dtype, kernel(op), g, saved))
 	}
-	return sloped
+	return gradient
 }
 
 // Those of Tanh, Sigmoid and ReLU take the result, and the others the argument.
@@ -78,16 +78,16 @@ func init() {
 	tanhGrad = fusedGrad(kernels.TanhGrad, func(y *Tensor) *Tensor { return y.Scale(-2) })
 	sigmoidGrad = fusedGrad(kernels.SigmoidGrad, func(y *Tensor) *Tensor { return y.Scale(-2).AddScalar(1) })
 	reluGrad = fusedGrad(kernels.ReLUGrad, nil)
-	siluGrad = fusedGrad(kernels.SiLUGrad, func(x *Tensor) *Tensor { return gatedBend(x, 1, 0) })
+	siluGrad = fusedGrad(kernels.SiLUGrad, func(x *Tensor) *Tensor { return gatedCurvature(x, 1, 0) })
 	geluGrad = fusedGrad(kernels.GELUGrad, func(x *Tensor) *Tensor {
 		return x.Square().Scale(-0.5).Exp().Mul(x.Square().Neg().AddScalar(2)).Scale(1 / (math.Sqrt2 * math.SqrtPi))
 	})
 	const linear = 2 * math.Sqrt2 / math.SqrtPi
-	geluTanhGrad = fusedGrad(kernels.GELUTanhGrad, func(x *Tensor) *Tensor { return gatedBend(x, linear, 0.044715*linear) })
+	geluTanhGrad = fusedGrad(kernels.GELUTanhGrad, func(x *Tensor) *Tensor { return gatedCurvature(x, linear, 0.044715*linear) })
 }
 
-// gatedBend is the second derivative of x·Sigmoid(z), where z = linear·x + cubic·x³.
-func gatedBend(x *Tensor, linear, cubic float64) *Tensor {
+// gatedCurvature is the second derivative of x·Sigmoid(z), where z = linear·x + cubic·x³.
+func gatedCurvature(x *Tensor, linear, cubic float64) *Tensor {
 	square := x.Square()
 	s, slope := Sigmoid(x.Mul(square.Scale(cubic).AddScalar(linear))), square.Scale(3*cubic).AddScalar(linear)
 	return s.Sub(s.Square()).Mul(slope.Scale(2).Add(square.Scale(6 * cubic)).Add(x.Mul(slope.Square()).Mul(s.Scale(-2).AddScalar(1))))

@@ -80,7 +80,7 @@ func LerpAll(dst, src []*Tensor, weight float64) {
 	for i, t := range dst {
 		c.needFloat("each source", src[i])
 		c.needShape("each source", src[i], t.shape...)
-		u.add(c, t, c.apart(src[i], t))
+		u.add(c, t, c.unaliased(src[i], t))
 	}
 	u.apply(c, kernels.Update{Rule: kernels.Lerp, Rate: weight})
 }
@@ -125,8 +125,8 @@ func (u *update) claim(t *Tensor) kernels.Addr {
 	return t.view().Addr
 }
 
-// refuseTwins refuses a tensor that the launch would write twice.
-func (u *update) refuseTwins(c *call) {
+// refuseDuplicates refuses a tensor that the launch would write twice.
+func (u *update) refuseDuplicates(c *call) {
 	if last := lastDistinct.Load(); last != nil && slices.Equal(*last, u.claimed) {
 		return
 	}
@@ -134,8 +134,8 @@ func (u *update) refuseTwins(c *call) {
 	sorted := slices.Sorted(slices.Values(claimed))
 	for i := 1; i < len(sorted); i++ {
 		if addr := sorted[i]; addr == sorted[i-1] {
-			twin := slices.IndexFunc(c.inputs, func(t *Tensor) bool { return t.view().Addr == addr })
-			c.failf("a tensor of shape %v is listed twice", c.inputs[twin].shape)
+			duplicate := slices.IndexFunc(c.inputs, func(t *Tensor) bool { return t.view().Addr == addr })
+			c.failf("a tensor of shape %v is listed twice", c.inputs[duplicate].shape)
 		}
 	}
 	lastDistinct.Store(&claimed)
@@ -171,7 +171,7 @@ func (u *update) apply(c *call, rule kernels.Update) {
 	if len(u.slots) == 0 {
 		return
 	}
-	u.refuseTwins(c)
+	u.refuseDuplicates(c)
 	c.working()
 	watchingIndices(func() { backend.Update(rule, u.slots) })
 	for _, p := range u.params {

@@ -10,7 +10,7 @@ import (
 func (c *call) viewOf(t *Tensor, g geometry) *Tensor {
 	c.checkShape(g.shape)
 	v := c.at(t, g)
-	v.blind = t.blind || c.modes.NoGrad && t.tracked()
+	v.noGradView = t.noGradView || c.modes.NoGrad && t.tracked()
 	if !c.modes.NoGrad {
 		v.base, v.edits = t.root(), t.root().edits
 	}
@@ -20,7 +20,7 @@ func (c *call) viewOf(t *Tensor, g geometry) *Tensor {
 // viewResult ends an op that returns a view of t. back turns the view's gradient into t's.
 func (c *call) viewResult(t *Tensor, g geometry, back func(g *Tensor) *Tensor) *Tensor {
 	if c.grad(t, back); c.node != nil {
-		c.node.lasting = true
+		c.node.isView = true
 	}
 	return c.result(c.viewOf(t, g))
 }

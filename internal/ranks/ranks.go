@@ -86,9 +86,9 @@ type Stage byte
 
 // The stages.
 const (
-	offering Stage = iota // work that is put off if another rank is doing something else
+	offering Stage = iota // work that is only offered: it is put off if another rank is doing something else
 	working               // work that all ranks must do
-	EndOfRun              // in the background
+	EndOfRun              // of training in the background
 	EndOfCell
 	EndOfProgram
 )
@@ -157,6 +157,8 @@ func (g *Group) meet(own message, patient bool) (payloads [][]byte, err error) {
 		}
 		return payloads, nil
 	}
+	// Another rank's offer is never an error, since that rank will give way. Nor is anything that this rank's own offer
+	// meets, unless the other rank has ended its run or its program, and so will never take the offer up.
 	matters := func(m message) bool {
 		return differs(m) && m.stage != offering && (own.stage != offering || m.stage == EndOfRun || m.stage == EndOfProgram)
 	}

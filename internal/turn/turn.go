@@ -61,8 +61,8 @@ func TakeWithin(wait time.Duration) (release func(), ok bool) {
 }
 
 // TakeForCell is Take for a cell, which a step in the background must not hold up for ever. Once ctx is
-// cancelled, such a step is ended and its run stopped. If the cell is urgent, as one that will itself stop
-// training is, the step is ended without that, and is taken again later.
+// cancelled, such a step is ended and its run stopped. An urgent cell, such as one that will itself stop
+// training, needs no cancellation to end the step. The run then goes on, and takes the step again later.
 func TakeForCell(ctx context.Context, urgent bool) (release func()) {
 	return (&holder{interrupted: ctx.Done(), urgent: urgent}).take()
 }

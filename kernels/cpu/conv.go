@@ -7,7 +7,7 @@ import (
 )
 
 // A correlation multiplies each window by the filters. It is a convolution, or
-// a phase of its gradient.
+// a phase of its gradient. windows.go defines stops, taps, patches and bands.
 type correlation struct {
 	windows
 	groups int
@@ -79,7 +79,7 @@ func (b *backend) correlate(c *correlation) {
 	case c.isDepthwise(c.groups, c.out.channels):
 		b.eachPatch(c, 1, c.channels, b.depthwise(c))
 		return
-	case c.suitsWinograd(c.groups, c.out.channels) && b.moderate(c.factors[:]...):
+	case c.suitsWinograd(c.groups, c.out.channels) && b.safeToTransform(c.factors[:]...):
 		b.winograd(c)
 		return
 	case c.narrows(c.groups, c.out.channels) && c.taps() <= 49 && c.down.dilation == 1 && c.across.dilation == 1:

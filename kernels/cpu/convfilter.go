@@ -6,7 +6,7 @@ import (
 	"kiln/kernels/internal/intmath"
 )
 
-// A filterGradient multiplies the transposed windows by the image above, which has a pixel for each stop.
+// A filterGradient multiplies the transposed windows by above, the gradient of the output, which has a pixel for each stop.
 type filterGradient struct {
 	windows
 	above  image
@@ -56,7 +56,7 @@ func (b *backend) ConvBackwardFilter(dw, dy, x kernels.View, c kernels.Conv) {
 	switch {
 	case g.isDepthwise(c.Groups, g.above.channels):
 		b.depthwiseFilter(g)
-	case g.suitsWinograd(c.Groups, g.above.channels) && b.moderate(x, dy):
+	case g.suitsWinograd(c.Groups, g.above.channels) && b.safeToTransform(x, dy):
 		b.winogradFilter(g)
 	case g.narrows(c.Groups, g.above.channels):
 		g.swap()

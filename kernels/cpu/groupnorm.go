@@ -73,7 +73,7 @@ func twoPasses[T any](b *backend, g *groupNorm,
 
 func everyRow(m simd.Mat, row int) simd.Mat { return strided(m.At(row, 0), 0) }
 
-// centre returns what to take from a channel's x to centre it, and what rounding that lost.
+// centre returns what to take from a channel's x to centre it, and the error of rounding that to float32.
 func (g *groupNorm) centre(s stats, sample, channel int) (centre float32, lost float64) {
 	exact := float64(s.mean) + float64(s.lost) - float64(g.shift.Row(sample, g.channels)[channel])
 	return float32(exact), exact - float64(float32(exact))

@@ -89,12 +89,12 @@ func (b *backend) PoolBackward(dx, dy, x kernels.View, p kernels.Pool) {
 				w.fill(dy.width, dy.channels, best, negativeInfinity)
 				w.fill(dy.width, dy.channels, winner, -1)
 				for t := range poolTaps(p, x, dy, row) {
-					w.Contest(t.n, dy.channels, best.At(t.first, 0), winner.At(t.first, 0), t.in(x), t.number)
+					w.TrackMax(t.n, dy.channels, best.At(t.first, 0), winner.At(t.first, 0), t.in(x), t.number)
 				}
 			}
 			for t := range poolTaps(p, dx, dy, row) {
 				if clearTo(t.row + 1); p.Max {
-					w.Award(t.n, dy.channels, t.in(dx), dy.pixel(row, t.first), winner.At(t.first, 0), t.number)
+					w.MaxGrad(t.n, dy.channels, t.in(dx), dy.pixel(row, t.first), winner.At(t.first, 0), t.number)
 				} else {
 					w.combine(t.n, dy.channels, t.in(dx), weight, dy.pixel(row, t.first), 1, t.in(dx))
 				}

@@ -125,9 +125,9 @@ func (w *worker) computeTiles(p product) {
 		for j, cols := range (cut{p.cols, w.Width}).pieces {
 			w.load(depth, cols, panel, p.b.at(k, j))
 			if j+cols < p.cols {
-				w.expect(p.rows, depth, w.Width, p.b.at(k, j+cols))
+				w.prefetch(p.rows, depth, w.Width, p.b.at(k, j+cols))
 			} else if k+depth < p.depth {
-				w.expect(p.rows, depth, w.Width, p.b.at(k+depth, 0))
+				w.prefetch(p.rows, depth, w.Width, p.b.at(k+depth, 0))
 			}
 			w.multiply(p.rows, cols, c.At(0, j), a, panel, optionalAt(bias, 0, j), optionalAt(add, 0, j))
 		}

@@ -31,8 +31,8 @@ func (w *worker) multiply(rows, cols int, c simd.Mat, a simd.Factor, b, bias, ad
 	}
 }
 
-// expect has the next multiply, of so many rows, fetch m into the cache as it goes.
-func (w *worker) expect(during, rows, cols int, m matrix) {
+// prefetch has the next multiply fetch m, of rows by cols, into the cache as it goes. during is the rows of that product.
+func (w *worker) prefetch(during, rows, cols int, m matrix) {
 	if m.colStride != 1 {
 		rows, cols, m = cols, rows, m.transposed()
 	}

@@ -7,7 +7,8 @@ import (
 	"kiln/kernels/cpu/internal/simd"
 )
 
-// stats is the layout that [kernels.Norms] gives a set's statistics.
+// stats is the layout that [kernels.Norms] gives a set's statistics. lost is what rounding
+// the mean to float32 left out, and scale is 1/√(variance + eps).
 type stats struct{ mean, lost, scale, variance float32 }
 
 func statsOf(m moments, eps float64) stats {

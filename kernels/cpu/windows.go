@@ -22,7 +22,8 @@ func (im image) pixel(sample, row, col int) matrix {
 	return im.at((sample*im.height+row)*im.width+col, 0)
 }
 
-// A sweep slides a window along one axis. At each of its stops i, tap t reads
+// A sweep slides a window along one axis. A stop is a position of the window, and so of the output,
+// and a tap is a position in the filter. At stop i, tap t reads
 // position origin + i·stride + t·dilation, which may be outside the image.
 type sweep struct{ stops, taps, origin, stride, dilation int }
 

@@ -33,20 +33,20 @@ func (v windows) suitsWinograd(groups, outputs int) bool {
 	return min(v.channels, outputs) >= 16*groups && v.squares(pointsSide).stops() >= 16
 }
 
-// moderate reports whether dense views are free of NaN and of values so large that
+// safeToTransform reports whether dense views are free of NaN and of values so large that
 // a transform could overflow. One of those would spoil whole squares.
-func (b *backend) moderate(views ...kernels.View) bool {
+func (b *backend) safeToTransform(views ...kernels.View) bool {
 	const limit = 1e30 // on a block's sum of squares
-	var wild atomic.Bool
+	var tooLarge atomic.Bool
 	for _, v := range views {
 		b.eachSpan(cut{v.Len(), spanBlock}, func(w *worker, first, n int) {
 			x, squares := w.read(1, n, spanOf(v.Addr, v.DType, first)), take[float32](w, 1)
 			if w.RowDot(1, n, simd.ColumnOf(squares), x, x); !(squares[0] < limit) {
-				wild.Store(true)
+				tooLarge.Store(true)
 			}
 		})
 	}
-	return !wild.Load()
+	return !tooLarge.Load()
 }
 
 // squares returns windows of side by side pixels, one for each square of v's stops.
@@ -166,7 +166,7 @@ func (b *backend) winograd(c *correlation) {
 			output, cols := outputs.piece(panel)
 			y, filter := w.planes(points, p.stops(), cols), filters[group*outputs.count()+panel]
 			for point := range points {
-				w.expect(p.stops(), inputs, cols, matrixOf(filter.Plane(point+1)))
+				w.prefetch(p.stops(), inputs, cols, matrixOf(filter.Plane(point+1)))
 				w.multiply(p.stops(), cols, y.Plane(point), byRows(x.Plane(point), inputs), filter.Plane(point), none, none)
 			}
 			c.storeSquares(w, p, group*outputs.total+output, cols, y)

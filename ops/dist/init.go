@@ -77,7 +77,7 @@ type gpuCommunicator struct {
 func connectGPUs(gpu *cuda.Backend, g *ranks.Group, timeout time.Duration) (_ kernels.Communicator, err error) {
 	job := cuda.Job{
 		Rank: g.Rank, Size: g.Size, Address: cmp.Or(os.Getenv("NCCL_COMM_ID"), g.Address()), OneMachine: g.LocalSize == g.Size, Timeout: timeout,
-		Lost: func(cause error) { collective.Ops.Spoil(g.Break(cause)) },
+		Lost: func(cause error) { collective.Ops.FailReads(g.Break(cause)) },
 	}
 	c := &gpuCommunicator{}
 	if job.Address != "" {

@@ -15,7 +15,7 @@ type Func struct {
 	// A built-in one is plain data, which a saved session can keep.
 	name   string
 	size   int
-	share  float64 // dropout's, or an activation's slope
+	share  float64 // dropout's probability, or an activation's slope
 	pool   ops.PoolOptions
 	custom func(*ops.Tensor) *ops.Tensor `nn:"-"`
 	uses   []any

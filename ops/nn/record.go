@@ -17,7 +17,7 @@ type Recording struct {
 	// Layers are in the order of their calls. Parts that were asked for by name are among them.
 	Layers []*Recorded
 
-	// withParts is Layers with all the parts of their attentions, or nil if the first release saved it.
+	// withParts is Layers with all the parts of their attentions, or nil in a saved session of format 1.
 	withParts []*Recorded
 }
 

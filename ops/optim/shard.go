@@ -11,7 +11,7 @@ import (
 	"kiln/ops/internal/collective"
 )
 
-// A Shardable is an optimizer whose state can be dealt out among the ranks of a job, as a trainer
+// A Shardable is an optimizer whose state can be divided among the ranks of a job, as a trainer
 // with ShardOptimizer does. AdamW, SGD and Muon are.
 type Shardable interface {
 	Optimizer
@@ -21,7 +21,7 @@ type Shardable interface {
 	Gather()
 }
 
-// A sharding is how an optimizer's state is dealt out.
+// A sharding is how an optimizer's state is divided among the ranks.
 type sharding struct {
 	owners  map[*ops.Tensor]int // nil while every rank has it all
 	asked   bool                // Shard was called since the last Step

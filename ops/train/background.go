@@ -184,7 +184,7 @@ func (r *run) guard(f func()) error {
 	})
 }
 
-// evict ends the step under way in the background, and with stop the run too.
+// evict cuts short the step under way in the background, which is then taken back. If stop is set, the run ends too.
 func (r *run) evict(stop bool) {
 	if stop {
 		r.askToStop("it was interrupted")
@@ -194,7 +194,8 @@ func (r *run) evict(stop bool) {
 	}
 }
 
-// askToStop gives a step in the background a moment to end by itself, unless it is that step which asks.
+// askToStop ends the run after its present step. A step in the background that has not ended
+// within turn.Grace is cut short, unless it is that step which asks.
 func (r *run) askToStop(reason string) {
 	r.stop.CompareAndSwap(nil, &reason)
 	if cancel := r.cancel.Load(); cancel != nil && ownRun.Get() != r {

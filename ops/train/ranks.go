@@ -64,17 +64,17 @@ func (t *Trainer) align() {
 	if g == nil || t.next != Batch {
 		return
 	}
-	type standing struct {
+	type status struct {
 		Name    string
 		First   bool
 		Weights [sha256.Size]byte
 		Place   place
 		Data    string
 	}
-	own := standing{newRunName()[:4], g != t.team.group, sha256.Sum256(ops.Norms(t.surveyed).Bytes()), t.place(), t.describeData()}
+	own := status{newRunName()[:4], g != t.team.group, sha256.Sum256(ops.Norms(t.surveyed).Bytes()), t.place(), t.describeData()}
 	all := meet(g, fmt.Sprintf("the start of training after step %d", t.steps), own)
-	differs := slices.IndexFunc(all, func(s standing) bool { return s.Weights != all[0].Weights })
-	if first := slices.ContainsFunc(all, func(s standing) bool { return s.First }); first || differs >= 0 {
+	differs := slices.IndexFunc(all, func(s status) bool { return s.Weights != all[0].Weights })
+	if first := slices.ContainsFunc(all, func(s status) bool { return s.First }); first || differs >= 0 {
 		if !first && g.Rank == 0 {
 			fmt.Fprintf(log.Writer(), "the weights on rank %d were changed otherwise than on rank 0, so all ranks go on from those of rank 0\n", differs)
 		}
@@ -83,7 +83,7 @@ func (t *Trainer) align() {
 		t.team.group, t.team.name = g, all[0].Name
 	}
 	t.goTo(all[0].Place)
-	if other := slices.IndexFunc(all, func(s standing) bool { return s.Data != all[0].Data }); other >= 0 && g.Rank == 0 && !t.team.warnedOfData {
+	if other := slices.IndexFunc(all, func(s status) bool { return s.Data != all[0].Data }); other >= 0 && g.Rank == 0 && !t.team.warnedOfData {
 		t.team.warnedOfData = true
 		fmt.Fprintf(log.Writer(), "rank %d has other data than rank 0. Each takes only its share of a batch, so all need the same whole set; "+
 			"has one of them drawn random numbers that the other has not?\n", other)

@@ -18,7 +18,7 @@ const (
 	emaPrefix       = checkpoint.Prefix + "ema."
 )
 
-// A standing is a run's state but for its tensors. Checkpoints hold it as JSON.
+// A standing is where a run stands: all its state except tensors. Checkpoints hold it as JSON.
 type standing struct {
 	Step int
 	Rate float64

@@ -171,8 +171,8 @@ func (t *Trainer) forward() {
 	t.total, t.next = value, Backward
 }
 
-// backward differentiates the loss. brief says that the gradients are dropped as soon as the update has used them.
-func (t *Trainer) backward(brief bool) {
+// backward differentiates the loss. transient says that the gradients are dropped as soon as the update has used them.
+func (t *Trainer) backward(transient bool) {
 	if len(t.config.Optimizer.Params()) != t.optimized { // A callback has added a group.
 		t.surveyParams("train")
 		t.surveyBatchNorms("train")
@@ -184,7 +184,7 @@ func (t *Trainer) backward(brief bool) {
 	if t.team.group != nil && t.part+1 == len(t.batches) {
 		// An optimizer of the user's might keep a gradient.
 		_, builtIn := t.config.Optimizer.(optim.Shardable)
-		t.backwardOnAllRanks(brief && builtIn)
+		t.backwardOnAllRanks(transient && builtIn)
 	} else if t.loss.RequiresGrad() {
 		t.loss.BackwardTo(t.surveyed)
 	}

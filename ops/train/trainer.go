@@ -117,12 +117,12 @@ type Trainer struct {
 	schedule   optim.Schedule                               `unsaved:"only the trainer's schedule, which is a closure: give it again with SetSchedule"`
 	conditions []Condition                                  `unsaved:"only the trainer's conditions: give them again with StopOn"`
 	observers  []*func(Progress)                            `unsaved:"only the trainer's callbacks: call plot.Live, Every or OnStep again"`
-	scheduled  bool
+	scheduled  bool                                         // there should be a schedule, even if a saved session lost it
 
 	buffers   []bufferCopy
 	record    record
 	last      Report
-	connected bool  // the loss was seen to reach the model, since the last call that trains
+	connected bool  // warnOfParamsOutsideModel has looked at a loss, since the last call that trains
 	warned    bool  `save:"-"` // of parameters outside the model
 	board     board `save:"-"`
 	boardStep int   // the step from which event files go on, in a restored session or after a Load
@@ -138,7 +138,7 @@ type batch struct{ inputs, labels *ops.Tensor }
 // A stream is a place among the random numbers.
 type stream struct{ Seed, Counter uint64 }
 
-// A place is all but tensors that decides what a step does.
+// A place is where a run is in its random numbers and in its data. With the tensors, it decides what the next step does.
 type place struct {
 	Random stream
 	Data   dataset.Position

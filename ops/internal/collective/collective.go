@@ -24,7 +24,7 @@ var Ops = bridge.Ops.(interface {
 	BackwardTo(t *ops.Tensor, leaves []*ops.Tensor, finished func(leaf *ops.Tensor))
 	StoredGrad(t *ops.Tensor) *ops.Tensor
 	LendGrad(t, g *ops.Tensor)
-	Spoil(err error)
+	FailReads(err error)
 })
 
 // Meet is that of the group, but panics in the name of op.
@@ -46,8 +46,8 @@ func InPlace(g *ranks.Group, op, what string, t *ops.Tensor, kind kernels.Collec
 	defer g.Hold()()
 	Meet(g, op, fmt.Sprintf("%s of %v %v", what, t.DType(), t.Shape()), nil)
 	if t.Len() > 0 {
-		p := promise{group: g, op: op, owed: []kernels.Collective{{Kind: kind, Span: span, Root: root}}}
-		defer p.keep()
+		p := pendingCalls{group: g, op: op, collectives: []kernels.Collective{{Kind: kind, Span: span, Root: root}}}
+		defer p.finish()
 		p.record(0, t)
 		Ops.Flush()
 	}
@@ -98,31 +98,33 @@ func spanOf(t *ops.Tensor) kernels.Span {
 	return kernels.Span{Addr: Ops.Address(t), DType: t.DType(), Len: t.Len()}
 }
 
-// A promise is the collectives that the ranks have agreed on at a meeting. This rank must start them all, in
+// pendingCalls are the collectives that the ranks have agreed on at a meeting. This rank must start them all, in
 // order, whatever goes wrong meanwhile, or the others would wait for ever.
-type promise struct {
-	group *ranks.Group
-	op    string
-	owed  []kernels.Collective
+type pendingCalls struct {
+	group       *ranks.Group
+	op          string
+	collectives []kernels.Collective
 
 	mu      sync.Mutex
 	started int
 }
 
 // record has collective i, which works on t, start in its place among the recorded ops.
-func (p *promise) record(i int, t *ops.Tensor) { Ops.Record(p.op, t, func() { p.startUpTo(i + 1) }) }
+func (p *pendingCalls) record(i int, t *ops.Tensor) {
+	Ops.Record(p.op, t, func() { p.startUpTo(i + 1) })
+}
 
-func (p *promise) startUpTo(n int) {
+func (p *pendingCalls) startUpTo(n int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for ; p.started < n && p.group.Err() == nil; p.started++ {
-		_ = p.group.Break(p.group.Start(p.owed[p.started])) // keep reports it
+		_ = p.group.Break(p.group.Start(p.collectives[p.started])) // finish reports it
 	}
 }
 
-// keep starts the collectives that a failure has left out, and makes later work wait for all of them.
-func (p *promise) keep() {
-	if p.startUpTo(len(p.owed)); p.group.Err() == nil {
+// finish starts the collectives that a failure has left out, and makes later work wait for all of them.
+func (p *pendingCalls) finish() {
+	if p.startUpTo(len(p.collectives)); p.group.Err() == nil {
 		_ = p.group.Break(p.group.Finish())
 	}
 	check(p.op, p.group.Err())

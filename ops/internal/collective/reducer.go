@@ -136,15 +136,15 @@ func (r *Reducer) Sum(s Sum) (values *ops.Tensor) {
 
 // reduce sends each bucket as soon as it and those before it await no gradient.
 func (r *Reducer) reduce(s Sum, awaited []bool) {
-	p := promise{group: r.group, op: s.Op}
+	p := pendingCalls{group: r.group, op: s.Op}
 	for b := range len(r.buckets) - 1 {
 		span, _ := r.part(r.buckets[b], r.buckets[b+1])
-		p.owed = append(p.owed, kernels.Collective{Kind: kernels.AllSum, Span: span})
+		p.collectives = append(p.collectives, kernels.Collective{Kind: kernels.AllSum, Span: span})
 	}
-	defer p.keep()
+	defer p.finish()
 	sent := 0
 	sendReady := func() {
-		for ; sent < len(p.owed) && !slices.Contains(awaited[r.buckets[sent]:r.buckets[sent+1]], true); sent++ {
+		for ; sent < len(p.collectives) && !slices.Contains(awaited[r.buckets[sent]:r.buckets[sent+1]], true); sent++ {
 			r.pack(r.buckets[sent], r.buckets[sent+1], s.Values)
 			_, bucket := r.part(r.buckets[sent], r.buckets[sent+1])
 			p.record(sent, bucket)
@@ -183,7 +183,7 @@ func (r *Reducer) pack(i, j int, values *ops.Tensor) {
 	})
 }
 
-// owners deals the parameters out to the ranks, in runs of about equal size.
+// owners divides the parameters among the ranks, in consecutive runs of about equal size.
 func (r *Reducer) owners() map[*ops.Tensor]int {
 	owners, total := map[*ops.Tensor]int{}, r.starts[len(r.params)]
 	for i, p := range r.params {
@@ -196,21 +196,21 @@ func (r *Reducer) owners() map[*ops.Tensor]int {
 // all of them. The ranks must have just met. It overwrites gradients that were lent.
 func (r *Reducer) UpdateInShards(op string, update func(owners map[*ops.Tensor]int)) {
 	owners, firsts := r.owners(), make([]int, r.group.Size+1)
-	p := promise{group: r.group, op: op}
+	p := pendingCalls{group: r.group, op: op}
 	for rank := range r.group.Size {
 		for firsts[rank+1] = firsts[rank]; firsts[rank+1] < len(r.params) && owners[r.params[firsts[rank+1]]] == rank; {
 			firsts[rank+1]++
 		}
 		if span, _ := r.part(firsts[rank], firsts[rank+1]); span.Len > 0 {
-			p.owed = append(p.owed, kernels.Collective{Kind: kernels.Broadcast, Span: span, Root: rank})
+			p.collectives = append(p.collectives, kernels.Collective{Kind: kernels.Broadcast, Span: span, Root: rank})
 		}
 	}
 	from, to := firsts[r.group.Rank], firsts[r.group.Rank+1]
 	func() {
-		defer p.keep()
+		defer p.finish()
 		defer func() { // Even after a failed update, so that the others get parameters and not gradients.
 			ops.NoGrad(func() { ops.LerpAll(r.views[from:to], r.params[from:to], 1) })
-			p.record(len(p.owed)-1, r.array)
+			p.record(len(p.collectives)-1, r.array)
 			Ops.Flush()
 		}()
 		update(owners)

@@ -47,11 +47,11 @@ func Step() (step int, ok bool) {
 
 var unfused = scope.NewKey[bool]().Bookmarked(nil)
 
-// Unfuse makes layers run their plain twins until restore is called, so that
+// Unfuse makes fused methods such as ForwardAdd run as separate ops until restore is called, so that
 // the output of each one exists and can be looked at.
 func Unfuse() (restore func()) { return unfused.Enter(true) }
 
-// Unfused reports whether layers must run their plain twins.
+// Unfused reports whether the caller is inside Unfuse.
 func Unfused() bool { return unfused.Get() }
 
 // Infer runs f without gradients and in evaluation mode.

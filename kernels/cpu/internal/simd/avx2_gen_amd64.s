@@ -5234,7 +5234,7 @@ next:
 	VZEROUPPER
 	RET
 
-TEXT ·contestAVX2(SB), NOSPLIT, $0-68
+TEXT ·trackMaxAVX2(SB), NOSPLIT, $0-68
 	MOVQ cols+8(FP), CX
 	ANDQ $7, CX
 	NEGQ CX
@@ -5300,7 +5300,7 @@ next:
 	VZEROUPPER
 	RET
 
-TEXT ·awardAVX2(SB), NOSPLIT, $0-68
+TEXT ·maxGradAVX2(SB), NOSPLIT, $0-68
 	MOVQ cols+8(FP), CX
 	ANDQ $7, CX
 	NEGQ CX

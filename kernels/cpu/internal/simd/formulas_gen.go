@@ -54,10 +54,10 @@ type formulas struct {
 	GroupNormSumsSiLU func(rows, cols int, sum, dot, drift, dy, x, centre, scale, offset Mat)
 	// GroupNormGradSiLU is dx = dz·scale + u·slope + level + add.
 	GroupNormGradSiLU func(rows, cols int, dx, dy, x, centre, scale, offset, slope, level, add Mat)
-	// Contest puts x in best and tap in winner where x is larger or NaN, or winner is negative.
-	Contest func(rows, cols int, best, winner, x Mat, tap float32)
-	// Award adds dy to dx where winner is tap.
-	Award func(rows, cols int, dx, dy, winner Mat, tap float32)
+	// TrackMax puts x in best and tap in winner where x is larger or NaN, or winner is negative.
+	TrackMax func(rows, cols int, best, winner, x Mat, tap float32)
+	// MaxGrad adds dy to dx where winner is tap.
+	MaxGrad func(rows, cols int, dx, dy, winner Mat, tap float32)
 	// AdamW moves m and v towards g and g² by their gains, then sets p = p·keep - rate·m/(√v·unbias + eps).
 	AdamW func(rows, cols int, p, m, v, g Mat, gainM, gainV, beta2, keep, rate, unbias, eps float32)
 	// Philox is Philox4x32-10, from counters to words in place. All are bits in the guise of floats.
@@ -147,8 +147,8 @@ var formulasGo = formulas{
 	GroupNormSiLU:      groupNormSiLUGo,
 	GroupNormSumsSiLU:  groupNormSumsSiLUGo,
 	GroupNormGradSiLU:  groupNormGradSiLUGo,
-	Contest:            contestGo,
-	Award:              awardGo,
+	TrackMax:           trackMaxGo,
+	MaxGrad:            maxGradGo,
 	AdamW:              adamWGo,
 	Philox:             philoxGo,
 	Unit:               unitGo,
@@ -2140,7 +2140,7 @@ func groupNormGradSiLUGo(rows, cols int, dx, dy, x, centre, scale, offset, slope
 	}
 }
 
-func contestGo(rows, cols int, best, winner, x Mat, tap float32) {
+func trackMaxGo(rows, cols int, best, winner, x Mat, tap float32) {
 	for i := range rows {
 		best := best.Row(i, cols)
 		winner := winner.Row(i, cols)
@@ -2162,7 +2162,7 @@ func contestGo(rows, cols int, best, winner, x Mat, tap float32) {
 	}
 }
 
-func awardGo(rows, cols int, dx, dy, winner Mat, tap float32) {
+func maxGradGo(rows, cols int, dx, dy, winner Mat, tap float32) {
 	for i := range rows {
 		dx := dx.Row(i, cols)
 		dy := dy.Row(i, cols)

@@ -203,10 +203,10 @@ func groupNormSumsSiLUAVX2(rows, cols int, sum, dot, drift, dy, x, centre, scale
 func groupNormGradSiLUAVX2(rows, cols int, dx, dy, x, centre, scale, offset, slope, level, add Mat)
 
 //go:noescape
-func contestAVX2(rows, cols int, best, winner, x Mat, tap float32)
+func trackMaxAVX2(rows, cols int, best, winner, x Mat, tap float32)
 
 //go:noescape
-func awardAVX2(rows, cols int, dx, dy, winner Mat, tap float32)
+func maxGradAVX2(rows, cols int, dx, dy, winner Mat, tap float32)
 
 //go:noescape
 func adamWAVX2(rows, cols int, p, m, v, g Mat, gainM, gainV, beta2, keep, rate, unbias, eps float32)
@@ -313,8 +313,8 @@ var formulasAVX2 = formulas{
 	GroupNormSiLU:      groupNormSiLUAVX2,
 	GroupNormSumsSiLU:  groupNormSumsSiLUAVX2,
 	GroupNormGradSiLU:  groupNormGradSiLUAVX2,
-	Contest:            contestAVX2,
-	Award:              awardAVX2,
+	TrackMax:           trackMaxAVX2,
+	MaxGrad:            maxGradAVX2,
 	AdamW:              adamWAVX2,
 	Philox:             philoxAVX2,
 	Unit:               unitAVX2,
@@ -525,10 +525,10 @@ func groupNormSumsSiLUAVX512(rows, cols int, sum, dot, drift, dy, x, centre, sca
 func groupNormGradSiLUAVX512(rows, cols int, dx, dy, x, centre, scale, offset, slope, level, add Mat)
 
 //go:noescape
-func contestAVX512(rows, cols int, best, winner, x Mat, tap float32)
+func trackMaxAVX512(rows, cols int, best, winner, x Mat, tap float32)
 
 //go:noescape
-func awardAVX512(rows, cols int, dx, dy, winner Mat, tap float32)
+func maxGradAVX512(rows, cols int, dx, dy, winner Mat, tap float32)
 
 //go:noescape
 func adamWAVX512(rows, cols int, p, m, v, g Mat, gainM, gainV, beta2, keep, rate, unbias, eps float32)
@@ -638,8 +638,8 @@ var formulasAVX512 = formulas{
 	GroupNormSiLU:      groupNormSiLUAVX512,
 	GroupNormSumsSiLU:  groupNormSumsSiLUAVX512,
 	GroupNormGradSiLU:  groupNormGradSiLUAVX512,
-	Contest:            contestAVX512,
-	Award:              awardAVX512,
+	TrackMax:           trackMaxAVX512,
+	MaxGrad:            maxGradAVX512,
 	AdamW:              adamWAVX512,
 	Philox:             philoxAVX512,
 	Unit:               unitAVX512,

@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// patience is how long a member spins before it sleeps.
-const patience = 100 * time.Microsecond
+// spinTime is how long a member spins before it sleeps.
+const spinTime = 100 * time.Microsecond
 
 // A Team is its caller, who is member 0, and helpers that start on first use.
 type Team struct {
@@ -114,7 +114,7 @@ func (j *job) attempt(member, task int) {
 	j.work(member, task)
 }
 
-// spin reports whether ready came true before patience ran out.
+// spin reports whether ready came true before spinTime ran out.
 func spin(ready func() bool) bool {
 	var start time.Time
 	for {
@@ -125,7 +125,7 @@ func spin(ready func() bool) bool {
 		}
 		if start.IsZero() {
 			start = time.Now()
-		} else if time.Since(start) > patience {
+		} else if time.Since(start) > spinTime {
 			return false
 		}
 		runtime.Gosched()

@@ -10,7 +10,7 @@ func TestEveryTaskRunsOnce(t *testing.T) {
 	team := New(5)
 	for round := range 2000 {
 		if round%50 == 0 {
-			time.Sleep(time.Duration(round) * patience / 500) // to catch helpers before, while and after they fall asleep
+			time.Sleep(time.Duration(round) * spinTime / 500) // to catch helpers before, while and after they fall asleep
 		}
 		runs := make([]int, round%23)
 		var busy [5]sync.Mutex
@@ -56,6 +56,6 @@ func TestHelpersWakeAndHandOverTheirPanics(t *testing.T) {
 				}
 			})
 		}()
-		time.Sleep(20 * patience)
+		time.Sleep(20 * spinTime)
 	}
 }

@@ -210,12 +210,12 @@ func (l *library) groupNorms(activation string) {
 }
 
 func (l *library) pooling() {
-	f := l.define("Contest", "puts x in best and tap in winner where x is larger or NaN, or winner is negative.")
+	f := l.define("TrackMax", "puts x in best and tap in winner where x is larger or NaN, or winner is negative.")
 	best, winner, x, tap := f.matrix("best"), f.matrix("winner"), f.matrix("x"), f.scalar("tap")
 	f.store(winner, ifLess(winner, num(0), tap, ifNaN(x, tap, ifLess(best, x, tap, winner))))
 	f.store(best, maximum(x, best))
 
-	f = l.define("Award", "adds dy to dx where winner is tap.")
+	f = l.define("MaxGrad", "adds dy to dx where winner is tap.")
 	dx, dy := f.matrix("dx"), f.matrix("dy")
 	f.store(dx, ifEqual(f.matrix("winner"), f.scalar("tap"), add(dx, dy), dx))
 }
