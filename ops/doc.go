@@ -1,9 +1,9 @@
 // Package ops holds tensors, the operations on them, and their gradients.
 //
 // A [Tensor] lives on one device for the whole process: the GPU where there is
-// one, or what KILN_DEVICE names. Operations run as they are called. On a GPU
-// they return before the work is done, and only reading a value waits. Shapes,
-// broadcasting and defaults follow PyTorch. Negative axes count from the end,
+// one, or what KILN_DEVICE names. Operations are recorded, and run fused in
+// batches, so they return before the work is done and only reading a value waits.
+// Shapes, broadcasting and defaults follow PyTorch. Negative axes count from the end,
 // and a nil weight or bias means none.
 //
 //	w := ops.Randn(3, 2).RequireGrad()
@@ -12,9 +12,9 @@
 //	fmt.Println(w.Grad())
 //
 // Nothing has to be freed. A misused operation panics with an [*Error] and
-// changes nothing. Operations may be called from several goroutines, which share
-// one set of [Modes].
+// changes nothing. Operations may be called from several goroutines. [Modes] says
+// which settings those share.
 //
-// [Capture] makes a repeated step one launch, [CustomGrad] and [CompileCUDA] add
+// [Capture] marks where a repeated step ends, [CustomGrad] and [CompileCUDA] add
 // operations, and [Watch] reports each one that runs.
 package ops

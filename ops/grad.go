@@ -30,7 +30,7 @@ func (t *Tensor) IsParameter() bool {
 	return t.present("IsParameter").parameter && (t.variable == nil || t.variable.node == nil)
 }
 
-// Freeze undoes RequireGrad, drops the gradient, and returns t.
+// Freeze undoes RequireGrad, drops the gradient and any hooks of OnGrad, and returns t.
 func (t *Tensor) Freeze() *Tensor {
 	if t.present("Freeze").tracked() && t.history().node != nil {
 		panic(Errorf("Freeze", "needs a leaf, got the result of %s; use Detach", t.history().node.op))

@@ -445,15 +445,15 @@ const TF32 Precision = 1
 
 type Tensor struct {
 	geometry
-	store     *storage
-	dtype     DType
-	variable  *variable
-	parameter bool
-	blind     bool
-	base      *Tensor
-	edits     int
-	scope     *call
-	discarded atomic.Bool
+	store      *storage
+	dtype      DType
+	variable   *variable
+	parameter  bool
+	noGradView bool
+	base       *Tensor
+	edits      int
+	scope      *call
+	discarded  atomic.Bool
 }
 
 func (t *Tensor) Abs() *Tensor
@@ -770,8 +770,8 @@ type node struct {
 	tangent    func(d *tangent) []*Tensor
 	checkpoint *checkpointed
 	running    sync.Mutex
-	lasting    bool
-	spent      atomic.Bool
+	isView     bool
+	released   atomic.Bool
 	inputRoom  [4]*variable
 	outputRoom [1]*variable
 	savedRoom  [5]savedTensor
