@@ -194,7 +194,10 @@ func (r run) expression(source string) ([]any, error) {
 }
 
 func single(values []any) any {
-	if len(values) == 1 {
+	switch len(values) {
+	case 0:
+		return nil
+	case 1:
 		return values[0]
 	}
 	return values

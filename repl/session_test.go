@@ -205,6 +205,9 @@ func TestLastExpressionIsShown(t *testing.T) {
 	c.expect("x := 20", "")
 	c.expect("x + 1\n// a remark", "=> 21\n")
 	c.expect(`strconv.Atoi("7")`, "=> 7\n")
+	c.expect(`nn.Save("net.safetensors", nn.NewLinear(1, 1))`, "")
+	c.expect(`errors.New("mine")`, "=> mine\n")
+	c.expect(`map[int]any{}[0]`, "=> <nil>\n")
 	c.expect(`fmt.Println("once")`, "once\n")
 	c.expect("\uFEFFs := `a\r\nb`\r\n%env KILN_TEST=1\r\nlen(s) + len(os.Getenv(\"KILN_TEST\"))\r\n", "=> 4\n")
 	if out := c.Execute(t.Context(), wire.Cell{Code: "x", Silent: true}); out.Error != nil || c.take() != "" {

@@ -105,8 +105,8 @@ func New(config Config) *Engine {
 	return e
 }
 
-// Run runs a cell and returns the values of its last expression. Cancelling
-// ctx interrupts it. A non-nil error is an [*Error].
+// Run runs a cell and returns the values of its last expression, or none if that is a nil error.
+// Cancelling ctx interrupts it. A non-nil error is an [*Error].
 func (e *Engine) Run(ctx context.Context, cell, source string) ([]any, error) {
 	return e.RunPiece(ctx, Piece{Cell: cell, Source: source})
 }
@@ -133,7 +133,11 @@ func (e *Engine) RunPiece(ctx context.Context, piece Piece) ([]any, error) {
 		return nil, err
 	}
 	e.machine.ForgetPanic()
-	return e.runSteps(ctx, e.Call, checked, steps, shown)
+	values, failure := e.runSteps(ctx, e.Call, checked, steps, shown)
+	if len(values) == 1 && values[0] == nil && checked.ShowsError() {
+		return nil, nil
+	}
+	return values, failure
 }
 
 // runSteps runs a compiled cell through call, and returns the values that it sends to shown.

@@ -98,6 +98,11 @@ func (c *Cell) Undo() {
 	c.undo = nil
 }
 
+// ShowsError reports whether the type of the cell's last expression is error.
+func (c *Cell) ShowsError() bool {
+	return c.Shown != nil && types.Identical(c.Info.TypeOf(c.Shown.X), types.Universe.Lookup("error").Type())
+}
+
 // Visible returns what the names that the cell declares or mentions mean at pos.
 func (c *Cell) Visible(pos token.Pos) map[string]types.Object {
 	visible := maps.Clone(c.visible)
