@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"reflect"
 	"runtime"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -71,6 +73,36 @@ func exit(status int) { leave(fmt.Sprintf("exit status %d", status), status) }
 func fatal(l *log.Logger, message string) {
 	_ = l.Output(0, message)
 	leave("exit status 1: "+strings.TrimSuffix(message, "\n"), 1)
+}
+
+// Defining a flag again replaces it, so that its cell can run again.
+func init() {
+	for name := range strings.FieldsSeq(`Bool BoolFunc BoolVar Duration DurationVar Float64 Float64Var Func Int Int64
+		Int64Var IntVar String StringVar TextVar Uint Uint64 Uint64Var UintVar Var`) {
+		method, _ := reflect.TypeFor[*flag.FlagSet]().MethodByName(name)
+		Replacements["(*flag.FlagSet)."+name] = reflect.MakeFunc(method.Type, func(args []reflect.Value) []reflect.Value {
+			return defineFlag(args[0].Interface().(*flag.FlagSet), method, args[1:])
+		}).Interface()
+		withoutSet := reflect.ValueOf(flag.CommandLine).Method(method.Index).Type()
+		Replacements["flag."+name] = reflect.MakeFunc(withoutSet, func(args []reflect.Value) []reflect.Value {
+			return defineFlag(flag.CommandLine, method, args)
+		}).Interface()
+	}
+}
+
+// defineFlag calls a method that defines a flag. A set cannot forget a flag, so if it has
+// one of that name, the new one is made in another set and copied over it.
+func defineFlag(set *flag.FlagSet, method reflect.Method, args []reflect.Value) []reflect.Value {
+	name := args[slices.IndexFunc(args, func(arg reflect.Value) bool { return arg.Kind() == reflect.String })].String()
+	earlier := set.Lookup(name)
+	if earlier != nil {
+		set = new(flag.FlagSet)
+	}
+	results := reflect.ValueOf(set).Method(method.Index).Call(args)
+	if earlier != nil {
+		*earlier = *set.Lookup(name)
+	}
+	return results
 }
 
 func parseFlags(set *flag.FlagSet, args []string) error {
