@@ -215,6 +215,13 @@ func TestLastExpressionIsShown(t *testing.T) {
 	}
 }
 
+func TestBarePackageNamePointsToItsHelp(t *testing.T) {
+	c := start(t)
+	c.fails("fmt", "use of package fmt", "run fmt?")
+	c.fails("import text \"strings\"\ntext", "use of package text", "run text?")
+	c.fails("len(time)", "undefined: time") // more likely a variable that is missing
+}
+
 func TestErrorsKeepTheirPlace(t *testing.T) {
 	c := start(t)
 	c.fails("a := 1\n%cd .\nb := a + missing", "CompileError", "In[1]:3:10", "undefined: missing")

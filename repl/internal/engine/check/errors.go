@@ -14,6 +14,9 @@ import (
 // report receives the errors of go/types, and drops those that cells are allowed.
 func (c *checker) report(err error) {
 	e := err.(types.Error) //nolint:errorlint // as documented for Config.Error
+	if name, ok := strings.CutPrefix(e.Msg, "undefined: "); ok && c.Shown != nil && types.ExprString(c.Shown.X) == name && c.Implicit(name) != nil {
+		e.Msg = "use of package " + name + " not in selector" // as if it had been imported
+	}
 	switch last := len(c.errs) - 1; {
 	case e.Soft && strings.Contains(e.Msg, "declared and not used") && !strings.HasPrefix(e.Msg, "label "):
 	case strings.HasSuffix(e.Msg, " is not used") && c.Shown != nil && e.Pos >= c.Shown.Pos() && c.isShown(e):
@@ -33,6 +36,7 @@ var (
 	mismatch  = regexp.MustCompile(`type ([^ ()]+)\) as ([^ ]+) value|mismatched types ([^ ]+) and ([^ ]+)\)`)
 	noMember  = regexp.MustCompile(`^(.+)\.(\w+) undefined \(type \*?(.+) has no field or method`)
 	notAFunc  = regexp.MustCompile(`cannot call (\w+) \(`)
+	aPackage  = regexp.MustCompile(`^use of package (\w+) `)
 	operators = regexp.MustCompile(`(operator . not defined|mismatched types|cannot index|cannot slice) .*\*ops\.Tensor\b`)
 )
 
@@ -54,6 +58,9 @@ func (c *checker) hint(message string) string {
 	}
 	if m := notAFunc.FindStringSubmatch(message); m != nil && types.Universe.Lookup(m[1]) != nil && c.Lookup(m[1]) != nil {
 		return fmt.Sprintf("an earlier cell declared %s, which hides Go's own: rename it there, and run %%reset", m[1])
+	}
+	if m := aPackage.FindStringSubmatch(message); m != nil {
+		return "to list its members, run " + m[1] + "?"
 	}
 	if operators.MatchString(message) {
 		return "Go has no operators for tensors: use methods such as Add, Scale, Select and Slice"
