@@ -117,6 +117,14 @@ func TestSavesWhenItsOutputCloses(t *testing.T) {
 	}
 }
 
+func TestResumeFlagsAreQuotedForAShell(t *testing.T) {
+	o := Options{Log: "Ann's.log", Export: "out/final-1.bin", TensorBoard: "$runs"}
+	want := `--resume 'my models/a.safetensors' --log_file 'Ann'\''s.log' --export out/final-1.bin --tensorboard '$runs'`
+	if got := o.resumeFlags("my models/a.safetensors"); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestAFailedLogFileLeavesTheOutput(t *testing.T) {
 	t.Chdir(t.TempDir())
 	closed, err := os.Create("log.txt")

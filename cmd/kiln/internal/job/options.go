@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -86,12 +87,12 @@ func readStateDict(path string) map[string]*ops.Tensor {
 
 // resumeFlags returns the flags that go on from the checkpoint at path, with the outputs of this run.
 func (o *Options) resumeFlags(path string) string {
-	flags := "--resume " + path
+	flags := "--resume " + shellWord(path)
 	if o.Log != "" {
-		flags += " --log_file " + o.Log
+		flags += " --log_file " + shellWord(o.Log)
 	}
 	if o.Export != "" {
-		flags += " --export " + o.Export
+		flags += " --export " + shellWord(o.Export)
 	}
 	if o.Distributed {
 		flags += " --distributed"
@@ -100,9 +101,19 @@ func (o *Options) resumeFlags(path string) string {
 		flags += " --shard_optimizer"
 	}
 	if o.TensorBoard != "" {
-		flags += " --tensorboard " + o.TensorBoard
+		flags += " --tensorboard " + shellWord(o.TensorBoard)
 	}
 	return flags
+}
+
+var plainWord = regexp.MustCompile(`^[\pL\pN_./:,+@%-]+$`)
+
+// shellWord quotes text, unless a shell would read it as it is.
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 func (o *Options) setModes() error {
