@@ -59,10 +59,17 @@ func NewLoader(set *Set, batchSize int, options ...Option) *Loader {
 		panic(ops.Errorf("dataset.NewLoader", "a batch of %d examples of shape %v is over the limit of 8 GiB", batchSize, set.Shape()))
 	}
 	l := &Loader{set: set, size: batchSize, position: Position{Seed: ops.CurrentModes().Seed}}
+	l.configure("dataset.NewLoader", options)
+	return l
+}
+
+func (l *Loader) configure(op string, options []Option) {
 	for _, option := range options {
+		if option == nil {
+			panic(ops.Errorf(op, "an option is nil; for the defaults, pass none"))
+		}
 		option(l)
 	}
-	return l
 }
 
 // Set returns the set that the loader draws from.

@@ -175,6 +175,8 @@ func TestMisuse(t *testing.T) {
 	expectPanic(t, "at least 1, got 0", func() { NewLoader(numbered(3), 0) })
 	expectPanic(t, "limit", func() { NewLoader(FashionMNIST(), 1<<40) })
 	expectPanic(t, "with examples", func() { NewLoader(nil, 1) })
+	expectPanic(t, "an option is nil", func() { NewLoader(numbered(3), 1, nil) })
+	expectPanic(t, "an option is nil", func() { NewLoader(numbered(3), 1).Fork(nil) })
 	expectPanic(t, "got NaN", func() { numbered(3).Split(math.NaN()) })
 	expectPanic(t, "from 0 to 2, got 3", func() { numbered(3).Batch(3) })
 	expectPanic(t, "each of 3 inputs", func() { FromTensors(ops.Ones(3, 2), ops.Ones(2)) })

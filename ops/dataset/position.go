@@ -82,9 +82,7 @@ func (l *Loader) Fork(options ...Option) *Loader {
 	if fork.position.Size = 0; l.origin != nil {
 		fork.origin = l.origin
 	}
-	for _, option := range options {
-		option(fork)
-	}
+	fork.configure("Loader.Fork", options)
 	return fork.use()
 }
 

@@ -64,6 +64,9 @@ func (s *Sampler) configure(op string, steps int, options []Option) {
 	s.schedule.requireInformative(op)
 	s.schedule.requireStepCount(op, steps)
 	for _, option := range options {
+		if option == nil {
+			panic(ops.Errorf(op, "an option is nil; for the defaults, pass none"))
+		}
 		option(&s.settings)
 	}
 	if s.etaGiven && s.name != "ddim" {

@@ -158,6 +158,7 @@ func TestMisuse(t *testing.T) {
 	s := Linear(50)
 	for want, f := range map[string]func(){
 		"from 1 to 50 steps":                func() { DDIM(toy, s, start(), 51) },
+		"an option is nil":                  func() { DDIM(toy, s, start(), 2, nil) },
 		"got 0":                             func() { Cosine(0) },
 		"got 1.5 at timestep 1":             func() { FromBetas([]float64{0.1, 1.5}) },
 		"still 1 at the last timestep":      func() { FromBetas([]float64{1e-20}) },
