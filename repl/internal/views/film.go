@@ -86,12 +86,11 @@ func quantize(pixels *image.RGBA, dither bool) *image.Paletted {
 
 // FilmOf returns a Film as it is, and the moments of a [Movie] as frames.
 func FilmOf(animation render.Form) Film {
-	const playing, longest = 3 * time.Second, 400 * time.Millisecond
 	m, ok := animation.(movie)
 	if !ok {
 		return animation.(Film)
 	}
-	film := Film{Delay: min(playing/time.Duration(len(m.moments)), longest)}
+	film := Film{Delay: m.delay(1)}
 	for _, at := range m.moments {
 		bands := []chart.Band{{Label: "noisy", Tiles: at.noisy}, {Label: "predicted", Tiles: at.predicted}}
 		film.Frames = append(film.Frames, render.Grid{Title: at.caption, Min: -1, Max: 1, Bands: bands})

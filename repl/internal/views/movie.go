@@ -17,6 +17,7 @@ import (
 )
 
 // A movie is a trajectory as an animated PNG, which plays even in a notebook that is not trusted, and survives an export.
+// Unlike a [Film], it draws the images' own pixels with no chart around them, so that more frames of noise fit in a display.
 type movie struct {
 	moments []moment
 	still   render.Grid
@@ -55,14 +56,20 @@ func (m movie) Draw(target render.Target) render.Output {
 
 // frames draws every so many moments, ending on the last, and says for how long each is shown.
 func (m movie) frames(stride int) (frames []*image.Paletted, delays []time.Duration) {
-	const playing, longest, pause = 3 * time.Second, 400 * time.Millisecond, 1500 * time.Millisecond
+	const pause = 1500 * time.Millisecond
 	last := len(m.moments) - 1
 	for i := last % stride; i <= last; i += stride {
 		frames = append(frames, m.moments[i].frame(float64(i)/float64(last)))
-		delays = append(delays, min(playing*time.Duration(stride)/time.Duration(last), longest))
+		delays = append(delays, m.delay(stride))
 	}
 	delays[len(delays)-1] = pause
 	return frames, delays
+}
+
+// delay is how long a frame is shown, if there is one for every so many moments.
+func (m movie) delay(stride int) time.Duration {
+	const playing, longest = 3 * time.Second, 400 * time.Millisecond
+	return min(playing*time.Duration(stride)/time.Duration(max(len(m.moments)-1, 1)), longest)
 }
 
 // movieWidth is the width in pixels of a movie, unless its images are wider.
