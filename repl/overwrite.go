@@ -6,13 +6,16 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"weak"
 
 	"kiln/internal/atomicfile"
 	"kiln/ops"
+	"kiln/repl/internal/prose"
 	"kiln/repl/internal/snapshot"
 )
+
+// mostNames is how many a message lists.
+const mostNames = 8
 
 // A savedFile is a file that this session has saved or restored, and the session's parameters that it held then.
 type savedFile struct {
@@ -59,11 +62,11 @@ func (t *transfer) write(parameters []*ops.Tensor, content func(io.Writer) error
 	if err != nil {
 		reason = "this kiln cannot read it"
 	} else if dropped := earlier.MissingFrom(t.Program); len(dropped) > 0 {
-		reason = "the new one lacks its " + brief(dropped)
+		reason = "the new one lacks its " + prose.List(dropped, mostNames)
 	} else if t.continues(parameters) {
 		return atomicfile.Save(t.path, content)
 	} else if changed := earlier.RedefinedIn(t.Program); len(changed) > 0 {
-		reason = "another session wrote it, and defined " + brief(changed) + " differently"
+		reason = "another session wrote it, and defined " + prose.List(changed, mostNames) + " differently"
 	}
 	kept, err := atomicfile.KeepCopy(t.path)
 	if err != nil {
@@ -82,12 +85,4 @@ func (t *transfer) write(parameters []*ops.Tensor, content func(io.Writer) error
 	}
 	fmt.Fprintf(t.console.Stderr(), "The earlier %s is kept as %s, since %s.\n", t.path, kept, reason)
 	return nil
-}
-
-func brief(names []string) string {
-	const most = 8
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
 }

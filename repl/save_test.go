@@ -196,7 +196,7 @@ func TestRestoreKeepsWhatItCan(t *testing.T) {
 func TestASaveThatWouldDropSomethingKeepsTheEarlierFile(t *testing.T) {
 	const model = "type Net struct{ w *ops.Tensor }\nnet := &Net{ops.Randn(2).RequireGrad()}\nfunc f() {}\nn := 1\n"
 	for between, want := range map[string]string{
-		"%reset":                                 "lacks its Net, f, net, n",
+		"%reset":                                 "lacks its Net, f, net and n",
 		"type Net struct{ w, b *ops.Tensor }":    "lacks its net",
 		"n := `text`":                            "lacks its n",
 		"%reset\nops.Seed(1)\n" + model:          "its weights",

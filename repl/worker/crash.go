@@ -2,7 +2,6 @@ package worker
 
 import (
 	"cmp"
-	"fmt"
 	"io"
 	"net"
 	"os"
@@ -12,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"kiln/repl/internal/prose"
 	"kiln/repl/wire"
 )
 
@@ -108,12 +108,9 @@ func (c crashOutput) show(front wire.Front) {
 func crashError(cause string, lost []string) *wire.Error {
 	crash := &wire.Error{Name: Crashed, Message: cause}
 	crash.Trace = []string{"The session crashed and was restarted: " + cause}
-	if extra := len(lost) - maxLostNames; extra > 0 {
-		lost = append(lost[:maxLostNames], fmt.Sprintf("and %d more", extra))
-	}
 	what := "Everything that cells had declared is lost"
 	if len(lost) > 0 {
-		what += ": " + strings.Join(lost, ", ")
+		what += ": " + prose.List(lost, maxLostNames)
 	}
 	crash.Trace = append(crash.Trace, what+".", "So are imports, background work, %cd and %env. Files are untouched. Run the cells that you need again.")
 	return crash

@@ -149,7 +149,7 @@ func TestCrashSaysWhatHappenedAndWhatWasLost(t *testing.T) {
 		if err == nil || err.Name != worker.Crashed || !strings.Contains(err.Message, want) {
 			t.Fatalf("%s: got %v, want %q", code, err, want)
 		}
-		if report := strings.Join(err.Report(), "\n"); !strings.Contains(report, "lost: net, x.") {
+		if report := strings.Join(err.Report(), "\n"); !strings.Contains(report, "lost: net and x.") {
 			t.Errorf("%s: the report does not name what was lost:\n%s", code, report)
 		}
 		run(session, "print after")

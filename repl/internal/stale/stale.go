@@ -14,6 +14,7 @@ import (
 
 	"kiln/ops/train"
 	"kiln/repl/internal/engine"
+	"kiln/repl/internal/prose"
 )
 
 // A Tracker remembers the earlier meanings of names, for as long as variables hold them. It keeps no value alive.
@@ -193,11 +194,5 @@ func list(names []string) string {
 		again, seen[name] = seen[name], true
 		return again
 	})
-	if len(names) > most {
-		names = append(names[:most-1], fmt.Sprint(len(names)-most+1, " more"))
-	}
-	if last := len(names) - 1; last > 0 {
-		return strings.Join(names[:last], ", ") + " and " + names[last]
-	}
-	return names[0]
+	return prose.List(names, most)
 }
