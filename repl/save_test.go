@@ -71,6 +71,33 @@ func TestRestoredTrainingGoesOnBitForBit(t *testing.T) {
 	c.expect("other", "=> 1\n")
 }
 
+func TestRestoredScalarStillCountsAsAnInteger(t *testing.T) {
+	c := start(t)
+	c.must(`ids := ops.Scalar(1).To(ops.Int64)
+edited := ops.Scalar(1)
+edited.CopyFrom(ops.Scalar(2))
+all := []*ops.Tensor{
+	ops.Scalar(1), ops.Scalar(-(1<<40 + 1)), ops.Scalar(math.Copysign(0, -1)), ops.Scalar(3).Expand(2),
+	ops.Scalar(0.5), ops.Ones(1), edited, ops.Scalar(4).RequireGrad(),
+}
+view := all[0].Reshape(1)`)
+	const sums = `for _, x := range all {
+	if sum := ids.Add(x); sum.DType() == ops.Int64 {
+		fmt.Print(sum.Ints())
+	} else {
+		fmt.Print("float", sum.Floats())
+	}
+}
+fmt.Print(all[2].Item())`
+	const want = "[2][-1099511627776][1][4 4]float[1.5]float[2]float[3]float[5]-0"
+	c.expect(sums, want)
+	for range 2 {
+		c.must("%save\n%reset\n%restore")
+		c.expect(sums, want)
+	}
+	c.expect("view.CopyFrom(ops.Scalar(0.25))\nids.Add(all[0]).Item()", "=> 1.25\n")
+}
+
 // testdata/version1.kiln was saved after the lesson. Every later kiln must read it.
 func TestVersion1StillOpens(t *testing.T) {
 	sample, _ := filepath.Abs("testdata/version1.kiln")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"reflect"
 
 	"kiln/internal/interrupt"
@@ -24,6 +25,20 @@ var dtypes = map[string]ops.DType{"float32": ops.Float32, "bfloat16": ops.BFloat
 // A storage is memory that tensors are views of. Its bytes are an entry of the archive.
 type storage struct {
 	DType string `json:"dtype"`
+	// Integer is the exact value of an ops.Scalar that counts as an integer. It overrides the bytes.
+	Integer *float64 `json:"integer,omitempty"`
+}
+
+// integerOf returns the value that a storage has beside integers, or nil if it would turn them into floats.
+func integerOf(whole *ops.Tensor) *float64 {
+	if whole.Len() != 1 || whole.DType() != ops.Float32 {
+		return nil
+	}
+	sum := whole.Add(ops.Scalar(0).To(ops.Int64))
+	if sum.DType() != ops.Int64 {
+		return nil
+	}
+	return new(math.Copysign(float64(sum.Ints()[0]), whole.Item())) // so that -0 keeps its sign
 }
 
 func storageName(index int) string { return fmt.Sprintf("storage/%d", index) }
@@ -84,7 +99,7 @@ func (table *tensorTable) write(archive *zip.Writer, m *manifest) error {
 	for i, whole := range table.storages {
 		for name, dtype := range dtypes {
 			if dtype == whole.DType() {
-				m.Storages = append(m.Storages, storage{name})
+				m.Storages = append(m.Storages, storage{name, integerOf(whole)})
 			}
 		}
 		entry, err := archive.CreateHeader(&zip.FileHeader{Name: storageName(i), Method: zip.Store})
@@ -111,6 +126,9 @@ func readTensors(archive *zip.Reader, size int64, m *manifest) (tensors []*ops.T
 		whole, err := readStorage(archive, storageName(i), dtype, size)
 		if err != nil {
 			return nil, err
+		}
+		if s.Integer != nil {
+			whole, _ = ops.Scalar(*s.Integer).Underlying()
 		}
 		storages = append(storages, whole)
 	}
