@@ -102,6 +102,7 @@ func BenchmarkElements(t *testing.B) {
 	}{
 		{"add", func() { b.Map(kernels.Map{Op: kernels.Axpby, Dst: y, A: x, B: z, Alpha: 1, Beta: 1}) }},
 		{"gelu", func() { b.Map(kernels.Map{Op: kernels.GELUTanh, Dst: y, A: x}) }},
+		{"sin", func() { b.Map(kernels.Map{Op: kernels.Sin, Dst: y, A: x}) }},
 		{"transpose", func() { b.Map(kernels.Map{Op: kernels.Copy, Dst: y, A: turned}) }},
 		{"sum", func() { b.Reduce(kernels.Sum, sums, x, 1) }},
 		{"normal", func() { b.Random(y, kernels.Random{Kind: kernels.Normal, Hi: 1}) }},

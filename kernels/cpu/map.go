@@ -52,6 +52,9 @@ func (f function) applyToFloats(w *worker, t *tile) {
 	switch loop := w.Map(f.op); {
 	case loop != nil:
 		loop(rows, cols, y, a, b, c, float32(f.alpha), float32(f.beta))
+		if f.op == kernels.Sin || f.op == kernels.Cos {
+			finishLargeAngles(rows, cols, y, scalarFunctions[f.op])
+		}
 	case f.op == kernels.PowScalar && f.alpha == math.Trunc(f.alpha) && math.Abs(f.alpha) <= 4:
 		w.smallPower(rows, cols, y, a, int(f.alpha))
 	default:
@@ -66,6 +69,19 @@ func (f function) applyToFloats(w *worker, t *tile) {
 	w.store(rows, cols, t.of[0], y)
 }
 
+// finishLargeAngles follows the loop of Sin or Cos, which leaves in y the angles that are too large for it.
+// No sine exceeds 1, so they are easy to tell.
+func finishLargeAngles(rows, cols int, y simd.Mat, scalar func(a, _ float64) float64) {
+	for i := range rows {
+		y := y.Row(i, cols)
+		for j, x := range y {
+			if x > 1 || x < -1 {
+				y[j] = float32(scalar(float64(x), 0))
+			}
+		}
+	}
+}
+
 func (w *worker) smallPower(rows, cols int, y, x simd.Mat, exponent int) {
 	step, power, next := w.Map(kernels.Mul), w.filled(cols, 1), w.mat(rows, cols)
 	if exponent < 0 {
@@ -78,7 +94,7 @@ func (w *worker) smallPower(rows, cols int, y, x simd.Mat, exponent int) {
 	w.load(rows, cols, y, matrixOf(power))
 }
 
-// scalarFunctions have no vector form. Where there is no b they get α.
+// scalarFunctions have no vector form, or none for all arguments. Where there is no b they get α.
 var scalarFunctions = map[kernels.MapOp]func(a, b float64) float64{
 	kernels.Sin:       func(a, _ float64) float64 { return math.Sin(a) },
 	kernels.Cos:       func(a, _ float64) float64 { return math.Cos(a) },

@@ -87,6 +87,28 @@ func TestFunctionsAgreeWithFloat64(t *testing.T) {
 	})
 }
 
+// Near a multiple of π/2, a sine or a cosine is tiny, and shows any error in reducing the angle.
+func TestSinAndCosOfAnyAngleInPlace(t *testing.T) {
+	angles := []float64{0x1p17 - 0x1p-7, 0x1p17, math.MaxFloat32}
+	for n := range 90_000 {
+		angles = append(angles, float64(n)*math.Pi/2)
+	}
+	for x := 1e-44; x < 3e38; x *= 1.1 {
+		angles = append(angles, x, -x)
+	}
+	everywhere(t, func(b *bench) {
+		for op, exact := range []func(float64) float64{math.Sin, math.Cos} {
+			x := b.from(b.float, angles, len(angles))
+			want := values(x)
+			for i := range want {
+				want[i] = exact(want[i])
+			}
+			b.Map(kernels.Map{Op: []kernels.MapOp{kernels.Sin, kernels.Cos}[op], Dst: x, A: x})
+			b.checkWithin(op, x, want, 3e-7, 0)
+		}
+	})
+}
+
 func TestPowersOfEveryKind(t *testing.T) {
 	bases := []float64{0, -0.75, 1, 3.25, math.Inf(-1), math.NaN()}
 	everywhere(t, func(b *bench) {

@@ -87,6 +87,7 @@ var formulasGo = formulas{
 		kernels.Ceil:         mapCeilGo,
 		kernels.Clamp:        mapClampGo,
 		kernels.Copy:         mapCopyGo,
+		kernels.Cos:          mapCosGo,
 		kernels.Div:          mapDivGo,
 		kernels.Equal:        mapEqualGo,
 		kernels.Erf:          mapErfGo,
@@ -120,6 +121,7 @@ var formulasGo = formulas{
 		kernels.Sigmoid:      mapSigmoidGo,
 		kernels.SigmoidGrad:  mapSigmoidGradGo,
 		kernels.Sign:         mapSignGo,
+		kernels.Sin:          mapSinGo,
 		kernels.Sqrt:         mapSqrtGo,
 		kernels.Tanh:         mapTanhGo,
 		kernels.TanhGrad:     mapTanhGradGo,
@@ -255,6 +257,71 @@ func mapCopyGo(rows, cols int, y, a, b, c Mat, alpha, beta float32) {
 		for j := range cols {
 			v0 := a[j]
 			y[j] = v0
+		}
+	}
+}
+
+func mapCosGo(rows, cols int, y, a, b, c Mat, alpha, beta float32) {
+	for i := range rows {
+		y := y.Row(i, cols)
+		a := a.Row(i, cols)
+		for j := range cols {
+			v0 := a[j]
+			v1 := float(0x7fffffff)
+			v2 := float(bits(v0) & bits(v1))
+			v3 := float(0x7fffffff)
+			v4 := float(bits(v0) & bits(v3))
+			v5 := float32(0.63661975)
+			v6 := float32(1.2582912e+07)
+			v7 := v4*v5 + v6
+			v8 := float(0x1)
+			v9 := float(bits(v7) + bits(v8))
+			v10 := float(0x1)
+			v11 := float(bits(v9) & bits(v10))
+			v12 := float32(int32(bits(v11)))
+			v13 := float32(1.2582912e+07)
+			v14 := v7 - v13
+			v15 := float32(-1.578125)
+			v16 := v14*v15 + v4
+			v17 := float32(0.0073242188)
+			v18 := v14*v17 + v16
+			v19 := float32(4.4703484e-06)
+			v20 := v14*v19 + v18
+			v21 := float32(-1.5832484e-08)
+			v22 := v14*v21 + v20
+			v23 := float32(-6.0936145e-11)
+			v24 := v14*v23 + v22
+			v25 := float32(1.6513996e-13)
+			v26 := v14*v25 + v24
+			v27 := float32(v26 * v26)
+			v28 := float32(v26 * v27)
+			v29 := float32(2.7557319e-06)
+			v30 := float32(-0.0001984127)
+			v31 := v29*v27 + v30
+			v32 := float32(0.008333334)
+			v33 := v31*v27 + v32
+			v34 := float32(-0.16666667)
+			v35 := v33*v27 + v34
+			v36 := v28*v35 + v26
+			v37 := float32(-2.755732e-07)
+			v38 := float32(2.4801588e-05)
+			v39 := v37*v27 + v38
+			v40 := float32(-0.0013888889)
+			v41 := v39*v27 + v40
+			v42 := float32(0.041666668)
+			v43 := v41*v27 + v42
+			v44 := float32(-0.5)
+			v45 := v43*v27 + v44
+			v46 := float32(1)
+			v47 := v45*v27 + v46
+			v48 := float(0x0)
+			v49 := pick(v12 == v48, v36, v47)
+			v50 := float(bits(v9) >> 1)
+			v51 := float(bits(v50) << 31)
+			v52 := float(bits(v49) ^ bits(v51))
+			v53 := float32(131072)
+			v54 := pick(v2 < v53, v52, v0)
+			y[j] = v54
 		}
 	}
 }
@@ -1377,6 +1444,74 @@ func mapSignGo(rows, cols int, y, a, b, c Mat, alpha, beta float32) {
 			v4 := float32(1)
 			v5 := pick(v1 < v0, v4, v3)
 			y[j] = v5
+		}
+	}
+}
+
+func mapSinGo(rows, cols int, y, a, b, c Mat, alpha, beta float32) {
+	for i := range rows {
+		y := y.Row(i, cols)
+		a := a.Row(i, cols)
+		for j := range cols {
+			v0 := a[j]
+			v1 := float(0x7fffffff)
+			v2 := float(bits(v0) & bits(v1))
+			v3 := float(0x7fffffff)
+			v4 := float(bits(v0) & bits(v3))
+			v5 := float32(0.63661975)
+			v6 := float32(1.2582912e+07)
+			v7 := v4*v5 + v6
+			v8 := float(0x0)
+			v9 := float(bits(v7) + bits(v8))
+			v10 := float(0x1)
+			v11 := float(bits(v9) & bits(v10))
+			v12 := float32(int32(bits(v11)))
+			v13 := float32(1.2582912e+07)
+			v14 := v7 - v13
+			v15 := float32(-1.578125)
+			v16 := v14*v15 + v4
+			v17 := float32(0.0073242188)
+			v18 := v14*v17 + v16
+			v19 := float32(4.4703484e-06)
+			v20 := v14*v19 + v18
+			v21 := float32(-1.5832484e-08)
+			v22 := v14*v21 + v20
+			v23 := float32(-6.0936145e-11)
+			v24 := v14*v23 + v22
+			v25 := float32(1.6513996e-13)
+			v26 := v14*v25 + v24
+			v27 := float32(v26 * v26)
+			v28 := float32(v26 * v27)
+			v29 := float32(2.7557319e-06)
+			v30 := float32(-0.0001984127)
+			v31 := v29*v27 + v30
+			v32 := float32(0.008333334)
+			v33 := v31*v27 + v32
+			v34 := float32(-0.16666667)
+			v35 := v33*v27 + v34
+			v36 := v28*v35 + v26
+			v37 := float32(-2.755732e-07)
+			v38 := float32(2.4801588e-05)
+			v39 := v37*v27 + v38
+			v40 := float32(-0.0013888889)
+			v41 := v39*v27 + v40
+			v42 := float32(0.041666668)
+			v43 := v41*v27 + v42
+			v44 := float32(-0.5)
+			v45 := v43*v27 + v44
+			v46 := float32(1)
+			v47 := v45*v27 + v46
+			v48 := float(0x0)
+			v49 := pick(v12 == v48, v36, v47)
+			v50 := float(bits(v9) >> 1)
+			v51 := float(bits(v50) << 31)
+			v52 := float(bits(v49) ^ bits(v51))
+			v53 := float(0x80000000)
+			v54 := float(bits(v0) & bits(v53))
+			v55 := float(bits(v52) ^ bits(v54))
+			v56 := float32(131072)
+			v57 := pick(v2 < v56, v55, v0)
+			y[j] = v57
 		}
 	}
 }

@@ -26,6 +26,9 @@ func mapClampAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 func mapCopyAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
+func mapCosAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
+
+//go:noescape
 func mapDivAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
@@ -123,6 +126,9 @@ func mapSigmoidGradAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
 func mapSignAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
+
+//go:noescape
+func mapSinAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
 func mapSqrtAVX2(rows, cols int, y, a, b, c Mat, alpha, beta float32)
@@ -253,6 +259,7 @@ var formulasAVX2 = formulas{
 		kernels.Ceil:         mapCeilAVX2,
 		kernels.Clamp:        mapClampAVX2,
 		kernels.Copy:         mapCopyAVX2,
+		kernels.Cos:          mapCosAVX2,
 		kernels.Div:          mapDivAVX2,
 		kernels.Equal:        mapEqualAVX2,
 		kernels.Erf:          mapErfAVX2,
@@ -286,6 +293,7 @@ var formulasAVX2 = formulas{
 		kernels.Sigmoid:      mapSigmoidAVX2,
 		kernels.SigmoidGrad:  mapSigmoidGradAVX2,
 		kernels.Sign:         mapSignAVX2,
+		kernels.Sin:          mapSinAVX2,
 		kernels.Sqrt:         mapSqrtAVX2,
 		kernels.Tanh:         mapTanhAVX2,
 		kernels.TanhGrad:     mapTanhGradAVX2,
@@ -346,6 +354,9 @@ func mapClampAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
 func mapCopyAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
+
+//go:noescape
+func mapCosAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
 func mapDivAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
@@ -445,6 +456,9 @@ func mapSigmoidGradAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
 func mapSignAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
+
+//go:noescape
+func mapSinAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
 
 //go:noescape
 func mapSqrtAVX512(rows, cols int, y, a, b, c Mat, alpha, beta float32)
@@ -578,6 +592,7 @@ var formulasAVX512 = formulas{
 		kernels.Ceil:         mapCeilAVX512,
 		kernels.Clamp:        mapClampAVX512,
 		kernels.Copy:         mapCopyAVX512,
+		kernels.Cos:          mapCosAVX512,
 		kernels.Div:          mapDivAVX512,
 		kernels.Equal:        mapEqualAVX512,
 		kernels.Erf:          mapErfAVX512,
@@ -611,6 +626,7 @@ var formulasAVX512 = formulas{
 		kernels.Sigmoid:      mapSigmoidAVX512,
 		kernels.SigmoidGrad:  mapSigmoidGradAVX512,
 		kernels.Sign:         mapSignAVX512,
+		kernels.Sin:          mapSinAVX512,
 		kernels.Sqrt:         mapSqrtAVX512,
 		kernels.Tanh:         mapTanhAVX512,
 		kernels.TanhGrad:     mapTanhGradAVX512,

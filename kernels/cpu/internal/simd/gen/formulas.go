@@ -62,6 +62,8 @@ func (l *library) maps() {
 		"Log":      logarithm(a),
 		"Sqrt":     sqrt(a),
 		"Rsqrt":    div(one, sqrt(a)),
+		"Sin":      sin(a),
+		"Cos":      cos(a),
 		"Tanh":     tanh(a),
 		"Sigmoid":  sigmoid(a),
 		"Erf":      erf(a),

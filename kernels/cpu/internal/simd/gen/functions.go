@@ -154,6 +154,33 @@ func geluTanhSlope(x value) value {
 	return fma(mul(x, slope), polynomial(square, geluLinear, 3*geluCubic), y)
 }
 
+// maxAngle bounds the angles that sin and cos take. They return any other unchanged, for the caller to find.
+const maxAngle = 1 << 17
+
+func sin(x value) value {
+	y := xor(shiftedSine(abs(x), 0), and(x, pattern(signBit)))
+	return ifLess(abs(x), num(maxAngle), y, x)
+}
+
+func cos(x value) value { return ifLess(abs(x), num(maxAngle), shiftedSine(abs(x), 1), x) }
+
+// shiftedSine is sin(x + quarters·π/2) within 3.2 ulp, for x in [0, maxAngle). It finds x = n·π/2 + r by Cody and Waite's method:
+// π/2 is split into parts. All but the last have 7 bits and n has 17, so their products are exact even where fma rounds twice.
+func shiftedSine(x value, quarters uint32) value {
+	const integers = 3 << 22 // Adding it leaves the nearest integer in the low bits.
+	rounded := fma(x, num(2/math.Pi), num(integers))
+	n, r := sub(rounded, num(integers)), x
+	for _, part := range []float64{0x65p-6, -0x78p-14, -0x4bp-24, 0x44p-32, 0x43p-40, -1.65139954e-13} {
+		r = fma(n, num(-part), r)
+	}
+	square := mul(r, r)
+	sine := fma(mul(r, square), polynomial(square, -1./6, 1./120, -1./5040, 1./362880), r)
+	cosine := polynomial(square, 1, -1./2, 1./24, -1./720, 1./40320, -1./3628800)
+	quadrant := addBits(rounded, pattern(quarters))
+	y := ifEqual(fromWhole(and(quadrant, pattern(1))), num(0), sine, cosine)
+	return xor(y, shiftLeft(shiftRight(quadrant, "1"), "31"))
+}
+
 // sinTurns is sin(2π·t), for t in [-1/4, 1/4].
 func sinTurns(t value) value {
 	x := mul(t, num(2*math.Pi))
