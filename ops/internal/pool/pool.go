@@ -10,7 +10,6 @@ package pool
 
 import (
 	"errors"
-	"runtime"
 	"sync/atomic"
 	"time"
 	"weak"
@@ -207,7 +206,7 @@ func (p *Pool) obtain(bytes int) (block, error) {
 // Collect runs Go's collector, and releases every buffer that it dropped. Only those
 // that are placed, or that were given to Doubt, can be found.
 func (p *Pool) Collect() {
-	runtime.GC()
+	collect()
 	p.sweep()
 }
 

@@ -122,3 +122,21 @@ func TestTheArenaRepeatsItsAddress(t *testing.T) {
 		t.Errorf("got %v", addrs)
 	}
 }
+
+func TestCollectFindsAllTheDeadOnFewCoresAndOnMany(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	for _, cores := range []int{1, spareCores} {
+		runtime.GOMAXPROCS(cores)
+		p := New(&ledger{capacity: 1 << 30}, false)
+		for range 20 {
+			kept := take(t, p, 256)
+			for range 100 {
+				take(t, p, 256)
+			}
+			if p.Collect(); p.inUse != 256 || p.Entry(kept.ID).Dead() {
+				t.Fatalf("on %d cores, %d bytes are in use, want 256", cores, p.inUse)
+			}
+			runtime.KeepAlive(kept)
+		}
+	}
+}
