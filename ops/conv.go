@@ -119,11 +119,12 @@ func (c *call) convolve(x, w, b, residual *Tensor, geometry kernels.Conv) *Tenso
 			g := f.images(f.grad(), dtype)
 			f.give(toResidual, g)
 			f.giveChannelSums(toB, g)
-			if toW != nil {
-				f.give(toW, f.filterGrad(toW.layout.shape, g, images, geometry))
-			}
+			// The rest of the pass waits for x's gradient, so that goes first, and w's runs beside what follows.
 			if toX != nil {
 				f.give(toX, f.convTransposed(toX.layout.shape, g, filters, geometry))
+			}
+			if toW != nil {
+				f.give(toW, f.filterGrad(toW.layout.shape, g, images, geometry))
 			}
 		})
 	}

@@ -169,8 +169,8 @@ func BenchmarkLanguage(b *testing.B) {
 			Loss: w.noise(f32, tokens), LogSumExp: w.noise(f32, tokens), Logits: w.noise(bf16, tokens, vocabulary),
 			Targets: w.noise(kernels.Int64, tokens), Classes: 50257,
 		}
-		dLogits := w.reserve(bf16, tokens, vocabulary)
-		return func() { w.CrossEntropy(c); w.CrossEntropyBackward(dLogits, c.Loss, c) }, 6 * dLogits.Len()
+		dLogits, dLoss := w.reserve(bf16, tokens, vocabulary), w.noise(f32, tokens)
+		return func() { w.CrossEntropyBackward(dLogits, dLoss, c) }, 4 * dLogits.Len()
 	})
 	benchmark(b, "embedding", func(w *twin) (func(), int) {
 		table, x, ids := w.noise(f32, vocabulary, width), w.noise(f32, tokens, width), w.noise(kernels.Int64, tokens, 1)

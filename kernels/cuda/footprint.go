@@ -96,3 +96,21 @@ func fewestEdges(needs []precedence) []precedence {
 	}
 	return edges
 }
+
+// onLongestPaths reports, for each command, whether the longest chain of work that follows
+// one of the commands that it waits for goes through it.
+func onLongestPaths(edges []precedence) []bool {
+	lengths, on := make([]int, len(edges)), make([]bool, len(edges))
+	for i := len(edges) - 1; i >= 0; i-- {
+		for rest := uint64(edges[i]); rest != 0; rest &= rest - 1 {
+			before := i - 1 - bits.TrailingZeros64(rest)
+			lengths[before] = max(lengths[before], lengths[i]+1)
+		}
+	}
+	for i, e := range edges {
+		for rest := uint64(e); rest != 0; rest &= rest - 1 {
+			on[i] = on[i] || lengths[i-1-bits.TrailingZeros64(rest)] == lengths[i]+1
+		}
+	}
+	return on
+}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 
@@ -185,5 +186,13 @@ func TestFewestEdgesImplyEveryNeed(t *testing.T) {
 				t.Errorf("%d may overtake %d", i, j)
 			}
 		}
+	}
+}
+
+func TestOnlyTheLongestBranchIsUrgent(t *testing.T) {
+	// 1 and 2 follow 0, 3 follows 2, and 4 follows 1 and 3.
+	got := onLongestPaths([]precedence{0, 0b1, 0b10, 0b1, 0b101})
+	if want := []bool{false, false, true, true, true}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

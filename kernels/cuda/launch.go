@@ -18,8 +18,25 @@ func floatKernels(source, name string) [2]kernel {
 }
 
 // A grid is the size of a launch: x·y·z blocks of so many threads, each with
-// shared bytes of dynamic shared memory. A y or z of 0 means 1.
-type grid struct{ x, y, z, threads, shared int }
+// shared bytes of dynamic shared memory. On Hopper, runs of blocks along x may form
+// clusters of a size. A y, z or cluster of 0 means 1.
+type grid struct{ x, y, z, threads, shared, cluster int }
+
+// mostInCluster is the size of the largest cluster that the GPU launches.
+func (b *Backend) mostInCluster() int {
+	if b.gpu.Capability == 90 {
+		return 8
+	}
+	return 1
+}
+
+// reservedSharedBytes is the shared memory that the system keeps for each block.
+const reservedSharedBytes = 1024
+
+// sharedBytesOfOneIn returns the most shared memory that a block can have if so many are to share a multiprocessor.
+func (b *Backend) sharedBytesOfOneIn(resident int) int {
+	return (b.gpu.SharedBytes+reservedSharedBytes)/resident - reservedSharedBytes
+}
 
 // maxGridYZ is the most that a grid's y or z may be.
 const maxGridYZ = 65535
@@ -71,7 +88,7 @@ func (b *Backend) launchBytes(k kernel, g grid, args []byte) {
 			Block:       [3]uint32{uint32(g.threads), 1, 1},
 			SharedBytes: uint32(g.shared),
 		},
-		Early: b.earlyLaunch,
+		Early: b.earlyLaunch, Cluster: g.cluster,
 	}})
 }
 

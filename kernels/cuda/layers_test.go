@@ -3,9 +3,11 @@ package cuda
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"testing"
 
 	"kiln/kernels"
+	"kiln/kernels/cuda/internal/driver"
 )
 
 func (w *twin) matrixShape() (rows, width int) {
@@ -27,22 +29,34 @@ func TestSoftmax(t *testing.T) {
 	})
 }
 
+func (w *twin) crossEntropy(dtype kernels.DType, rows, width int) {
+	classes := max(width-pick(w, 0, 3, 47), 1)
+	c := kernels.CrossEntropy{
+		Loss: w.dense(kernels.Float32, rows), LogSumExp: w.dense(kernels.Float32, rows), Logits: w.dense(dtype, rows, width),
+		Targets: w.filled(func() float64 { return float64(pick(w, w.IntN(classes), classes-1, -100, classes)) }, kernels.Int64, rows),
+		Classes: classes, Ignore: -100, Site: 3,
+	}
+	w.floor = 0.01
+	w.CrossEntropy(c)
+	w.noteFault()
+	w.CrossEntropyBackward(w.dense(c.Logits.DType, rows, width), w.scattered(w.Float64, kernels.Float32, true, rows), c)
+	w.Sync()
+	w.TakeFault()
+}
+
 func TestCrossEntropy(t *testing.T) {
 	agreeOften(t, 40, func(w *twin) {
 		rows, width := w.matrixShape()
-		classes := max(width-pick(w, 0, 3, 47), 1)
-		c := kernels.CrossEntropy{
-			Loss: w.dense(kernels.Float32, rows), LogSumExp: w.dense(kernels.Float32, rows), Logits: w.dense(w.floatType(), rows, width),
-			Targets: w.filled(func() float64 { return float64(pick(w, w.IntN(classes), classes-1, -100, classes)) }, kernels.Int64, rows),
-			Classes: classes, Ignore: -100, Site: 3,
-		}
-		w.floor = 0.01
-		w.CrossEntropy(c)
-		w.noteFault()
-		w.CrossEntropyBackward(w.dense(c.Logits.DType, rows, width), w.scattered(w.Float64, kernels.Float32, true, rows), c)
-		w.Sync()
-		w.TakeFault()
+		w.crossEntropy(w.floatType(), rows, width)
 	})
+}
+
+// Each block then keeps several rows in turn in its shared memory.
+func TestCrossEntropyOfManyLongRows(t *testing.T) {
+	rows := 4*openGPU(t).gpu.Multiprocessors + 3
+	for seed, dtype := range floatTypes {
+		agree(t, dtype.String(), seed, func(w *twin) { w.crossEntropy(dtype, rows, 33008/dtype.Size()) })
+	}
 }
 
 func TestOrderings(t *testing.T) {
@@ -108,32 +122,76 @@ func TestRowNorm(t *testing.T) {
 	})
 }
 
+func (w *twin) groupNorm(dtype kernels.DType, samples, positions, channels, groups int) {
+	n := kernels.GroupNorm{
+		X: w.activations(dtype, samples, positions, channels), Shift: w.maybe(kernels.Float32, samples, channels),
+		Weight: w.maybe(kernels.Float32, channels), Bias: w.maybe(kernels.Float32, channels),
+		Stats: w.filled(w.Float64, kernels.Float32, samples, groups, kernels.StatsWidth), Groups: groups, Eps: 1e-3, SiLU: w.coin(),
+	}
+	w.GroupNorm(w.dense(dtype, n.X.Shape...), n)
+	g := w.normGrads(n.X, n.Weight, n.Bias)
+	if n.Shift.Present() {
+		g.DShift = w.maybe(kernels.Float32, samples, channels)
+	}
+	w.GroupNormBackward(g, n)
+	w.forgetLost(n.Stats)
+	// Sums over positions are brought to the scale of their terms. In bfloat16
+	// each term has SiLU to 11 bits.
+	scale := [...]float64{0.5, 0.005}[dtype] / math.Sqrt(float64(samples*positions))
+	for _, sum := range []kernels.View{g.DWeight, g.DBias, g.DShift} {
+		if sum.Present() {
+			w.Map(kernels.Map{Op: kernels.Affine, Dst: sum, A: sum, Alpha: scale})
+		}
+	}
+}
+
 func TestGroupNorm(t *testing.T) {
 	agreeOften(t, 120, func(w *twin) {
 		groups, size := pick(w, 1, 3, 4, 32), pick(w, 1, 2, 4, 6, 10, 14, 16, 600)
 		samples, channels, dtype := pick(w, 1, 2, 5), groups*size, w.floatType()
-		positions := min(pick(w, 3, 64, 257, 4096, 30000), max(200000/samples/channels, 2))
-		n := kernels.GroupNorm{
-			X: w.activations(dtype, samples, positions, channels), Shift: w.maybe(kernels.Float32, samples, channels),
-			Weight: w.maybe(kernels.Float32, channels), Bias: w.maybe(kernels.Float32, channels),
-			Stats: w.filled(w.Float64, kernels.Float32, samples, groups, kernels.StatsWidth), Groups: groups, Eps: 1e-3, SiLU: w.coin(),
+		w.groupNorm(dtype, samples, min(pick(w, 3, 64, 257, 4096, 30000), max(200000/samples/channels, 2)), channels, groups)
+	})
+}
+
+// These take clusters of each size, and more than a stash holds.
+func TestGroupNormOfLargeImages(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds")
+	}
+	for seed, s := range [][3]int{{32, 4001, 128}, {2, 4096, 320}, {8, 1000, 32}, {1, 65000, 128}, {130, 1024, 96}} {
+		for _, dtype := range floatTypes {
+			agree(t, fmt.Sprint(s, dtype), seed, func(w *twin) { w.groupNorm(dtype, s[0], s[1], s[2], 32) })
 		}
-		w.GroupNorm(w.dense(dtype, n.X.Shape...), n)
-		g := w.normGrads(n.X, n.Weight, n.Bias)
-		if n.Shift.Present() {
-			g.DShift = w.maybe(kernels.Float32, samples, channels)
+	}
+}
+
+func TestEveryNormTilingSuitsItsKernel(t *testing.T) {
+	w := &twin{Rand: rand.New(rand.NewPCG(1, 1))}
+	for range 20000 {
+		b := &Backend{gpu: &driver.Context{Properties: pick(w,
+			driver.Properties{Capability: 90, Multiprocessors: 132, SharedBytes: 227 << 10},
+			driver.Properties{Capability: 86, Multiprocessors: 28, SharedBytes: 99 << 10},
+		)}}
+		s := normShape{samples: 1 + w.IntN(1<<w.IntN(11)), positions: 1 + w.IntN(1<<w.IntN(22)), groupSize: 1 + w.IntN(1<<w.IntN(11))}
+		s.channels, s.elementBytes, s.inputs, s.pack = s.groupSize*pick(w, 1, 3, 8, 32), pick(w, 2, 4), pick(w, 1, 2), 1
+		if s.channels*s.elementBytes%wideBytes == 0 && w.IntN(8) > 0 {
+			s.pack = wideBytes / s.elementBytes
 		}
-		w.GroupNormBackward(g, n)
-		w.forgetLost(n.Stats)
-		// Sums over positions are brought to the scale of their terms. In bfloat16
-		// each term has SiLU to 11 bits.
-		scale := [...]float64{0.5, 0.005}[dtype] / math.Sqrt(float64(samples*positions))
-		for _, sum := range []kernels.View{g.DWeight, g.DBias, g.DShift} {
-			if sum.Present() {
-				w.Map(kernels.Map{Op: kernels.Affine, Dst: sum, A: sum, Alpha: scale})
+		at := b.tileNorm(s)
+		columns, _ := at.matrixColumns()
+		for rule, holds := range map[string]bool{
+			"a thread for each channel": at.threads >= at.slab && at.threads <= groupNormThreads && at.threads%warpSize == 0,
+			"whole packs":               at.slab%s.pack == 0,
+			"whole groups in a cluster": !at.oneLaunch || at.slab%s.groupSize == 0 && at.stretches() <= b.mostInCluster(),
+			"a ring that is ahead":      s.pack == 1 || at.capacity >= min(at.steps(), 8/s.inputs+1),
+			"one turn of shuffles":      at.addersLog2() == 0 || columns<<at.addersLog2() <= at.threads,
+			"room and short sums":       at.sharedBytes() <= b.gpu.SharedBytes && at.steps() <= mostSteps,
+		} {
+			if !holds {
+				t.Fatalf("%+v lacks %s", at, rule)
 			}
 		}
-	})
+	}
 }
 
 func TestNormsOfHugeSetsFarFromZero(t *testing.T) {

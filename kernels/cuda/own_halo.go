@@ -20,6 +20,8 @@ const (
 	haloFilterTaps   = 3
 	haloFilterPixels = 128
 	haloLongestTaps  = 5
+	// haloFilterSlots leaves a third of the shared memory to the kernels that run beside a filter's gradient.
+	haloFilterSlots = 4
 	// haloResident blocks share a multiprocessor, so that one multiplies while another stores.
 	haloResident = 2
 )
@@ -153,7 +155,6 @@ func (b *Backend) runHaloFilter(s convShape, dw, dy, x kernels.View) {
 	blocks := intmath.CeilDiv(s.x.channels, haloChannels) * intmath.CeilDiv(s.filters, haloChannels) * s.taps[0]
 	splits := haloFilterSplits(int(t.count), blocks, b.gpu.Multiprocessors)
 	slotBytes := int(t.patchSpace) + haloFilterPixels*haloPixelBytes
-	slots := (b.gpu.SharedBytes - haloBarrierBytes) / slotBytes
 	args := struct {
 		x, dy                              driver.TensorMap
 		dw                                 kernels.Addr
@@ -162,9 +163,9 @@ func (b *Backend) runHaloFilter(s convShape, dw, dy, x kernels.View) {
 		_                                  [17]int32
 	}{
 		x: b.imageMap(x.Addr, s.x, t, halo), dy: b.imageMap(dy.Addr, s.y, t, [2]int{}), dw: dw.Addr, tiling: t,
-		tapsDown: int32(s.taps[0]), channels: int32(s.x.channels), filters: int32(s.filters), slots: int32(slots),
+		tapsDown: int32(s.taps[0]), channels: int32(s.x.channels), filters: int32(s.filters), slots: haloFilterSlots,
 	}
-	k, g := kernel{"halo", "halo_filter"}, grid{x: blocks, y: splits, threads: warpgroupThreads + 32, shared: slots*slotBytes + haloBarrierBytes}
+	k, g := kernel{"halo", "halo_filter"}, grid{x: blocks, y: splits, threads: warpgroupThreads + 32, shared: haloFilterSlots*slotBytes + haloBarrierBytes}
 	if splits == 1 {
 		launch(b, k, g, &args)
 		return

@@ -31,9 +31,6 @@ func newTiling(source, precision string, m, n, stages, blocks int) tiling {
 
 func (t *tiling) sharedBytes() int { return t.stages * (t.m + t.n) * stepBytes }
 
-// reservedSharedBytes is the shared memory that the system keeps for each block.
-const reservedSharedBytes = 1024
-
 // resident returns how many blocks a multiprocessor holds at once. Consumer cards
 // have less than half of the shared memory of a Hopper.
 func (t *tiling) resident(gpu driver.Properties) int {

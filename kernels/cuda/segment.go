@@ -98,7 +98,7 @@ func sameKinds(a, b []command) bool {
 		return false
 	}
 	for i := range a {
-		if a[i].launch.Function != b[i].launch.Function || (a[i].vendor == nil) != (b[i].vendor == nil) {
+		if a[i].launch.Function != b[i].launch.Function || a[i].launch.Cluster != b[i].launch.Cluster || (a[i].vendor == nil) != (b[i].vendor == nil) {
 			return false
 		}
 	}
@@ -161,6 +161,7 @@ func (b *Backend) record(commands []command) (driver.Graph, []driver.Node) {
 // driver or a library cannot, there are no nodes, and the commands must be issued.
 func (b *Backend) recordInOrder(commands []command, edges []precedence) (driver.Graph, []driver.Node) {
 	nodes, ends := make([]driver.Node, len(commands)), make([][]driver.Node, len(commands))
+	urgent := onLongestPaths(edges)
 	record := func(i int, c command) (err error) {
 		var after []driver.Node
 		for d := range min(i, 64) {
@@ -168,8 +169,9 @@ func (b *Backend) recordInOrder(commands []command, edges []precedence) (driver.
 				after = append(after, ends[i-1-d]...)
 			}
 		}
+		// A kernel that starts early holds multiprocessors while it waits, which only the most urgent should.
+		c.launch.Early = c.launch.Early && urgent[i]
 		if edges[i] != 1 {
-			c.launch.Early = false
 			slices.Sort(after)
 			if err := b.gpu.Branch(b.captureStream, slices.Compact(after)); err != nil {
 				return err

@@ -8,6 +8,7 @@ var (
 	crossEntropyKernels         = packed("softmax", "cross_entropy")
 	crossEntropyBackwardKernels = packed("softmax", "cross_entropy_backward")
 	crossEntropyBothKernels     = packed("softmax", "cross_entropy_both")
+	crossEntropyStashedKernels  = floatKernels("softmax", "cross_entropy_stashed")
 )
 
 // launchOnRows gives each row of a matrix a block. addrs are of all the matrices.
@@ -69,9 +70,22 @@ func (b *Backend) CrossEntropyBackward(dLogits, dLoss kernels.View, c kernels.Cr
 	defer b.enter().leave()
 	args := b.crossEntropyArgs(c)
 	args.dLogits, args.dLoss, args.dLossStride = dLogits.Addr, dLoss.Addr, dLoss.Strides[0]
-	choices := &crossEntropyBackwardKernels
-	if c.Loss.Present() {
-		choices = &crossEntropyBothKernels
+	if !c.Loss.Present() {
+		launchOnRows(b, &crossEntropyBackwardKernels, c.Logits, &args, args.logits, args.dLogits)
+	} else if g, pays := b.stashedRows(c.Logits, dLogits); pays {
+		launch(b, crossEntropyStashedKernels[c.Logits.DType], g, &args)
+	} else {
+		launchOnRows(b, &crossEntropyBothKernels, c.Logits, &args, args.logits, args.dLogits)
 	}
-	launchOnRows(b, choices, c.Logits, &args, args.logits, args.dLogits)
+}
+
+// stashedRows returns as many blocks as can run at once with a row of logits in the shared memory of each.
+// That pays for long rows, and needs two blocks on a multiprocessor, so that one reads while the other sums.
+func (b *Backend) stashedRows(logits, dLogits kernels.View) (g grid, pays bool) {
+	// foldBytes bounds the kernel's own arrays in shared memory.
+	const threads, shortestRow, foldBytes = 512, 32 << 10, 512
+	bytes := logits.Shape[1] * logits.DType.Size()
+	g = grid{x: min(logits.Shape[0], 2*b.gpu.Multiprocessors), threads: threads, shared: bytes}
+	aligned := (kernels.Addr(bytes)|logits.Addr|dLogits.Addr)%wideBytes == 0
+	return g, aligned && bytes >= shortestRow && bytes+foldBytes <= b.sharedBytesOfOneIn(2)
 }

@@ -6,11 +6,12 @@
 
 // Defines name_f32 and name_bf16, which move 16 bytes at a time, and name_f32_1
 // and name_bf16_1, which move one element, from the template name<T, N>.
-#define PACKED_KERNELS(name, Args, ...)                          \
-  KERNEL(name##_f32, Args, __VA_ARGS__) { name<float, 4>(a); }   \
-  KERNEL(name##_bf16, Args, __VA_ARGS__) { name<bf16, 8>(a); }   \
-  KERNEL(name##_f32_1, Args, __VA_ARGS__) { name<float, 1>(a); } \
-  KERNEL(name##_bf16_1, Args, __VA_ARGS__) { name<bf16, 1>(a); }
+#define PACKED_KERNELS(...) PACKED_KERNELS_OF(KERNEL, __VA_ARGS__)
+#define PACKED_KERNELS_OF(KIND, name, Args, ...)               \
+  KIND(name##_f32, Args, __VA_ARGS__) { name<float, 4>(a); }   \
+  KIND(name##_bf16, Args, __VA_ARGS__) { name<bf16, 8>(a); }   \
+  KIND(name##_f32_1, Args, __VA_ARGS__) { name<float, 1>(a); } \
+  KIND(name##_bf16_1, Args, __VA_ARGS__) { name<bf16, 1>(a); }
 
 // Unrolls a loop of i from 0 to n.
 #define EACH(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++)

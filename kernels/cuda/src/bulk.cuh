@@ -4,10 +4,6 @@
 
 #include "tensorcore.cuh"
 
-// EARLY_KERNEL is a KERNEL that calls follow_previous_kernel itself, after what touches no global memory.
-#define EARLY_KERNEL(name, Args, ...) \
-  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ Args a)
-
 // A TensorMap describes an array of four axes, and the box of it that one copy moves. The driver fills it in.
 struct alignas(64) TensorMap {
   u64 opaque[16];

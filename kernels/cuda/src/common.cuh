@@ -21,6 +21,10 @@ using u32 = unsigned;
   }                                                                                                \
   static DEVICE void name##_body(const Args& a)
 
+// EARLY_KERNEL is a KERNEL that calls follow_previous_kernel itself, after what touches no global memory.
+#define EARLY_KERNEL(name, Args, ...) \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ Args a)
+
 // Defines name_f32 and name_bf16 from the function template name<T>(const Args&).
 #define FLOAT_KERNELS(name, Args, ...)                      \
   KERNEL(name##_f32, Args, __VA_ARGS__) { name<float>(a); } \

@@ -5,14 +5,8 @@
 #define KILN_PRODUCT_CUH
 
 #include "activation.cuh"
+#include "radix.cuh"
 #include "tile.cuh"
-
-// A Radix divides numbers below 2^31 by multiplying.
-struct Radix {
-  u32 value, magic, shift;
-
-  DEVICE u32 quotient(u32 n) const { return (__umulhi(n, magic) + n) >> shift; }
-};
 
 // Digits are the counters of an axis's loops, outermost first: (image, row, column) of a pixel, or (row, column,
 // channel) of a filter's tap.

@@ -62,6 +62,9 @@ func (c *Context) Function(m Module, name string) (Function, error) {
 // Launch starts a kernel, never early. cu copies 8 bytes for each parameter and
 // lays them end to end, so a struct arrives whole if it is passed word by word.
 func (c *Context) Launch(s Stream, l *Launch, args []byte) error {
+	if l.Cluster > 1 { // cu has no call for this.
+		return c.launchWithAttributes(s, l, args)
+	}
 	words := make([]unsafe.Pointer, len(args)/WordBytes)
 	for i := range words {
 		words[i] = unsafe.Pointer(&args[i*WordBytes])

@@ -39,11 +39,5 @@ func (c *Context) Function(m Module, name string) (Function, error) {
 
 // Launch starts a kernel.
 func (c *Context) Launch(s Stream, l *Launch, args []byte) error {
-	state := &c.launch
-	state.config = launchConfig{geometry: l.Geometry, stream: s}
-	if l.Early {
-		state.early = launchAttribute{id: programmaticStreamSerialization, value: [16]int32{1}}
-		state.config.attributes, state.config.attributeCount = addressOf(&state.early), 1
-	}
-	return c.call("cuLaunchKernelEx", addressOf(&state.config), uintptr(l.Function), c.parameters(l, args), 0)
+	return c.launchWithAttributes(s, l, args)
 }

@@ -19,6 +19,8 @@ type Launch struct {
 	// Early lets the kernel be scheduled while the one before it is finishing.
 	// It must execute griddepcontrol.wait before it touches memory.
 	Early bool
+	// Cluster, if above 1, is how many blocks along x form a cluster. That needs sm_90.
+	Cluster int
 }
 
 // launchConfig is a CUlaunchConfig.
@@ -44,6 +46,7 @@ type nodeParams struct {
 }
 
 const (
+	clusterDimension                = 4 // CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
 	programmaticStreamSerialization = 6 // CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 	maxThreadsPerBlock              = 0 // CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
 	staticSharedBytes               = 1 // CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
@@ -52,11 +55,11 @@ const (
 
 // launchState is the memory that the driver reads during a launch.
 type launchState struct {
-	config   launchConfig
-	early    launchAttribute
-	node     nodeParams
-	pointers []uintptr
-	after    []Node
+	config     launchConfig
+	attributes [2]launchAttribute
+	node       nodeParams
+	pointers   []uintptr
+	after      []Node
 }
 
 // parameters returns the address of an array that points to each parameter.
@@ -68,6 +71,20 @@ func (c *Context) parameters(l *Launch, args []byte) uintptr {
 	}
 	c.launch.pointers = pointers
 	return addressOf(&pointers[0])
+}
+
+// launchWithAttributes starts a kernel, with all that a Launch can ask for.
+func (c *Context) launchWithAttributes(s Stream, l *Launch, args []byte) error {
+	state := &c.launch
+	attributes := state.attributes[:0]
+	if l.Early {
+		attributes = append(attributes, launchAttribute{id: programmaticStreamSerialization, value: [16]int32{1}})
+	}
+	if l.Cluster > 1 {
+		attributes = append(attributes, launchAttribute{id: clusterDimension, value: [16]int32{int32(l.Cluster), 1, 1}})
+	}
+	state.config = launchConfig{l.Geometry, s, addressOf(&state.attributes[0]), uint32(len(attributes))}
+	return c.call("cuLaunchKernelEx", addressOf(&state.config), uintptr(l.Function), c.parameters(l, args), 0)
 }
 
 // AllowShared raises a kernel's limit on dynamic shared memory.
@@ -92,4 +109,10 @@ func (c *Context) MaxThreads(f Function) (int, error) {
 func (c *Context) StaticShared(f Function) (int, error) {
 	bytes, err := c.get("cuFuncGetAttribute", staticSharedBytes, uintptr(f))
 	return int(bytes), err
+}
+
+// Resident returns how many blocks of a kernel with no dynamic shared memory fit on a multiprocessor.
+func (c *Context) Resident(f Function, threads int) (int, error) {
+	blocks, err := c.get("cuOccupancyMaxActiveBlocksPerMultiprocessor", uintptr(f), uintptr(threads), 0)
+	return int(blocks), err
 }

@@ -202,7 +202,8 @@ var calls = map[string]func(d *device, a []uintptr){
 		p := find[kernel](d, a[0]).parameters[a[1]]
 		*at[int](a[2]), *at[int](a[3]) = p.offset, p.size
 	},
-	"cuLaunchKernelEx": (*device).launch,
+	"cuOccupancyMaxActiveBlocksPerMultiprocessor": gives[int32](2),
+	"cuLaunchKernelEx":                            (*device).launch,
 
 	"cuStreamBeginCapture_v2":           (*device).beginCapture,
 	"cuStreamEndCapture":                (*device).endCapture,
