@@ -38,6 +38,8 @@ type Program struct {
 	FirstRow, FirstColumn int
 	Arrays                []Array
 	Code                  []Instruction
+	// Backwards asks that the last positions be taken first, since their data is likelier to be in the cache.
+	Backwards bool
 }
 
 // Sizes returns the numbers of matrices, rows and columns.

@@ -50,6 +50,7 @@ func (b *Backend) Fuse(programs []*kernels.Program) []kernels.Fused {
 			Function: b.generated[k.Text], Early: b.earlyLaunch,
 			Geometry: driver.Geometry{Grid: [3]uint32{uint32(k.Blocks), 1, 1}, Block: [3]uint32{uint32(k.Threads), 1, 1}},
 		}, b.extentsOf(programs[i])}
+		k.Fit(must(b.gpu.Resident(b.generated[k.Text], k.Threads)) * b.gpu.Multiprocessors)
 		k.Text = ""
 	}
 	return all

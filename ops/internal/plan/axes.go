@@ -39,10 +39,11 @@ func (n *node) chooseAxes() *axes {
 	case n.width != 0:
 	case sums != nil:
 		shape, isRow, columns = columnsBeside(shape, isRow)
-	case n.gainsByRows(shape):
-		isRow[len(shape)-2], columns = true, 1
 	default:
 		columns = len(shape)
+		for axis := n.firstRowAxis(shape); axis < len(shape)-1; axis++ {
+			isRow[axis], columns = true, 1
+		}
 	}
 	return newAxes(shape, isRow, columns)
 }
@@ -88,18 +89,24 @@ func columnsBeside(shape []int, summed []bool) (_ []int, _ []bool, columns int) 
 	return shape, summed, columns
 }
 
-// gainsByRows reports whether an elementwise node has operands that are the same for many
-// rows, which a thread that loops over the rows loads once.
-func (n *node) gainsByRows(shape []int) bool {
+// firstRowAxis returns the axis from which an elementwise node has enough rows that share an operand,
+// which a thread that loops over them then loads once. If there is none, it returns the last axis.
+func (n *node) firstRowAxis(shape []int) int {
 	const fewestRows, fewestColumns = 32, 16
 	last := len(shape) - 1
-	return last >= 1 && shape[last-1] >= fewestRows && shape[last] >= fewestColumns && slices.ContainsFunc(n.code, func(v value) bool {
-		if v.Kind != kernels.Load {
-			return false
+	for first, rows := last-1, 1; first >= 0 && shape[last] >= fewestColumns; first-- {
+		sharedByRows := func(v value) bool {
+			if v.Kind != kernels.Load {
+				return false
+			}
+			strides := v.at.strides(shape)
+			return slices.Max(strides[first:last]) == 0 && strides[last] != 0
 		}
-		strides := v.at.strides(shape)
-		return strides[last-1] == 0 && strides[last] != 0
-	})
+		if rows *= shape[first]; rows >= fewestRows && slices.ContainsFunc(n.code, sharedByRows) {
+			return first
+		}
+	}
+	return last
 }
 
 // arrange puts a value for each axis in the program's order.

@@ -13,7 +13,7 @@ const longestUnrolled = 4
 // openUp replaces norms, softmaxes and short sums by elementwise ops and reductions in
 // float32, which can fuse with their neighbours.
 func (p *planner) openUp() {
-	e := &expansion{planner: p}
+	e := &expansion{planner: p, batchNorms: map[int]norm{}}
 	for _, r := range p.records {
 		e.sources = r.Sources
 		if !e.open(r) {
@@ -28,6 +28,8 @@ type expansion struct {
 	*planner
 	made    []*Record
 	sources []int
+	// batchNorms has the opened ones, by the buffer of their statistics.
+	batchNorms map[int]norm
 }
 
 func (e *expansion) open(r *Record) bool {
@@ -58,11 +60,17 @@ func (e *expansion) open(r *Record) bool {
 	case r.Kind == RowNormBackward && fitsRow(o[0]):
 		e.normBackward(o, rowNorm(o[6:], r))
 	case r.Kind == GroupNorm && isBatchNorm(batchNorm(o[1:], r), o[5]):
-		n := batchNorm(o[1:], r)
-		e.batchStatistics(n)
+		n := e.batchStatistics(batchNorm(o[1:], r))
+		if e.soleWriter(o[4]) >= 0 {
+			e.batchNorms[o[4].Buffer] = n
+		}
 		e.normalize(o[0], n)
 	case r.Kind == GroupNormBackward && isBatchNorm(batchNorm(o[6:], r), o[10]):
-		e.normBackward(o, batchNorm(o[6:], r))
+		n := batchNorm(o[6:], r)
+		if forward, ok := e.batchNorms[o[statsOperand].Buffer]; ok {
+			n.mean, n.lost, n.gain = forward.mean, forward.lost, forward.gain
+		}
+		e.normBackward(o, n)
 	default:
 		return false
 	}
@@ -212,32 +220,38 @@ func (e *expansion) rowStatistics(n norm) {
 	}
 	mean := e.mean(kernels.Sum, n.x, n.axis)
 	e.store(n.mean, mean)
-	e.store(n.lost, e.moments(n, e.sub(n.x, mean)))
+	lost, _ := e.moments(n, e.sub(n.x, mean))
+	e.store(n.lost, lost)
 }
 
 // batchStatistics reads x once. It measures from the median of three elements, which is near
-// the mean even if one of them is wild.
-func (e *expansion) batchStatistics(n norm) {
+// the mean even if one of them is wild. The norm that it returns has dense copies of the statistics,
+// which a thread loads in packs.
+func (e *expansion) batchStatistics(n norm) norm {
 	size := n.x.Shape[n.axis]
 	a, b, c := n.x.slice(n.axis, 0, 1), n.x.slice(n.axis, size/2, 1), n.x.slice(n.axis, size-1, 1)
 	pivot := e.apply(kernels.Max, e.apply(kernels.Min, a, b), e.apply(kernels.Min, e.apply(kernels.Max, a, b), c))
-	shift := e.moments(n, e.sub(n.x, pivot))
+	shift, gain := e.moments(n, e.sub(n.x, pivot))
 	mean := e.add(pivot, shift)
+	lost := e.sub(shift, e.sub(mean, pivot))
 	e.store(n.mean, mean)
-	e.store(n.lost, e.sub(shift, e.sub(mean, pivot)))
+	e.store(n.lost, lost)
+	n.mean, n.lost, n.gain = mean, lost, gain
+	return n
 }
 
-// moments stores the spread of x, which is nearly centred, and returns its mean.
-func (e *expansion) moments(n norm, x Operand) Operand {
-	mean := e.mean(kernels.Sum, x, n.axis)
+// moments stores the spread of x, which is nearly centred, and returns its mean and the gain.
+func (e *expansion) moments(n norm, x Operand) (mean, gain Operand) {
+	mean = e.mean(kernels.Sum, x, n.axis)
 	variance := e.sub(e.mean(kernels.SumSquares, x, n.axis), e.mul(mean, mean))
-	e.storeSpread(n, e.scaled(kernels.Clamp, constant(0), constant(math.Inf(1)), variance))
-	return mean
+	return mean, e.storeSpread(n, e.scaled(kernels.Clamp, constant(0), constant(math.Inf(1)), variance))
 }
 
-func (e *expansion) storeSpread(n norm, variance Operand) {
+func (e *expansion) storeSpread(n norm, variance Operand) (gain Operand) {
 	e.store(n.variance, variance)
-	e.store(n.gain, e.apply(kernels.Rsqrt, e.scaled(kernels.Affine, constant(1), n.eps, variance)))
+	gain = e.apply(kernels.Rsqrt, e.scaled(kernels.Affine, constant(1), n.eps, variance))
+	e.store(n.gain, gain)
+	return gain
 }
 
 func (e *expansion) standardize(n norm) Operand {

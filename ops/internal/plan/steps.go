@@ -7,32 +7,64 @@ import (
 	"kiln/kernels"
 )
 
-// steps turns nodes into the steps of a plan. A node that gained nothing stays the call that it
-// was, since the back end has a kernel for that already.
+// steps turns nodes into the steps of a plan.
 func (p *planner) steps(nodes []*node) *Plan {
-	plan, known := &Plan{}, map[string]int{}
-	for _, n := range nodes {
+	plan, known, sweeps := &Plan{}, map[string]int{}, make([]sweep, len(p.buffers))
+	for i, n := range nodes {
 		slices.Sort(n.sources)
-		step := Step{Sources: slices.Compact(n.sources)}
-		if n.alone != nil && n.axes == nil {
-			step.Call = n.alone
+		step, own := Step{Sources: slices.Compact(n.sources)}, sweep{step: i + 1}
+		if p.staysCall(n) {
+			step.Call = n.alone.clone() // The record would keep all of the batch's, for every collection to scan.
 		} else {
 			var program *kernels.Program
 			program, step.Arrays, step.Slots = p.programOf(n)
+			own.backwards = p.Folding != nil && p.startsAtEnd(n, sweeps)
+			program.Backwards = own.backwards
 			key := describe(program)
 			if _, ok := known[key]; !ok {
 				known[key], plan.Programs = len(plan.Programs), append(plan.Programs, program)
 			}
 			step.Program = known[key]
 		}
+		n.each(func(buffer, _ int, _ Use) { sweeps[p.whole(buffer)] = own })
 		plan.Steps = append(plan.Steps, step)
 	}
 	return plan
 }
 
+// A map is large from largeMaps times LaunchBound elements, and a buffer from largeBuffers times that many bytes.
+const largeMaps, largeBuffers = 16, 128
+
+// staysCall reports whether a node that nothing joined is left to the back end's own kernel. In a heavy batch
+// a large map is not, since a kernel that is written for its op and layout moves memory faster.
+func (p *planner) staysCall(n *node) bool {
+	if n.alone == nil || n.axes != nil {
+		return false
+	}
+	return n.call != nil || n.alone.Kind != Map || p.Folding == nil || n.count() < largeMaps*p.LaunchBound
+}
+
+// A sweep is the last step to have used a buffer, counted from 1, and the direction in which it went.
+type sweep struct {
+	step      int
+	backwards bool
+}
+
+// startsAtEnd reports whether the large operand of n that was used most recently was last touched
+// at its end. That part is still in the cache, and would be gone by the time n came to it.
+func (p *planner) startsAtEnd(n *node, sweeps []sweep) bool {
+	var last sweep
+	n.each(func(buffer, _ int, use Use) {
+		if s := sweeps[p.whole(buffer)]; use&Read != 0 && p.buffers[buffer].Bytes >= largeBuffers*p.LaunchBound && s.step > last.step {
+			last = s
+		}
+	})
+	return last.step > 0 && !last.backwards
+}
+
 // describe returns a string that only equal programs share.
 func describe(p *kernels.Program) string {
-	text := fmt.Append(nil, p.Shape, p.FirstRow, p.FirstColumn, p.Arrays)
+	text := fmt.Append(nil, p.Shape, p.FirstRow, p.FirstColumn, p.Arrays, p.Backwards)
 	for _, in := range p.Code {
 		text = append(text, byte(in.Kind), byte(in.DType), byte(in.Map), byte(in.Fold), byte(in.Distribution))
 		text = fmt.Append(text, in.Args, in.Array, in.Integer, in.First, in.Alpha, in.Beta, in.Seed, in.Counter)

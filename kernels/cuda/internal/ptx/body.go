@@ -119,6 +119,9 @@ func (w *writer) locateThread() {
 		p.row, p.lane = w.divideByConstant(thread, w.lanes)
 	}
 	p.tile, p.part, p.matrix = w.emit(word, "mov.u32", "%ctaid.x"), "0", "0"
+	if !has(w.Program, kernels.SumColumns) {
+		p.tile = w.director(w.blocks())(p.tile)
+	}
 	if w.FirstColumn > 0 {
 		p.part, p.tile = w.divide(p.tile, w.divisor(w.tiles))
 	}
@@ -152,21 +155,46 @@ func (w *writer) locator(from, to int) func(index, valid string) point {
 	}
 }
 
+// director returns a function that leaves an index below count as it is or, if the program runs backwards, counts it from the end.
+func (w *writer) director(count int) func(index string) string {
+	sign, start := 1, 0
+	if w.Backwards {
+		sign, start = -1, count-1
+	}
+	times, plus := w.number(sign), w.number(start)
+	return func(index string) string { return w.emit(word, "mad.lo.u32", index, times, plus) }
+}
+
 // loopOverRows takes the same number of turns in every thread of a block, as barriers need.
+//
+// A part is a run of rows, unless the program has sums. Its blocks then all run at once, so they
+// take turns along the rows, and together pass through memory in order.
 func (w *writer) loopOverRows() {
-	each, rows, last := w.number(w.rowsInPart), w.number(w.rows), w.number(w.rows-1)
-	locate := w.locator(w.FirstRow, w.FirstColumn)
-	first := w.emit(word, "mul.lo.u32", w.place.part, each)
-	end := w.emit(word, "min.u32", w.add(first, each), rows)
+	rows, last := w.number(w.rows), w.number(w.rows-1)
+	locate, direct := w.locator(w.FirstRow, w.FirstColumn), func(row string) string { return row }
+	step := literal(w.height * w.unroll)
+	var first, end string
+	if has(w.Program, kernels.SumColumns) {
+		first = w.emit(word, "mul.lo.u32", w.place.part, step)
+		w.activeAt = len(w.arguments)
+		step = w.emit(word, "mul.lo.u32", w.number(w.parts), step)
+		end, direct = rows, w.director(w.rows)
+		w.line(guarded(w.emit(predicate, "setp.ge.u32", first, step), "bra"), "$done")
+	} else {
+		each := w.number(w.rowsInPart)
+		first = w.emit(word, "mul.lo.u32", w.place.part, each)
+		end = w.emit(word, "min.u32", w.add(first, each), rows)
+	}
 	w.body.WriteString("$turn:\n.pragma \"nounroll\";\n")
 	own := w.add(first, w.place.row)
 	for i := range w.unroll {
 		row := w.add(own, literal(i*w.height))
-		w.place.rows = append(w.place.rows, locate(w.emit(word, "min.u32", row, last), w.emit(predicate, "setp.lt.u32", row, end)))
+		w.place.rows = append(w.place.rows, locate(direct(w.emit(word, "min.u32", row, last)), w.emit(predicate, "setp.lt.u32", row, end)))
 	}
 	w.run(func(i int) bool { return w.values[i].varies.rows })
-	w.line("add.u32", first, first, literal(w.height*w.unroll))
+	w.line("add.u32", first, first, step)
 	w.line(guarded(w.emit(predicate, "setp.lt.u32", first, end), "bra"), "$turn")
+	w.body.WriteString("$done:\n")
 }
 
 // run writes the chosen instructions. Loads come first, so that all are in flight together.

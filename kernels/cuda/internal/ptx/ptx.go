@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
 )
 
 // Entry is the name of every kernel.
@@ -34,6 +35,8 @@ type Kernel struct {
 	// arguments has room for the arrays' addresses, at its start, and for the scalars.
 	arguments []byte
 	scalars   []scalarArgument
+	// activeAt is 0, or the offset of the argument that says how many of a sum's parts get rows.
+	parts, activeAt int
 }
 
 // A scalarArgument is a run's word, converted for the kernel.
@@ -59,6 +62,15 @@ func (f form) of(word uint64) uint64 {
 		return uint64(kernels.Saturate(value))
 	}
 	return word
+}
+
+// Fit tells the kernel how many of its blocks the GPU runs at once, which is known only when it is compiled.
+// Where a few blocks of a sum would wait for the rest to end, their parts get no rows, and sum to zero.
+func (k *Kernel) Fit(resident int) {
+	fitting, rounds := resident/(k.Blocks/k.parts), intmath.CeilDiv(k.Blocks, resident)
+	if k.activeAt != 0 && rounds == 2 && 2*fitting >= k.parts {
+		binary.LittleEndian.PutUint32(k.arguments[k.activeAt:], uint32(fitting))
+	}
 }
 
 // AppendArguments appends the kernel's one parameter, for a run.
@@ -93,5 +105,8 @@ func Write(p *kernels.Program, target Target) *Kernel {
 		fmt.Fprintf(&text, ".shared .align 16 .b8 exchange[%d];\n", w.sharedBytes)
 	}
 	text.WriteString(w.head.String() + w.body.String() + "ret;\n}\n")
-	return &Kernel{Text: text.String(), Blocks: w.batch * w.parts * w.tiles, Threads: w.threads(), arguments: w.arguments, scalars: w.scalars}
+	return &Kernel{
+		Text: text.String(), Blocks: w.blocks(), Threads: w.threads(),
+		arguments: w.arguments, scalars: w.scalars, parts: w.parts, activeAt: w.activeAt,
+	}
 }

@@ -139,6 +139,8 @@ func (t *tiling) cutRows(sums bool, multiprocessors int) {
 	t.parts = intmath.CeilDiv(t.rows, t.rowsInPart)
 }
 
+func (t *tiling) blocks() int { return t.batch * t.parts * t.tiles }
+
 func (t *tiling) threads() int { return t.lanes * t.height }
 
 func powerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }
