@@ -62,7 +62,7 @@ var lookahead = func() int {
 	if ops.Device() == "cpu" || layerhook.Active() {
 		return 1
 	}
-	return 16
+	return 32
 }
 
 // A generation is one run of Generate.
