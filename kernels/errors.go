@@ -21,6 +21,19 @@ func (e *DeviceError) Error() string { return fmt.Sprintf("%s: %v", e.Call, e.Er
 // Unwrap returns the cause.
 func (e *DeviceError) Unwrap() error { return e.Err }
 
+// Attempt calls work, and returns the device error that it panics with, or nil. Any other panic goes on.
+// A nil result must not be stored in an error, which would then not be nil.
+func Attempt(work func()) (failure *DeviceError) {
+	defer func() {
+		value := recover()
+		if failure, _ = value.(*DeviceError); failure == nil && value != nil {
+			panic(value)
+		}
+	}()
+	work()
+	return nil
+}
+
 // An IndexFault is an index outside [0, Limit). The kernel that meets one skips
 // that element, writing zero where it must write, and keeps the first fault
 // for [Device.TakeFault].

@@ -84,7 +84,7 @@ func Open(ordinal int) (_ *Backend, err error) {
 		// Graphs keep early launches from CUDA 12.3 on.
 		earlyLaunch: gpu.Capability == 90 && gpu.Version >= 12030,
 	}
-	if err := attempt(b.start); err != nil {
+	if err := kernels.Attempt(b.start); err != nil {
 		return nil, err
 	}
 	return b, nil
@@ -137,19 +137,4 @@ func check(err error) {
 func must[T any](value T, err error) T {
 	check(err)
 	return value
-}
-
-// attempt returns the device error that work panics with, if any.
-func attempt(work func()) (err error) {
-	defer func() {
-		switch failure := recover().(type) {
-		case nil:
-		case *kernels.DeviceError:
-			err = failure
-		default:
-			panic(failure)
-		}
-	}()
-	work()
-	return nil
 }

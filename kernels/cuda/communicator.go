@@ -187,9 +187,11 @@ func (c *communicator) Exchange(message []byte, patient bool) ([]byte, error) {
 		all, reported = append(all, piece[messageHeader:][:len(message)]...), reported || piece[0] != 0
 	}
 	if reported {
-		err = attempt(c.b.reopenGate)
+		if err := kernels.Attempt(c.b.reopenGate); err != nil {
+			return nil, err
+		}
 	}
-	return all, err
+	return all, nil
 }
 
 // reopenGate lets updates run again after another rank has reported the bad index that held them.
@@ -228,12 +230,16 @@ func (c *communicator) enqueue(key kernels.Collective, views []kernels.View, iss
 	if err := c.aborted(); err != nil {
 		return err
 	}
-	return attempt(func() {
+	failure := kernels.Attempt(func() {
 		b := c.b
 		defer b.enter().writes(views...).leave()
 		b.borrow(c.order, 1)
 		b.enqueue(fmt.Append(nil, "nccl", key), func(stream uintptr) error { return c.use(func() error { return issue(stream) }) })
 	})
+	if failure != nil {
+		return failure
+	}
+	return nil
 }
 
 // watch aborts the collectives when NCCL reports a failure, or when the back end has been waiting for the device for
@@ -276,7 +282,7 @@ func (c *communicator) abort(cause error) {
 // Close waits until every rank has all that was sent to it. Graphs may still hold the collectives' communicator,
 // so that is left to the end of the process.
 func (c *communicator) Close() error {
-	if err := attempt(c.b.Sync); err != nil {
+	if err := kernels.Attempt(c.b.Sync); err != nil {
 		return err
 	}
 	close(c.closed)

@@ -71,11 +71,11 @@ func TestALargeWorkspaceMakesWayForTensors(t *testing.T) {
 
 func TestAWorkspaceThatIsOutOfMemorySaysSo(t *testing.T) {
 	b := openGPU(t)
-	scratch := func(bytes int) error {
+	scratch := func(bytes int) *kernels.DeviceError {
 		defer b.enter().leave()
-		return attempt(func() { b.scratch(bytes) })
+		return kernels.Attempt(func() { b.scratch(bytes) })
 	}
-	if err := scratch(2 * int(b.Capacity())); !errors.Is(err, kernels.ErrOutOfMemory) {
+	if err := scratch(2 * int(b.Capacity())); err == nil || !errors.Is(err, kernels.ErrOutOfMemory) {
 		t.Errorf("got %v", err)
 	}
 	if err := scratch(1); err != nil {
@@ -93,7 +93,7 @@ func TestSizesPast32BitsAreRefused(t *testing.T) {
 		"more than a launch can have": func() { b.Random(row((1<<32+1)*4*flatThreads), kernels.Random{}) },
 		"to pool or resize":           func() { b.Resize(row(1), row(1<<32+1), true) },
 	} {
-		if err := attempt(work); err == nil || !strings.Contains(err.Error(), want) {
+		if err := kernels.Attempt(work); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -196,18 +196,20 @@ func (b *Backend) timeAll(t task, plans iter.Seq[*libraryPlan]) (winner *library
 	holder, used := b.holder, b.workspace.used
 	defer func() { b.holder, b.workspace.used = holder, used }()
 	timeOf := func(plan *libraryPlan) (took time.Duration) {
-		err := attempt(func() {
+		failure := kernels.Attempt(func() {
 			took = b.clock(func() {
 				b.releaseScratch(used)
 				t.run(plan)
 			})
 		})
-		if failure, failed := errors.AsType[*kernels.DeviceError](err); failed && failure.Lost {
-			panic(failure)
-		} else if failed {
-			took, fair = never, fair && !errors.Is(err, kernels.ErrOutOfMemory)
+		if failure == nil {
+			return took
 		}
-		return took
+		if failure.Lost {
+			panic(failure)
+		}
+		fair = fair && !errors.Is(failure, kernels.ErrOutOfMemory)
+		return never
 	}
 	own, best, timed := never, never, 0
 	for plan := range plans {

@@ -133,10 +133,10 @@ func TestChoicesOutliveAProcessAndADamagedLine(t *testing.T) {
 func TestTimingSaysWhyAPlanFailed(t *testing.T) {
 	b := openGPU(t)
 	fill := kernels.Map{Op: kernels.Fill, Dst: kernels.View{Addr: allocate(t, b, 4), Shape: []int{1}, Strides: []int{1}}}
-	timeAll := func(failure *kernels.DeviceError) (winner *libraryPlan, fair bool, err error) {
+	timeAll := func(failure *kernels.DeviceError) (winner *libraryPlan, fair bool, err *kernels.DeviceError) {
 		defer b.enter().leave()
 		c := task{own: func() { b.apply(fill) }, library: func(*libraryPlan) { panic(failure) }}
-		err = attempt(func() { winner, fair = b.timeAll(c, slices.Values([]*libraryPlan{{}})) })
+		err = kernels.Attempt(func() { winner, fair = b.timeAll(c, slices.Values([]*libraryPlan{{}})) })
 		return winner, fair, err
 	}
 	if winner, fair, err := timeAll(&kernels.DeviceError{Err: os.ErrInvalid}); winner != nil || !fair || err != nil {

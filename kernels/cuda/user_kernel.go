@@ -26,7 +26,7 @@ func (b *Backend) Compile(name, source string) ([]kernels.UserKernel, error) {
 		return nil, err
 	}
 	var loaded []kernels.UserKernel
-	err = attempt(func() {
+	failure := kernels.Attempt(func() {
 		defer b.enter().leave()
 		module := must(b.loadImage(program.Image))
 		for _, k := range program.Kernels {
@@ -35,7 +35,10 @@ func (b *Backend) Compile(name, source string) ([]kernels.UserKernel, error) {
 			loaded = append(loaded, &userKernel{b, k, function{handle: handle}, must(b.gpu.MaxThreads(handle)), mostShared})
 		}
 	})
-	return loaded, err
+	if failure != nil {
+		return nil, failure
+	}
+	return loaded, nil
 }
 
 type userKernel struct {
@@ -71,7 +74,7 @@ func (k *userKernel) Launch(grid, block [3]int, sharedBytes int, args [][]byte) 
 		copy(words[i*driver.WordBytes:], arg)
 	}
 	defer k.b.enter().leave()
-	if err := attempt(func() { k.b.allowShared(&k.function, sharedBytes) }); err != nil {
+	if err := kernels.Attempt(func() { k.b.allowShared(&k.function, sharedBytes) }); err != nil {
 		return err
 	}
 	k.b.submit(&command{launch: driver.Launch{Function: k.function.handle, Geometry: geometry, Words: true}, data: words})
