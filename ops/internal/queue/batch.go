@@ -23,6 +23,8 @@ type batch struct {
 	bytes, flops float64
 	// mostUnplaced is the most bytes that have been waiting for memory at one time.
 	mostUnplaced int64
+	// skippedEdit is set if a failure kept the batch from editing a buffer that had values before it.
+	skippedEdit bool
 }
 
 // The words of a record's header.

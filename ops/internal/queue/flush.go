@@ -100,8 +100,17 @@ func (q *Queue) runInTurn() {
 		}
 	}
 	if first != nil {
-		panic(first)
+		q.raise(first)
 	}
+}
+
+// raise panics with the first failure of a batch. An older tensor whose edit was skipped can
+// still be read, so this error is the only word of it.
+func (q *Queue) raise(failure *kernels.DeviceError) {
+	if q.batch.skippedEdit {
+		failure.Err = fmt.Errorf("%w\nsome of the latest edits in place, such as an optimizer's step, may not have been made", failure.Err)
+	}
+	panic(failure)
 }
 
 func (q *Queue) runRecord(r *plan.Record) {
@@ -114,9 +123,14 @@ func (q *Queue) runRecord(r *plan.Record) {
 }
 
 // loseResults marks the new buffers that a failed step was to write, so that using one is an error.
+// A buffer that had values keeps them.
 func (q *Queue) loseResults(operands []plan.Operand, cause *kernels.DeviceError) {
 	for _, o := range operands {
-		if o.Use&plan.Write == 0 || o.Buffer >= len(q.batch.buffers) || q.hadValues(o.Buffer) {
+		if o.Use&plan.Write == 0 || o.Buffer >= len(q.batch.buffers) {
+			continue
+		}
+		if q.hadValues(o.Buffer) {
+			q.batch.skippedEdit = true
 			continue
 		}
 		err := cause.Err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"unsafe"
 
@@ -195,30 +196,85 @@ func TestACallWithNoOperandsIsPlannedToo(t *testing.T) {
 	}
 }
 
+// inEveryWayToRun tests a batch that runs call by call, as a plan, and as a graph. To reach the last,
+// the test must first run its batch earlierRuns times.
+func inEveryWayToRun(t *testing.T, test func(t *testing.T, d *device, q *Queue, earlierRuns int)) {
+	for name, way := range map[string]struct{ lightCalls, earlierRuns int }{"call by call": {1000, 0}, "planned": {0, 0}, "as a graph": {0, 3}} {
+		t.Run(name, func(t *testing.T) {
+			d, settings := newDevice(256*mebi), testSettings
+			settings.Replays, settings.HeavyBytes, settings.LightCalls = true, 1<<40, way.lightCalls
+			test(t, d, New(d, settings), way.earlierRuns)
+		})
+	}
+}
+
 func TestAKernelThatFailsSpoilsOnlyWhatNeedsIt(t *testing.T) {
-	d := newDevice(64 * mebi)
-	q := New(d, testSettings)
-	x, edited := filled(t, q, 1), filled(t, q, 1)
-	q.Flush()
-	d.working = 100 * mebi
-	before, failed := plusOne(t, q, x), newArray(t, q)
-	q.Softmax(failed.view(), before.view(), false)
-	dependent := plusOne(t, q, failed)
-	q.Map(kernels.Map{Op: kernels.Fill, Dst: edited.view(), Alpha: 7})
-	after := filled(t, q, 3)
-	if _, err := x.first(q); !errors.Is(err, kernels.ErrOutOfMemory) {
-		t.Errorf("the flush gave %v", err)
-	}
-	for want, a := range map[float32]array{2: before, 7: edited, 3: after} {
-		if value, err := a.first(q); value != want || err != nil {
-			t.Errorf("got %g and %v, want %g", value, err, want)
+	inEveryWayToRun(t, func(t *testing.T, d *device, q *Queue, earlierRuns int) {
+		x, edited := filled(t, q, 1), filled(t, q, 0)
+		q.Flush()
+		var before, failed, dependent, after array
+		step := func() error {
+			before, failed = plusOne(t, q, x), newArray(t, q)
+			q.Softmax(failed.view(), before.view(), false)
+			dependent = plusOne(t, q, failed)
+			q.Map(kernels.Map{Op: kernels.Affine, Dst: edited.view(), A: edited.view(), Alpha: 1, Beta: 1})
+			after = filled(t, q, 3)
+			_, err := x.first(q)
+			return err
 		}
-	}
-	for _, a := range []array{failed, dependent} {
-		if value, err := a.first(q); !errors.Is(err, errLost) {
-			t.Errorf("reading gave %g and %v", value, err)
+		check := func(a array, want float32) {
+			t.Helper()
+			if value, err := a.first(q); value != want || err != nil {
+				t.Errorf("got %g and %v, want %g", value, err, want)
+			}
 		}
-	}
+		for range earlierRuns {
+			_ = step()
+		}
+		d.working = 1000 * mebi
+		if err := step(); !errors.Is(err, kernels.ErrOutOfMemory) || strings.Contains(err.Error(), "in place") {
+			t.Errorf("the flush gave %v", err)
+		}
+		check(before, 2)
+		check(edited, float32(earlierRuns+1))
+		check(after, 3)
+		for _, a := range []array{failed, dependent} {
+			if value, err := a.first(q); !errors.Is(err, errLost) {
+				t.Errorf("reading gave %g and %v", value, err)
+			}
+		}
+		d.working = 0
+		for range 3 {
+			_ = step()
+			check(dependent, 1.25)
+		}
+		check(edited, float32(earlierRuns+4))
+	})
+}
+
+func TestAFailureSaysThatItSkippedAnEdit(t *testing.T) {
+	inEveryWayToRun(t, func(t *testing.T, d *device, q *Queue, earlierRuns int) {
+		x, total := filled(t, q, 1), filled(t, q, 0)
+		q.Flush()
+		step := func() error {
+			y := newArray(t, q)
+			q.Softmax(y.view(), x.view(), false)
+			q.Map(kernels.Map{Op: kernels.Axpby, Dst: total.view(), A: total.view(), B: y.view(), Alpha: 1, Beta: 1})
+			q.Release(y.Buffer)
+			_, err := x.first(q)
+			return err
+		}
+		for range earlierRuns {
+			_ = step()
+		}
+		d.working = 1000 * mebi
+		if err := step(); !errors.Is(err, kernels.ErrOutOfMemory) || !strings.Contains(err.Error(), "edits in place") {
+			t.Errorf("the flush gave %v", err)
+		}
+		if value, err := total.first(q); value != 0.25*float32(earlierRuns) || err != nil {
+			t.Errorf("the total is %g: %v", value, err)
+		}
+	})
 }
 
 func TestAResultThatGotItsMemoryEarlyIsLostToo(t *testing.T) {

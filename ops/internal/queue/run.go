@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"kiln/kernels"
@@ -16,23 +17,19 @@ func (q *Queue) runPlan(p *prepared) bool {
 		return false
 	}
 	q.replayer.addrs, q.replayer.words = addrs, q.batch.words
+	p.runs++
+	asGraph := q.settings.Replays && p.runs > 1 && len(q.batch.spans) == 0
 	var ofStep *kernels.DeviceError
-	ofAll := attempt(func() {
-		if p.runs++; q.settings.Replays && p.runs > 1 && len(q.batch.spans) == 0 {
-			q.launchGraph(p, copies)
-		} else {
-			ofStep = q.launch(p, copies)
-		}
-	})
+	ofAll := attempt(func() { ofStep = q.launch(p, copies, asGraph) })
 	if ofAll != nil { // Nothing says which steps the device was given.
-		p.closeGraph()
 		for i := range p.Steps {
 			q.loseResults(p.Steps[i].Operands(), ofAll)
 		}
 	}
 	if failure := cmp.Or(ofStep, ofAll); failure != nil {
-		p.runs = 0 // A second try is no graph either, so that it loses as little.
-		panic(failure)
+		p.runs = 0 // The next run is no graph, so that if it fails too, it is known at which step.
+		p.closeGraph()
+		q.raise(failure)
 	}
 	return true
 }
@@ -80,17 +77,31 @@ func (q *Queue) place(p *plan.Plan) (addrs []kernels.Addr, copies []kernels.Tran
 	return addrs, copies, giveBack, err
 }
 
-// launch makes a plan's steps one by one. If one fails, those that do not need its
-// results still run, as in runInTurn, and the first failure is returned.
-func (q *Queue) launch(p *prepared, copies []kernels.Transfer) (first *kernels.DeviceError) {
+// launch runs a plan's steps, as a graph if asked to. If one fails, those that do not need its results
+// still run, as in runInTurn, and the first failure is returned. It panics if it cannot tell which steps ran.
+func (q *Queue) launch(p *prepared, copies []kernels.Transfer, asGraph bool) (first *kernels.DeviceError) {
+	if asGraph {
+		if p.graph == nil {
+			p.graph, p.last = q.device.NewGraph(), make([][]uint64, len(p.Steps))
+		}
+		p.graph.Begin()
+		defer p.graph.End()
+	}
 	var lost map[int]bool
 	for i := range p.Steps {
+		if asGraph && first == nil && q.repeatStep(p, i) {
+			continue
+		}
 		step, failure := &p.Steps[i], first
 		if first == nil || !slices.ContainsFunc(step.Operands(), func(o plan.Operand) bool { return lost[q.batch.whole(o.Buffer)] }) {
 			failure = attempt(func() { q.runStep(p, step) })
 		}
 		if failure == nil {
 			continue
+		}
+		// A lack of working memory is the step's own. Any other failure may be that of a call which the graph held back.
+		if asGraph && !errors.Is(failure, kernels.ErrOutOfMemory) {
+			panic(failure)
 		}
 		if first == nil {
 			first, lost = failure, map[int]bool{}
@@ -103,31 +114,24 @@ func (q *Queue) launch(p *prepared, copies []kernels.Transfer) (first *kernels.D
 		}
 	}
 	if len(copies) > 0 {
+		if asGraph {
+			p.graph.Repeat(false)
+		}
 		q.device.CopyAll(copies)
 	}
 	return first
 }
 
-// launchGraph makes a plan's steps as a graph, which repeats those that have not changed.
-func (q *Queue) launchGraph(p *prepared, copies []kernels.Transfer) {
-	if p.graph == nil {
-		p.graph, p.last = q.device.NewGraph(), make([][]uint64, len(p.Steps))
+// repeatStep has the graph repeat step i as it last ran, if nothing about it has changed, and reports whether it did.
+func (q *Queue) repeatStep(p *prepared, i int) bool {
+	step := &p.Steps[i]
+	q.inputs = q.appendInputs(q.inputs[:0], step)
+	same := slices.Equal(q.inputs, p.last[i]) && (step.Call == nil || step.Call.Kind != foreign)
+	if p.graph.Repeat(same) {
+		return true
 	}
-	p.graph.Begin()
-	defer p.graph.End()
-	for i := range p.Steps {
-		step := &p.Steps[i]
-		q.inputs = q.appendInputs(q.inputs[:0], step)
-		same := slices.Equal(q.inputs, p.last[i]) && (step.Call == nil || step.Call.Kind != foreign)
-		if !p.graph.Repeat(same) {
-			p.last[i] = append(p.last[i][:0], q.inputs...)
-			q.runStep(p, step)
-		}
-	}
-	if len(copies) > 0 {
-		p.graph.Repeat(false)
-		q.device.CopyAll(copies)
-	}
+	p.last[i] = append(p.last[i][:0], q.inputs...)
+	return false
 }
 
 // appendInputs appends all that can differ between two runs of a step.
