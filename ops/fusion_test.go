@@ -76,6 +76,17 @@ func keepAxes(y, x tensor, axes []int) tensor {
 
 func (s *script) optional(shape ...int) tensor { return choose(s, nil, s.fresh(shape...)) }
 
+// block returns a function that draws nothing from the script when it is called, and so can be called again.
+func (s *script) block(x tensor) func(tensor) tensor {
+	other := s.partner(x)
+	norm := choose(s,
+		func(x tensor) tensor { return ops.BatchNorm(x, nil, nil, nil, nil, 0.1, 0.1) },
+		func(x tensor) tensor { return ops.GroupNorm(x, nil, nil, 1, 0.1) },
+		func(x tensor) tensor { return ops.LayerNorm(x, nil, nil, 0.1) },
+		func(x tensor) tensor { return ops.Softmax(x, -1) })
+	return func(x tensor) tensor { return ops.SiLU(norm(x.Add(other))) }
+}
+
 type move struct {
 	name  string
 	rough bool
@@ -167,6 +178,11 @@ var moves = []move{
 	{"shifted GroupNorm", false, func(s *script, x tensor, _ int) tensor {
 		y := ops.Conv2D(x, s.fresh(4, x.Dim(1), 1, 1).Scale(1/float64(x.Dim(1))), s.fresh(4), ops.ConvOptions{})
 		return ops.GroupNorm(y.Add(s.fresh(choose(s, 1, x.Dim(0), x.Dim(0)), 4, 1, 1)), s.optional(4), nil, 2, 0.1)
+	}},
+	{"Checkpoint", false, func(s *script, x tensor, _ int) tensor { return ops.Checkpoint(s.block(x), x) }},
+	{"Gradients", false, func(s *script, x tensor, _ int) tensor {
+		x = x.Add(ops.Zeros(1).RequireGrad())
+		return ops.Gradients(s.block(x)(x).Sin().Sum(), x)[0].Tanh()
 	}},
 	{"CrossEntropy", false, func(s *script, x tensor, _ int) tensor {
 		targets := ops.RandInt(0, x.Dim(-1), x.Shape()[:x.Rank()-1]...)
