@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"math"
+
 	"kiln/kernels"
 	"kiln/ops/internal/plan"
 	"kiln/ops/internal/pool"
@@ -116,7 +118,7 @@ func decode(tape []int, count int) []*plan.Record {
 				slot++
 				r.Scalars[j].Slot = slot
 			} else {
-				r.Scalars[j].Word = floatWord(float64(word))
+				r.Scalars[j].Word = math.Float64bits(float64(word))
 			}
 		}
 		sources[i] = i

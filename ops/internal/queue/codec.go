@@ -116,10 +116,7 @@ func flags[T ~int | ~int64 | ~uint8](c *Calls, values ...*T) {
 
 func (c *Calls) bools(values ...*bool) *Calls {
 	for _, value := range values {
-		n := 0
-		if *value {
-			n = 1
-		}
+		n := bit(*value)
 		flags(c, &n)
 		*value = n != 0
 	}
@@ -141,11 +138,9 @@ func (c *Calls) word(value *uint64) {
 	}
 }
 
-func floatWord(x float64) uint64 { return math.Float64bits(x) }
-
 func (c *Calls) floats(values ...*float64) *Calls {
 	for _, value := range values {
-		word := floatWord(*value)
+		word := math.Float64bits(*value)
 		c.word(&word)
 		*value = math.Float64frombits(word)
 	}
@@ -161,7 +156,7 @@ func (c *Calls) integer(value *int) {
 // coefficient is floats, but makes part of the plan a whole number from least to most, which
 // lets a kernel spare a multiplication and the planner see a sum.
 func (c *Calls) coefficient(value *float64, least, most float64) {
-	if x := *value; c.queue != nil && x >= least && x <= most && floatWord(x) == floatWord(float64(int(x))) {
+	if x := *value; c.queue != nil && x >= least && x <= most && math.Float64bits(x) == math.Float64bits(float64(int(x))) {
 		c.scalars = append(c.scalars, int(x))
 		return
 	}

@@ -86,7 +86,7 @@ func (q *Queue) runInTurn() {
 	q.replayer.addrs, q.replayer.words = make([]kernels.Addr, len(b.buffers)), b.words
 	var first *kernels.DeviceError
 	for i, r := range records {
-		if failure := attempt(func() { q.runRecord(r) }); failure != nil {
+		if failure := kernels.Attempt(func() { q.runRecord(r) }); failure != nil {
 			if first == nil {
 				first = failure
 			}
@@ -174,10 +174,10 @@ func changesInput(operands []plan.Operand) bool {
 
 // retry calls launch. If that lacks working memory and can be repeated, it is called again after idle memory is given up.
 func (q *Queue) retry(repeatable bool, launch func()) {
-	failure := attempt(launch)
+	failure := kernels.Attempt(launch)
 	if failure != nil && repeatable && errors.Is(failure, kernels.ErrOutOfMemory) {
 		q.pool.Empty()
-		failure = attempt(launch)
+		failure = kernels.Attempt(launch)
 	}
 	if failure == nil {
 		return
@@ -186,16 +186,4 @@ func (q *Queue) retry(repeatable bool, launch func()) {
 		failure.Err = q.pool.OutOfMemory(0)
 	}
 	panic(failure)
-}
-
-// attempt returns the device error that work panics with, if any.
-func attempt(work func()) (failure *kernels.DeviceError) {
-	defer func() {
-		value, ok := recover(), false
-		if failure, ok = value.(*kernels.DeviceError); !ok && value != nil {
-			panic(value)
-		}
-	}()
-	work()
-	return nil
 }

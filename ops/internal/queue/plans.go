@@ -119,7 +119,7 @@ func (q *Queue) prepare(heavy bool) *prepared {
 		target.Folding, _ = q.device.(kernels.Folding)
 	}
 	p.Plan = plan.Make(decode(p.key, q.batch.records), buffers, target)
-	if failure := attempt(func() { p.kernels = q.device.Fuse(p.Programs) }); failure != nil {
+	if failure := kernels.Attempt(func() { p.kernels = q.device.Fuse(p.Programs) }); failure != nil {
 		q.runInTurn() // so that nothing is lost
 		panic(failure)
 	}

@@ -79,7 +79,7 @@ func plusOne(t *testing.T, q *Queue, x array) array {
 }
 
 func (a array) first(q *Queue) (value float32, err error) {
-	if failure := attempt(func() { q.Download(unsafe.Slice((*byte)(unsafe.Pointer(&value)), 4), Address(a.Buffer)) }); failure != nil {
+	if failure := kernels.Attempt(func() { q.Download(unsafe.Slice((*byte)(unsafe.Pointer(&value)), 4), Address(a.Buffer)) }); failure != nil {
 		err = failure
 	}
 	runtime.KeepAlive(a)
@@ -142,7 +142,7 @@ func TestWhatCouldNotBeComputedIsNeverRead(t *testing.T) {
 	if _, err := lost.first(q); !errors.Is(err, errLost) {
 		t.Errorf("reading gave %v", err)
 	}
-	if failure := attempt(func() { plusOne(t, q, lost) }); failure == nil || !errors.Is(failure, errLost) {
+	if failure := kernels.Attempt(func() { plusOne(t, q, lost) }); failure == nil || !errors.Is(failure, errLost) {
 		t.Errorf("computing gave %v", failure)
 	}
 }

@@ -20,7 +20,7 @@ func (q *Queue) runPlan(p *prepared) bool {
 	p.runs++
 	asGraph := q.settings.Replays && p.runs > 1 && len(q.batch.spans) == 0
 	var ofStep *kernels.DeviceError
-	ofAll := attempt(func() { ofStep = q.launch(p, copies, asGraph) })
+	ofAll := kernels.Attempt(func() { ofStep = q.launch(p, copies, asGraph) })
 	if ofAll != nil { // Nothing says which steps the device was given.
 		for i := range p.Steps {
 			q.loseResults(p.Steps[i].Operands(), ofAll)
@@ -94,7 +94,7 @@ func (q *Queue) launch(p *prepared, copies []kernels.Transfer, asGraph bool) (fi
 		}
 		step, failure := &p.Steps[i], first
 		if first == nil || !slices.ContainsFunc(step.Operands(), func(o plan.Operand) bool { return lost[q.batch.whole(o.Buffer)] }) {
-			failure = attempt(func() { q.runStep(p, step) })
+			failure = kernels.Attempt(func() { q.runStep(p, step) })
 		}
 		if failure == nil {
 			continue

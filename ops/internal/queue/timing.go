@@ -65,6 +65,6 @@ func (q *Queue) time(sources []int) (stop func()) {
 
 func (k *Kernel) mark(device kernels.Device) kernels.Mark {
 	m := device.Mark()
-	runtime.AddCleanup(k, func(m kernels.Mark) { _ = attempt(m.Close) }, m) // A failed device must not end the process.
+	runtime.AddCleanup(k, func(m kernels.Mark) { _ = kernels.Attempt(m.Close) }, m) // A failed device must not end the process.
 	return m
 }
