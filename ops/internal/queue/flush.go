@@ -163,10 +163,8 @@ func (q *Queue) call(r *plan.Record) {
 	q.retry(!changesInput(r.Operands), func() { q.replayer.replay(r) })
 }
 
+// changesInput reports whether a call writes to a buffer that it reads, and so cannot be made a second time.
 func changesInput(operands []plan.Operand) bool {
-	if len(operands) > 16 { // Only an update has so many.
-		return true
-	}
 	return slices.ContainsFunc(operands, func(w plan.Operand) bool {
 		return w.Use&plan.Write != 0 && slices.ContainsFunc(operands, func(r plan.Operand) bool { return r.Use&plan.Read != 0 && r.Buffer == w.Buffer })
 	})

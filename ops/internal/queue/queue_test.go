@@ -19,7 +19,7 @@ var testSettings = Settings{BytesPerSecond: 1e30, FLOPS: 1e30, MostSeconds: 1, C
 type device struct {
 	kernels.Backend
 	free int
-	// working is the memory that a softmax needs to find free.
+	// working is the memory that a softmax or Norms needs to find free.
 	working int
 }
 
@@ -40,11 +40,20 @@ func (d *device) Free(addr kernels.Addr, bytes int) {
 	d.Backend.Free(addr, bytes)
 }
 
-func (d *device) Softmax(dst, src kernels.View, log bool) {
+func (d *device) needWorkingMemory() {
 	if d.working > d.free {
-		panic(&kernels.DeviceError{Call: "softmax", Err: kernels.ErrOutOfMemory})
+		panic(&kernels.DeviceError{Call: "a kernel", Err: kernels.ErrOutOfMemory})
 	}
+}
+
+func (d *device) Softmax(dst, src kernels.View, log bool) {
+	d.needWorkingMemory()
 	d.Backend.Softmax(dst, src, log)
+}
+
+func (d *device) Norms(dst kernels.Addr, spans []kernels.Span, scale float64) {
+	d.needWorkingMemory()
+	d.Backend.Norms(dst, spans, scale)
 }
 
 const mebi = 1 << 20
@@ -148,24 +157,31 @@ func TestWhatCouldNotBeComputedIsNeverRead(t *testing.T) {
 }
 
 func TestAKernelThatLacksWorkingMemoryGetsIdleBlocks(t *testing.T) {
-	d := newDevice(16 * mebi)
-	q := New(d, testSettings)
-	x := filled(t, q, 1)
-	var idle []array
-	for range 10 {
-		idle = append(idle, filled(t, q, 0))
+	for want, call := range map[float32]func(q *Queue, y, x kernels.View){
+		0.25: func(q *Queue, y, x kernels.View) { q.Softmax(y, x, false) },
+		2: func(q *Queue, y, x kernels.View) {
+			q.Norms(y.Addr, slices.Repeat([]kernels.Span{{Addr: x.Addr, Len: 4}}, 100), 1)
+		},
+	} {
+		d := newDevice(16 * mebi)
+		q := New(d, testSettings)
+		x := filled(t, q, 1)
+		var idle []array
+		for range 10 {
+			idle = append(idle, filled(t, q, 0))
+		}
+		q.Flush()
+		for _, a := range idle {
+			q.Release(a.Buffer)
+		}
+		d.working = 8 * mebi
+		y := newArray(t, q)
+		call(q, y.view(), x.view())
+		if value, err := y.first(q); value != want || err != nil {
+			t.Errorf("got %g and %v, want %g", value, err, want)
+		}
+		runtime.KeepAlive(x)
 	}
-	q.Flush()
-	for _, a := range idle {
-		q.Release(a.Buffer)
-	}
-	d.working = 8 * mebi
-	y := newArray(t, q)
-	q.Softmax(y.view(), x.view(), false)
-	if value, err := y.first(q); value != 0.25 || err != nil {
-		t.Errorf("got %g and %v", value, err)
-	}
-	runtime.KeepAlive(x)
 }
 
 func TestShortStepsShareACollection(t *testing.T) {
