@@ -18,7 +18,7 @@ type imagingArgs struct {
 	dst, x, dy      kernels.Addr
 	count, channels int
 	axes            [2]imageAxis
-	fancy           int32
+	maxOrBilinear   int32
 	weight          float32
 }
 
@@ -43,7 +43,7 @@ func (b *Backend) PoolBackward(dx, dy, x kernels.View, p kernels.Pool) {
 // Resize scales x to y's height and width.
 func (b *Backend) Resize(y, x kernels.View, bilinear bool) {
 	defer b.enter().writes(y).reads(x).leave()
-	if tiles, ok := tilesOf(y, x); ok && !bilinear {
+	if tiles, ok := tilesOf(y, x); ok && !bilinear && repeatsEvenly(tiles.Size) {
 		b.launchImaging(&unpoolKernels, imagingOf(y, x, tiles, false), x, y.Addr, 0, x.Addr)
 		return
 	}
@@ -53,7 +53,7 @@ func (b *Backend) Resize(y, x kernels.View, bilinear bool) {
 // ResizeBackward is the gradient of Resize.
 func (b *Backend) ResizeBackward(dx, dy kernels.View, bilinear bool) {
 	defer b.enter().writes(dx).reads(dy).leave()
-	if tiles, ok := tilesOf(dy, dx); ok && !bilinear {
+	if tiles, ok := tilesOf(dy, dx); ok && !bilinear && repeatsEvenly(tiles.Size) {
 		b.launchImaging(&poolKernels, imagingOf(dy, dx, tiles, false), dx, dx.Addr, dy.Addr, 0)
 		return
 	}
@@ -66,6 +66,13 @@ func tilesOf(large, small kernels.View) (kernels.Pool, bool) {
 	return kernels.Pool{Size: size, Stride: size}, small.Len()*size[0]*size[1] == large.Len()
 }
 
+// repeatsEvenly reports whether a nearest resize by whole factors makes a full tile of each pixel. Positions are
+// multiplied by 1/factor in float32, which for 41, 47 and some larger factors falls short of a pixel's edge.
+func repeatsEvenly(factors [2]int) bool {
+	down, across := float32(factors[0]), float32(factors[1])
+	return down*(1/down) >= 1 && across*(1/across) >= 1
+}
+
 func poolingOf(in, out kernels.View, p kernels.Pool) imagingArgs {
 	args := imagingOf(in, out, p, p.Max)
 	if !p.Max {
@@ -74,9 +81,9 @@ func poolingOf(in, out kernels.View, p kernels.Pool) imagingArgs {
 	return args
 }
 
-// imagingOf describes the way from images of in's shape to images of out's.
-func imagingOf(in, out kernels.View, p kernels.Pool, fancy bool) imagingArgs {
-	args := imagingArgs{channels: in.Shape[1], fancy: flag(fancy), weight: 1}
+// imagingOf describes pooling or resizing images of in's shape to out's shape.
+func imagingOf(in, out kernels.View, p kernels.Pool, maxOrBilinear bool) imagingArgs {
+	args := imagingArgs{channels: in.Shape[1], maxOrBilinear: flag(maxOrBilinear), weight: 1}
 	for i := range args.axes {
 		if side := max(in.Shape[2+i], out.Shape[2+i]); side > longestAxis {
 			check(fmt.Errorf("a side of an image to pool or resize must be at most %d, got %d", longestAxis, side))

@@ -240,6 +240,20 @@ func TestPoolAndResize(t *testing.T) {
 	})
 }
 
+// In float32, 41·(1/41) is less than 1, so enlarging by 41 does not just repeat each pixel.
+func TestNearestResizeByWholeFactors(t *testing.T) {
+	for _, factors := range [][2]int{{2, 41}, {47, 3}, {40, 42}} {
+		agree(t, fmt.Sprint(factors), 0, func(w *twin) {
+			image := func(height, width int) kernels.View {
+				return channelsLast(w.dense(kernels.Float32, 1, height, width, 1))
+			}
+			w.Resize(image(2*factors[0], 3*factors[1]), image(2, 3), false)
+			w.floor = 10
+			w.ResizeBackward(image(2, 3), image(2*factors[0], 3*factors[1]), false)
+		})
+	}
+}
+
 func spanOf(v kernels.View) kernels.Span {
 	return kernels.Span{Addr: v.Addr, DType: v.DType, Len: v.Len()}
 }
