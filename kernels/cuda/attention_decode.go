@@ -17,7 +17,7 @@ var decodeKernels = floatKernels("attention_rows", "decode")
 
 // decodeLanes is how many threads share a key.
 func decodeLanes(a kernels.Attention) int {
-	return powerOfTwo(headWidth(a) * a.Q.DType.Size() / wideBytes)
+	return intmath.PowerOfTwo(headWidth(a) * a.Q.DType.Size() / wideBytes)
 }
 
 func suitsDecode(a kernels.Attention) bool {

@@ -14,6 +14,7 @@ import (
 	"kiln/kernels/cuda/internal/driver"
 	"kiln/kernels/cuda/internal/nccl"
 	"kiln/kernels/internal/await"
+	"kiln/kernels/internal/intmath"
 )
 
 // Count returns the number of GPUs, which is 0 if the driver does not start.
@@ -155,7 +156,7 @@ func (c *communicator) aborted() error {
 func (c *communicator) Exchange(message []byte, patient bool) ([]byte, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	size, timeout := messageHeader+(len(message)+messageHeader-1)/messageHeader*messageHeader, c.Timeout
+	size, timeout := messageHeader+intmath.RoundUp(len(message), messageHeader), c.Timeout
 	if patient {
 		timeout = 0
 	}

@@ -39,7 +39,7 @@ func (b *Backend) runGrouped(c convolution) {
 		start, spread, stride = [2]int{c.Padding[0] - 2, c.Padding[1] - 2}, stride-1, 1
 	}
 	k, pixels := groupedKernels[flag(filters)][flag(group > 16)], loops{result.Shape[0], result.Shape[2], result.Shape[3]}
-	room := max(b.sharedBytesOfOneIn(k.resident), 16<<10) / groupedPixelBytes
+	room := max(sharedBytesPerBlock(b.gpu.Properties, k.resident), 16<<10) / groupedPixelBytes
 	across := intmath.CeilDiv(channels, groupedChannels)
 	down := max(1, k.resident*b.gpu.Multiprocessors/across)
 	t := bestGroupedTiling(pixels, stride, filters, room, down)

@@ -63,7 +63,7 @@ const sectorBytes = 32
 func (b *Backend) tileNorm(s normShape) normTiling {
 	t, ok := s.oneLaunchTiling(b.gpu.Multiprocessors, b.mostInCluster())
 	for ; ok && t.threads >= t.slab; t.threads /= 2 {
-		t.fillStash(b.sharedBytesOfOneIn(min(intmath.CeilDiv(t.blocks(), b.gpu.Multiprocessors), 2)))
+		t.fillStash(sharedBytesPerBlock(b.gpu.Properties, min(intmath.CeilDiv(t.blocks(), b.gpu.Multiprocessors), 2)))
 		if t.sharedBytes() <= b.gpu.SharedBytes && t.steps() <= mostSteps {
 			return t
 		}
@@ -104,7 +104,7 @@ func (s normShape) oneLaunchTiling(multiprocessors, mostInCluster int) (t normTi
 		}
 		t.stretch = intmath.CeilDiv(s.positions, cluster)
 	}
-	t.threads = min(powerOfTwo(max(packs(), t.slab, 2*warpSize)), groupNormThreads)
+	t.threads = min(intmath.PowerOfTwo(max(packs(), t.slab, 2*warpSize)), groupNormThreads)
 	if t.stretches() > 2 && 2*t.blocks() > multiprocessors && t.slab <= groupNormThreads/2 {
 		t.threads = min(t.threads, groupNormThreads/2)
 	}

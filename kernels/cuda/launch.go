@@ -33,9 +33,9 @@ func (b *Backend) mostInCluster() int {
 // reservedSharedBytes is the shared memory that the system keeps for each block.
 const reservedSharedBytes = 1024
 
-// sharedBytesOfOneIn returns the most shared memory that a block can have if so many are to share a multiprocessor.
-func (b *Backend) sharedBytesOfOneIn(resident int) int {
-	return (b.gpu.SharedBytes+reservedSharedBytes)/resident - reservedSharedBytes
+// sharedBytesPerBlock returns the most shared memory that each of so many blocks on one multiprocessor can have.
+func sharedBytesPerBlock(gpu driver.Properties, resident int) int {
+	return (gpu.SharedBytes+reservedSharedBytes)/resident - reservedSharedBytes
 }
 
 // maxGridYZ is the most that a grid's y or z may be.

@@ -17,10 +17,10 @@ const longestRun = 2048
 func (b *Backend) TopK(values, indices, src kernels.View) {
 	defer b.enter().leave()
 	rows, width, k := src.Shape[0], src.Shape[1], values.Shape[1]
-	run := min(max(powerOfTwo(width), 2), longestRun)
+	run := min(max(intmath.PowerOfTwo(width), 2), longestRun)
 	args := topKArgs{
 		values: values.Addr, indices: indices.Addr, src: src.Addr, rows: rows, width: width,
-		runs: powerOfTwo(intmath.CeilDiv(width, run)), fromLength: run, toLength: min(run, k),
+		runs: intmath.PowerOfTwo(intmath.CeilDiv(width, run)), fromLength: run, toLength: min(run, k),
 	}
 	bytes := 8 * rows * args.runs * args.toLength
 	args.to, args.from = b.scratch(bytes), b.scratch(bytes)

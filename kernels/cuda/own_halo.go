@@ -35,7 +35,7 @@ var haloKernels = map[int][2]kernel{
 // suitsHalo reports whether the halo kernels can do a pass, and whether it fills their tiles well
 // enough. addresses is the bitwise or of its operands' addresses, which shows their alignment.
 func (b *Backend) suitsHalo(s convShape, addresses kernels.Addr) bool {
-	return b.gpu.Capability == 90 && s.dtype == kernels.BFloat16 && s.plain() && addresses%16 == 0 &&
+	return b.gpu.Capability == 90 && s.dtype == kernels.BFloat16 && s.plain() && addresses%wideBytes == 0 &&
 		(s.x.channels|s.y.channels)%8 == 0 && min(s.x.channels, s.y.channels) >= 16 &&
 		max(s.taps[0], s.taps[1]) <= haloLongestTaps && min(s.x.width, s.y.width) >= haloStrip/2 &&
 		max(s.x.pixels().size(), s.y.pixels().size()) <= longestAxis
@@ -98,7 +98,7 @@ func (p *plainPass) plan(pixels, resident int, gpu driver.Properties) haloPlan {
 	_, target := p.sides()
 	plan := haloPlan{haloTiling: target.tiling(pixels, p.start(), p.halo()), pixels: pixels, resident: resident}
 	plan.units = int(plan.count) * intmath.CeilDiv(target.channels, haloChannels)
-	room := (gpu.SharedBytes+reservedSharedBytes)/resident - reservedSharedBytes - 2*haloBarrierBytes
+	room := sharedBytesPerBlock(gpu, resident) - 2*haloBarrierBytes
 	weightRoom := min(room/2, haloWeightBytes*3*p.taps[0]*p.taps[1])
 	plan.patchSlots = min(max(2, (room-weightRoom)/int(plan.patchSpace)), haloMostSlots)
 	plan.weightSlots = min((room-plan.patchSlots*int(plan.patchSpace))/haloWeightBytes, haloMostSlots)

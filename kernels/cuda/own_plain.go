@@ -54,7 +54,7 @@ func (p *plainPass) suitsFewFilters() bool {
 	return p.plain() && (p.dtype == kernels.BFloat16 || p.TF32) &&
 		target.channels*p.taps[0]*p.taps[1] <= thinAxis && target.channels < source.channels &&
 		(fewSide+p.halo()[0])*(fewSide+p.halo()[1]) <= fewPixels && min(target.height, target.width) >= fewSide/4 &&
-		(p.source|p.w)%16 == 0 && source.channels*p.dtype.Size()%16 == 0
+		(p.source|p.w)%wideBytes == 0 && source.channels*p.dtype.Size()%wideBytes == 0
 }
 
 func (b *Backend) runFewFilters(p *plainPass) {

@@ -1,8 +1,6 @@
 package cuda
 
 import (
-	"math/bits"
-
 	"kiln/kernels"
 	"kiln/kernels/internal/intmath"
 )
@@ -140,11 +138,11 @@ type (
 	}
 )
 
-// newRadix follows Granlund and Montgomery, "Division by invariant integers using multiplication" (1994).
+// newRadix returns the Radix of src/radix.cuh that divides by a length. An empty loop counts as 1.
 func newRadix(length int) radix {
-	d := uint64(max(length, 1))
-	shift := bits.Len64(d - 1)
-	return radix{uint32(d), uint32((1<<shift-d)<<32/d + 1), uint32(shift)}
+	length = max(length, 1)
+	magic, shift := intmath.Reciprocal(length)
+	return radix{uint32(length), uint32(magic), uint32(shift)}
 }
 
 func (l loops) axis() productAxis {
@@ -153,26 +151,26 @@ func (l loops) axis() productAxis {
 
 // alignedA reports whether A can be read 16 bytes at a time.
 func (p *product) alignedA() bool {
-	piece, pixels, taps := 16/p.dtype.Size(), p.m, p.k
+	piece, pixels, taps := wideBytes/p.dtype.Size(), p.m, p.k
 	if p.aDown {
 		pixels, taps = taps, pixels
 	}
-	return p.a.data%16 == 0 && p.a.batch%piece == 0 && inPieces(taps, p.a.taps, piece) && p.a.pixels.multiples(pixels, piece)
+	return p.a.data%wideBytes == 0 && p.a.batch%piece == 0 && inPieces(taps, p.a.taps, piece) && p.a.pixels.multiples(pixels, piece)
 }
 
 // alignedB reports whether B can be read 16 bytes at a time.
 func (p *product) alignedB() bool {
-	piece := 16 / p.dtype.Size()
+	piece := wideBytes / p.dtype.Size()
 	rows := inPieces(p.k, p.b.k, piece) && p.b.n%piece == 0
 	if p.bDown {
 		rows = p.b.n == 1 && p.n%piece == 0 && p.b.k.multiples(p.k, piece)
 	}
-	return rows && p.b.data%16 == 0 && p.b.batch%piece == 0
+	return rows && p.b.data%wideBytes == 0 && p.b.batch%piece == 0
 }
 
 // alignedC reports whether C can be written 8 elements at a time.
 func (p *product) alignedC() bool {
-	return (p.c.data|p.c.add)%16 == 0 && (p.c.batch|p.n)%8 == 0 && p.c.n == 1 && p.c.m.multiples(p.m, 8)
+	return (p.c.data|p.c.add)%wideBytes == 0 && (p.c.batch|p.n)%8 == 0 && p.c.n == 1 && p.c.m.multiples(p.m, 8)
 }
 
 // inPieces reports whether l visits whole, aligned runs of piece elements.

@@ -91,16 +91,16 @@ func (b *Backend) fold(r reducer, loop *kernels.Loop, args *reduceArgs) {
 	}
 	kept, steps := int(args.kept.count), int(args.folded.count)
 	foldsInner := innerStride(loop, 1) == 0
-	lanes := min(powerOfTwo(intmath.CeilDiv(steps, fewestSteps)), reduceThreads)
+	lanes := min(intmath.PowerOfTwo(intmath.CeilDiv(steps, fewestSteps)), reduceThreads)
 	if !foldsInner {
 		// Neighbouring outputs fill a cache line, or just a sector if one block can then take all steps.
 		neighbours := 128 / r.stepBytes
 		if steps <= aloneSteps*reduceThreads/(neighbours/4) {
 			neighbours /= 4
 		}
-		lanes = min(lanes, reduceThreads/min(powerOfTwo(kept), neighbours))
+		lanes = min(lanes, reduceThreads/min(intmath.PowerOfTwo(kept), neighbours))
 	}
-	outputs := min(reduceThreads/lanes, powerOfTwo(kept))
+	outputs := min(reduceThreads/lanes, intmath.PowerOfTwo(kept))
 	g := grid{x: intmath.CeilDiv(kept, outputs), y: 1, threads: outputs * lanes}
 	if g.x <= counterCount && steps > aloneSteps*lanes {
 		busy := min(b.gpu.Multiprocessors*wideBytes/r.stepBytes/g.x, steps/(2*fewestSteps*lanes))

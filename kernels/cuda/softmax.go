@@ -87,5 +87,5 @@ func (b *Backend) stashedRows(logits, dLogits kernels.View) (g grid, pays bool) 
 	bytes := logits.Shape[1] * logits.DType.Size()
 	g = grid{x: min(logits.Shape[0], 2*b.gpu.Multiprocessors), threads: threads, shared: bytes}
 	aligned := (kernels.Addr(bytes)|logits.Addr|dLogits.Addr)%wideBytes == 0
-	return g, aligned && bytes >= shortestRow && bytes+foldBytes <= b.sharedBytesOfOneIn(2)
+	return g, aligned && bytes >= shortestRow && bytes+foldBytes <= sharedBytesPerBlock(b.gpu.Properties, 2)
 }

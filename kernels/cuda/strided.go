@@ -1,8 +1,6 @@
 package cuda
 
 import (
-	"math/bits"
-
 	"kiln/kernels"
 	"kiln/kernels/internal/intmath"
 )
@@ -125,6 +123,3 @@ func flat(threads int) grid {
 func team(items, share, limit int) int {
 	return min(intmath.RoundUp(intmath.CeilDiv(items, share), warpSize), limit)
 }
-
-// powerOfTwo returns the least that is at least n.
-func powerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }

@@ -7,7 +7,6 @@ package hostmem
 
 import (
 	"fmt"
-	"math/bits"
 	"os"
 	"sync"
 	"unsafe"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
 )
 
 const (
@@ -108,7 +108,7 @@ func (h *Heap) Free(block unsafe.Pointer, bytes int) error {
 	return unix.MunmapPtr(block, uintptr(bytes))
 }
 
-func sharedSize(bytes int) int { return 1 << bits.Len(uint(max(bytes, smallest)-1)) }
+func sharedSize(bytes int) int { return intmath.PowerOfTwo(max(bytes, smallest)) }
 
 // mapPages leaves a share of the reserve free.
 func (h *Heap) mapPages(bytes int, share float64) (unsafe.Pointer, error) {

@@ -151,7 +151,10 @@ func (b *builder) describe(m MatMul) Plan {
 	if m.A.ByColumns {
 		set(b, setDescription, p.description, descTransposeB, int32(transposed))
 	}
-	epilogue := map[kernels.Activation]uint32{kernels.WithGELUTanh: epilogueGELU}[m.Activation]
+	var epilogue uint32
+	if m.Activation == kernels.WithGELUTanh {
+		epilogue = epilogueGELU
+	}
 	if m.Bias {
 		epilogue |= epilogueBias
 		set(b, setDescription, p.description, descBias, uintptr(Alignment)) // The search looks only at its alignment.

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
 )
 
 // An Array is the shape and the strides of an operand.
@@ -75,7 +76,7 @@ func (g *graph) scalar(value float32) tensor {
 // temporary is a float32 tensor that an engine stores between two of its kernels.
 func (g *graph) temporary(shape [4]int) tensor {
 	t := g.bound(dataFloat, dense(shape), binding{index: g.temporaryBytes, temporary: true})
-	g.temporaryBytes += (4*shape[0]*shape[1]*shape[2]*shape[3] + 255) &^ 255
+	g.temporaryBytes += intmath.RoundUp(4*shape[0]*shape[1]*shape[2]*shape[3], 256)
 	return t
 }
 

@@ -102,13 +102,13 @@ func (t *tiling) arrangeThreads(p *kernels.Program, streamed int) {
 	}
 	switch {
 	case t.across:
-		t.lanes = min(powerOfTwo(intmath.CeilDiv(packs, 4)), foldThreads/8)
+		t.lanes = min(intmath.PowerOfTwo(intmath.CeilDiv(packs, 4)), foldThreads/8)
 		t.height = min(foldThreads/t.lanes, warpSize)
 		if t.chunks = intmath.CeilDiv(packs, t.lanes); packs > warpSize && t.chunks <= 8 { // One kernel serves most sizes.
 			t.lanes, t.height, t.chunks = foldThreads/8, 8, 8
 		}
 	case has(p, kernels.FoldRow):
-		if t.lanes = powerOfTwo(packs); packs > warpSize {
+		if t.lanes = intmath.PowerOfTwo(packs); packs > warpSize {
 			t.lanes = intmath.CeilDiv(packs, 8/t.pack*warpSize) * warpSize
 		}
 		t.height, t.chunks = max(blockThreads/t.lanes, 1), intmath.CeilDiv(packs, t.lanes)
@@ -142,5 +142,3 @@ func (t *tiling) cutRows(sums bool, multiprocessors int) {
 func (t *tiling) blocks() int { return t.batch * t.parts * t.tiles }
 
 func (t *tiling) threads() int { return t.lanes * t.height }
-
-func powerOfTwo(n int) int { return 1 << bits.Len(uint(max(n, 1)-1)) }

@@ -3,11 +3,11 @@ package ptx
 import (
 	"encoding/binary"
 	"fmt"
-	"math/bits"
 	"strconv"
 	"strings"
 
 	"kiln/kernels"
+	"kiln/kernels/internal/intmath"
 )
 
 // A writer gathers a kernel's text and arguments. Registers and literals are passed
@@ -130,8 +130,8 @@ func (w *writer) add(a, b string) string {
 type divisor struct{ value, magic, shift string }
 
 func (w *writer) divisor(d int) divisor {
-	shift := bits.Len(uint(d - 1))
-	return divisor{w.number(d), w.number((1<<shift-d)<<32/d + 1), w.number(shift)}
+	magic, shift := intmath.Reciprocal(d)
+	return divisor{w.number(d), w.number(magic), w.number(shift)}
 }
 
 func (w *writer) divide(n string, by divisor) (quotient, remainder string) {
