@@ -128,7 +128,7 @@ func (b *Backend) newRunningSum(result kernels.View, terms int) runningSum {
 	return s
 }
 
-// add has write set sum to the next term plus before, which is absent at first.
+// add calls write, which must set sum to the next term plus before. For the first term, before is absent.
 func (s *runningSum) add(b *Backend, write func(sum, before kernels.View)) {
 	sum, before := s.partial[s.done%2], s.partial[1-s.done%2]
 	if s.done == 0 {

@@ -218,7 +218,8 @@ func (c *communicator) Start(collective kernels.Collective) error {
 	})
 }
 
-// Finish has nothing to wait for, since the stream keeps the order. It shares the gate of updates.
+// Finish has nothing to wait for, since the stream keeps the order. It only combines the ranks' fault gates,
+// so that a bad index on one rank stops the updates of all.
 func (c *communicator) Finish() error {
 	gate := c.b.faults.gate
 	return c.enqueue(kernels.Collective{Kind: kernels.AllMax, Span: kernels.Span{Addr: gate}}, nil, func(stream uintptr) error {

@@ -113,8 +113,8 @@ type convOperands struct {
 	shareStride                      int
 }
 
-// operands also returns the images that the pass slides over, and those that it writes. For the
-// filters' gradient these are the forward pass's.
+// operands returns the kernel's operands, the images that the pass slides over, and those that it writes.
+// For the filters' gradient, the images are those of the forward pass.
 func (c convolution) operands() (o convOperands, source, result kernels.View) {
 	source, result, other := c.x, c.y, c.w
 	switch c.pass {

@@ -8,7 +8,7 @@ import (
 	"kiln/kernels/internal/intmath"
 )
 
-// Small groups would leave most of a tensor core's tile empty. Both ways here multiply several groups at
+// Small groups would leave most of a tensor core's tile empty. runGrouped and runMerged multiply several groups at
 // once by block-diagonal filters. As 0·Inf is NaN, a value that is not finite can reach the groups beside it.
 
 // The sizes of src/grouped.cu.

@@ -67,7 +67,7 @@ func collide(a, b []region) bool {
 // A precedence is a set of the commands before one. Bit d is the one d+1 places back.
 type precedence uint64
 
-// window is how far a command may overtake. It must be under half of a precedence's bits.
+// window is how many of the commands before it a command may overtake. It must be under half of a precedence's bits.
 const window = 31
 
 // collisions returns those of the suspects, within the window, that commands[i] must follow.
@@ -97,9 +97,10 @@ func fewestEdges(needs []precedence) []precedence {
 	return edges
 }
 
-// onLongestPaths reports, for each command, whether the longest chain of work that follows
-// one of the commands that it waits for goes through it.
+// onLongestPaths reports, for each command, whether it is on a critical path: whether it begins the longest
+// of the chains of commands that wait for one of its predecessors.
 func onLongestPaths(edges []precedence) []bool {
+	// lengths gives each command the length of the longest chain that waits for it.
 	lengths, on := make([]int, len(edges)), make([]bool, len(edges))
 	for i := len(edges) - 1; i >= 0; i-- {
 		for rest := uint64(edges[i]); rest != 0; rest &= rest - 1 {

@@ -55,7 +55,7 @@ func (b *Backend) GroupNormBackward(g kernels.NormGrads, n kernels.GroupNorm) {
 	b.footprint = b.footprint[:0]
 	b.writes(g.DWeight, g.DBias).borrow(args.totals, 8*samples*channels)
 	launch(b, kernel{"group_norm", "group_norm_parameters"},
-		grid{x: intmath.CeilDiv(channels, warpSize), threads: team(warpSize*samples, 8, groupNormThreads)},
+		grid{x: intmath.CeilDiv(channels, warpSize), threads: threadsFor(warpSize*samples, 8, groupNormThreads)},
 		&struct {
 			totals, dWeight, dBias kernels.Addr
 			samples, channels      int
@@ -71,7 +71,7 @@ func (b *Backend) groupNorm(choices *packedKernels, n kernels.GroupNorm, args *g
 
 	args.x, args.shift, args.weight, args.bias, args.stats = n.X.Addr, n.Shift.Addr, n.Weight.Addr, n.Bias.Addr, n.Stats.Addr
 	args.positions, args.channels, args.groups, args.groupSize = positions, int32(channels), int32(n.Groups), newRadix(t.groupSize)
-	for i, part := range [...]int{53, 135, 210} { // of 256, so as not to fall in one column of an image
+	for i, part := range [...]int{53, 135, 210} { // In 256ths, spaced unevenly so that they fall in different columns of an image.
 		args.probes[i] = positions * part / 256 * channels
 	}
 	args.perPosition, args.perChannel, args.eps, args.silu = 1/float32(positions), 1/float32(t.groupSize), float32(n.Eps), flag(n.SiLU)

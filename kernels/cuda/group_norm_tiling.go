@@ -39,43 +39,49 @@ func (t *normTiling) matrixColumns() (columns, floats int) {
 	return (1 + t.inputs) * t.slab / floats, floats
 }
 
+// addersLog2 is the logarithm of the number of threads that share the sum of one column of that matrix.
 func (t *normTiling) addersLog2() int {
 	columns, _ := t.matrixColumns()
 	return bits.Len(uint(max(min(t.threads/columns, t.rows()/2, warpSize), 1))) - 1
 }
 
+// sharedBytes counts the stash and what follows it, as Shared lays them out.
 func (t *normTiling) sharedBytes() int {
 	columns, floats := t.matrixColumns()
 	return t.capacity*t.inputs*t.threads*wideBytes + 4*((2*recordFloats+coefficientFloats)*t.slab+t.rows()*(columns|1)*floats)
 }
 
-// fillStash gives t the largest useful stash that leaves its shared memory within a limit, or else the least that works.
-func (t *normTiling) fillStash(sharedBytes int) {
+// sizeStash sets capacity to as many of a thread's positions as keep the block's shared memory within limit. It
+// exceeds the limit if it must, since a ring that cannot hold them all needs one slot more than Reader::kAhead.
+func (t *normTiling) sizeStash(limit int) {
 	if t.capacity = 0; t.pack > 1 {
-		least := 8/t.inputs + 1 // one more than kAhead
-		t.capacity = min(max((sharedBytes-t.sharedBytes())/(t.inputs*t.threads*wideBytes), least), t.steps())
+		least := 8/t.inputs + 1
+		t.capacity = min(max((limit-t.sharedBytes())/(t.inputs*t.threads*wideBytes), least), t.steps())
 	}
 }
 
-// sectorBytes is the least that memory delivers.
+// sectorBytes is the smallest read from device memory.
 const sectorBytes = 32
 
+// tileNorm prefers one launch, with fewer threads in a block if its shared memory would not fit. Otherwise each pass is a launch.
 func (b *Backend) tileNorm(s normShape) normTiling {
 	t, ok := s.oneLaunchTiling(b.gpu.Multiprocessors, b.mostInCluster())
 	for ; ok && t.threads >= t.slab; t.threads /= 2 {
-		t.fillStash(sharedBytesPerBlock(b.gpu.Properties, min(intmath.CeilDiv(t.blocks(), b.gpu.Multiprocessors), 2)))
+		t.sizeStash(sharedBytesPerBlock(b.gpu.Properties, min(intmath.CeilDiv(t.blocks(), b.gpu.Multiprocessors), 2)))
 		if t.sharedBytes() <= b.gpu.SharedBytes && t.steps() <= mostSteps {
 			return t
 		}
 		ok = t.threads > warpSize
 	}
 	t = s.splitTiling(b.gpu.Multiprocessors)
-	t.fillStash(0)
+	t.sizeStash(0)
 	return t
 }
 
-// oneLaunchTiling finds slabs of whole groups, as wide as leave a block for each multiprocessor, and
-// reports whether one launch is the quicker way. The limits are from timings on an H200.
+// oneLaunchTiling takes the widest slabs of whole groups that still give nearly every multiprocessor a block. If
+// there are still too few blocks, it cuts the positions among a cluster. It reports whether that is quicker
+// than two launches, which it is unless a large norm would leave the GPU part idle or read memory in
+// narrow pieces. The limits are from timings on an H200.
 func (s normShape) oneLaunchTiling(multiprocessors, mostInCluster int) (t normTiling, quicker bool) {
 	const widestSlab, lineBytes, longColumn, shortestStretch, heavyPacks = 256, 128, 1024, 64, 16384
 	t = normTiling{normShape: s, slab: s.groupSize, stretch: s.positions, oneLaunch: true}
@@ -85,7 +91,7 @@ func (s normShape) oneLaunchTiling(multiprocessors, mostInCluster int) (t normTi
 	for 2*t.slab <= min(s.channels, widestSlab) {
 		wanted, bytes := multiprocessors*7/8, t.slab*s.elementBytes
 		if s.positions >= longColumn && mostInCluster > 1 && (bytes < lineBytes || bytes%sectorBytes != 0) {
-			wanted /= 2 // Halving the stretch is better than reading parts of cache lines.
+			wanted /= 2 // A cluster of two restores the number of blocks, and wider slabs read whole cache lines.
 		}
 		if s.samples*intmath.CeilDiv(s.channels, 2*t.slab) < wanted {
 			break
@@ -112,7 +118,7 @@ func (s normShape) oneLaunchTiling(multiprocessors, mostInCluster int) (t normTi
 	return t, !wasteful || packs()*s.inputs <= heavyPacks
 }
 
-// splitTiling takes slabs as wide as it can, and enough stretches to fill the GPU.
+// splitTiling is for two launches. It takes slabs as wide as a block, which may cut groups, and enough stretches to fill the GPU.
 func (s normShape) splitTiling(multiprocessors int) normTiling {
 	const threads = 256
 	slabs := intmath.CeilDiv(s.channels, threads)

@@ -46,7 +46,7 @@ type cumSumArgs struct {
 func (b *Backend) CumSum(dst, src kernels.View) {
 	defer b.enter().leave()
 	args := cumSumArgs{dst.Addr, src.Addr, src.Shape[0], src.Shape[1]}
-	launch(b, kernel{"order", "cum_sum"}, grid{x: min(args.rows, maxBlocks), threads: team(args.width, 64, 1024)}, &args)
+	launch(b, kernel{"order", "cum_sum"}, grid{x: min(args.rows, maxBlocks), threads: threadsFor(args.width, 64, 1024)}, &args)
 }
 
 type searchArgs struct {

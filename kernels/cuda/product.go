@@ -97,7 +97,7 @@ func (p *product) halves() (first, second product) {
 	return first, second
 }
 
-// cut shares the longest loop between two equal nests, and says which it was.
+// cut takes two copies of the same loops, and gives each half of the longest. It returns which loop that was.
 func cut(first, second *loops) (longest int) {
 	for i, length := range first {
 		if length > first[longest] {
@@ -237,7 +237,7 @@ func (b *Backend) sumShares(p *product, shares output, splits int) {
 	launch(b, kernel{"direct", "sum_shares"}, grid{x: intmath.CeilDiv(quads*depth, directThreads), threads: directThreads}, &args)
 }
 
-// sumFilterShares has write fill so many float32 arrays like dw, stride elements apart, and adds them up into dw.
+// sumFilterShares computes dw as the sum of count shares. It calls write to fill them: float32 arrays like dw, stride elements apart.
 func (b *Backend) sumFilterShares(dw kernels.View, count int, write func(shares kernels.Addr, stride int)) {
 	whole := product{c: output{data: dw.Addr, n: 1, dtype: int32(dw.DType)}, batches: 1, m: loops{1, 1, 1}, n: dw.Len()}
 	shares := b.paddedOutput(count, whole.m, whole.n)

@@ -34,7 +34,7 @@ func (b *Backend) RowNorm(y, sum, residual kernels.View, n kernels.RowNorm) {
 	args := rowNormArgsOf(n)
 	args.out, args.sum, args.other = y.Addr, sum.Addr, residual.Addr
 	k, pack := args.choose(&rowNormKernels, n.X.DType)
-	launch(b, k, grid{x: min(args.rows, maxBlocks), threads: team(args.width/pack, rowNormHeld, rowNormThreads)}, &args)
+	launch(b, k, grid{x: min(args.rows, maxBlocks), threads: threadsFor(args.width/pack, rowNormHeld, rowNormThreads)}, &args)
 }
 
 // RowNormBackward is the gradient of RowNorm.
@@ -43,7 +43,7 @@ func (b *Backend) RowNormBackward(g kernels.NormGrads, n kernels.RowNorm) {
 	args := rowNormArgsOf(n)
 	args.out, args.dy, args.other = g.DX.Addr, g.DY.Addr, g.Add.Addr
 	k, pack := args.choose(&rowNormBackwardKernels, n.X.DType)
-	threads := team(args.width/pack, 1, rowNormThreads)
+	threads := threadsFor(args.width/pack, 1, rowNormThreads)
 	// A multiprocessor's registers hold one full block's threads.
 	blocks := min(args.rows, b.gpu.Multiprocessors*(rowNormThreads/threads))
 	args.partials = b.scratch(4 * 2 * blocks * args.width)

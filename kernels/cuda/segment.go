@@ -65,7 +65,7 @@ func (s *segment) play(b *Backend, commands []command) error {
 	return s.replay(b, commands)
 }
 
-// runsBeforeCapture is how many runs must agree before they are relied on.
+// runsBeforeCapture is how often the commands must repeat before they are captured.
 func (s *segment) runsBeforeCapture() int { return 1 << min(max(s.wastedCaptures-1, 0), 10) }
 
 func (s *segment) replay(b *Backend, commands []command) (err error) {
@@ -105,7 +105,8 @@ func sameKinds(a, b []command) bool {
 	return true
 }
 
-// updateUncaptured updates which commands are uncaptured, and reports whether any changed sides.
+// updateUncaptured marks the commands that must stay outside CUDA graphs, and reports whether any mark changed.
+// A vendor's call loses its mark once it has stopped changing.
 func (s *segment) updateUncaptured(commands []command) (changed bool) {
 	for i := range commands {
 		c := &commands[i]
@@ -121,7 +122,8 @@ func (s *segment) updateUncaptured(commands []command) (changed bool) {
 	return changed
 }
 
-// learnNeeds adds the collisions that new addresses bring, and reports whether there are any.
+// learnNeeds adds to needs the earlier commands that each one now collides with, and reports whether there are any.
+// It compares only the pairs in which a footprint differs from the last run's.
 func (s *segment) learnNeeds(commands []command) (grown bool) {
 	var moved precedence // the commands before i whose footprints are new
 	for i := range commands {
@@ -161,7 +163,7 @@ func (b *Backend) record(commands []command) (driver.Graph, []driver.Node) {
 // driver or a library cannot, there are no nodes, and the commands must be issued.
 func (b *Backend) recordInOrder(commands []command, edges []precedence) (driver.Graph, []driver.Node) {
 	nodes, ends := make([]driver.Node, len(commands)), make([][]driver.Node, len(commands))
-	urgent := onLongestPaths(edges)
+	critical := onLongestPaths(edges)
 	record := func(i int, c command) (err error) {
 		var after []driver.Node
 		for d := range min(i, 64) {
@@ -169,8 +171,9 @@ func (b *Backend) recordInOrder(commands []command, edges []precedence) (driver.
 				after = append(after, ends[i-1-d]...)
 			}
 		}
-		// A kernel that starts early holds multiprocessors while it waits, which only the most urgent should.
-		c.launch.Early = c.launch.Early && urgent[i]
+		// A kernel that starts early occupies multiprocessors while it waits, and so delays the
+		// kernels beside it. That pays only on a critical path.
+		c.launch.Early = c.launch.Early && critical[i]
 		if edges[i] != 1 {
 			slices.Sort(after)
 			if err := b.gpu.Branch(b.captureStream, slices.Compact(after)); err != nil {

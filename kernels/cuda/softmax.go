@@ -20,7 +20,7 @@ func launchOnRows[A any](b *Backend, choices *packedKernels, matrix kernels.View
 	if rows < 2*b.gpu.Multiprocessors || choices == &crossEntropyBothKernels {
 		limit = 1024
 	}
-	launch(b, k, grid{x: min(rows, maxBlocks), threads: team(width/n, 4, limit)}, args)
+	launch(b, k, grid{x: min(rows, maxBlocks), threads: threadsFor(width/n, 4, limit)}, args)
 }
 
 type softmaxArgs struct {
@@ -79,8 +79,8 @@ func (b *Backend) CrossEntropyBackward(dLogits, dLoss kernels.View, c kernels.Cr
 	}
 }
 
-// stashedRows returns as many blocks as can run at once with a row of logits in the shared memory of each.
-// That pays for long rows, and needs two blocks on a multiprocessor, so that one reads while the other sums.
+// stashedRows returns the grid of cross_entropy_stashed, whose blocks each keep a row of logits in shared memory, and
+// reports whether to use it. It pays for long rows if two blocks fit a multiprocessor, so that one reads while the other sums.
 func (b *Backend) stashedRows(logits, dLogits kernels.View) (g grid, pays bool) {
 	// foldBytes bounds the kernel's own arrays in shared memory.
 	const threads, shortestRow, foldBytes = 512, 32 << 10, 512

@@ -119,7 +119,7 @@ func flat(threads int) grid {
 	return grid{x: intmath.CeilDiv(threads, flatThreads), threads: flatThreads}
 }
 
-// team returns the size of a block, of at most limit threads, in which each has about share of the items.
-func team(items, share, limit int) int {
-	return min(intmath.RoundUp(intmath.CeilDiv(items, share), warpSize), limit)
+// threadsFor returns the size of a block, in whole warps up to limit, whose threads each take about perThread of the items.
+func threadsFor(items, perThread, limit int) int {
+	return min(intmath.RoundUp(intmath.CeilDiv(items, perThread), warpSize), limit)
 }

@@ -5,7 +5,7 @@ import (
 	"kiln/kernels/internal/intmath"
 )
 
-// A workspace is the device memory that calls use in passing. In a graph,
+// A workspace is the device memory that calls use for temporary arrays. In a graph,
 // neighbouring calls get different parts of it, so that they can run side by side.
 type workspace struct {
 	workspacePlace
@@ -54,7 +54,7 @@ func (b *Backend) scratch(bytes int) kernels.Addr {
 	return b.borrow(w.addr+kernels.Addr(start), bytes)
 }
 
-// releaseScratch lets the call under way use again the scratch memory that it took since workspace.used had a value.
+// releaseScratch takes an earlier value of workspace.used. The call under way may then reuse the scratch memory that it has taken since.
 func (b *Backend) releaseScratch(used int) { b.workspace.used = used }
 
 // dropWorkspace frees the workspace, as soon as the call under way is not using it.

@@ -59,10 +59,10 @@ func (c *Context) Function(m Module, name string) (Function, error) {
 	return recast[Function](function), c.translate("cuModuleGetFunction", err)
 }
 
-// Launch starts a kernel, never early. cu copies 8 bytes for each parameter and
-// lays them end to end, so a struct arrives whole if it is passed word by word.
+// Launch starts a kernel, and ignores Early unless the kernel has clusters. cu copies 8 bytes for
+// each parameter and lays them end to end, so a struct arrives whole if it is passed word by word.
 func (c *Context) Launch(s Stream, l *Launch, args []byte) error {
-	if l.Cluster > 1 { // cu has no call for this.
+	if l.Cluster > 1 { // cu cannot launch clusters.
 		return c.launchWithAttributes(s, l, args)
 	}
 	words := make([]unsafe.Pointer, len(args)/WordBytes)

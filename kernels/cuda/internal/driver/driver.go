@@ -46,9 +46,9 @@ type Properties struct {
 	Portable bool
 }
 
-// PortableSetting is the environment variable that, when it is 1, makes any GPU pass for
+// portableSetting is the environment variable that, when it is 1, makes any GPU pass for
 // an sm_86 that takes only PTX. A Hopper then runs the code that all other cards get.
-const PortableSetting = "KILN_CUDA_PORTABLE"
+const portableSetting = "KILN_CUDA_PORTABLE"
 
 // A Context is a GPU's primary context. Its methods need the calling goroutine
 // to be locked to its thread since [Context.MakeCurrent], and one caller at a time.
@@ -133,7 +133,7 @@ func (c *Context) describe(device uintptr) error {
 		Memory:          int64(number("cuDeviceTotalMem_v2", device)),
 		Version:         number("cuDriverGetVersion"),
 		Integrated:      attribute(attributeIntegrated) != 0,
-		Portable:        Simulated || os.Getenv(PortableSetting) == "1",
+		Portable:        Simulated || os.Getenv(portableSetting) == "1",
 	}
 	if c.Portable {
 		c.Capability, c.SharedBytes = min(c.Capability, 86), min(c.SharedBytes, 99<<10)

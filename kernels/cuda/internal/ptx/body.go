@@ -120,7 +120,7 @@ func (w *writer) locateThread() {
 	}
 	p.tile, p.part, p.matrix = w.emit(word, "mov.u32", "%ctaid.x"), "0", "0"
 	if !has(w.Program, kernels.SumColumns) {
-		p.tile = w.director(w.blocks())(p.tile)
+		p.tile = w.inOrder(w.blocks())(p.tile)
 	}
 	if w.FirstColumn > 0 {
 		p.part, p.tile = w.divide(p.tile, w.divisor(w.tiles))
@@ -155,8 +155,9 @@ func (w *writer) locator(from, to int) func(index, valid string) point {
 	}
 }
 
-// director returns a function that leaves an index below count as it is or, if the program runs backwards, counts it from the end.
-func (w *writer) director(count int) func(index string) string {
+// inOrder returns a function that turns an index below count into the one to take in its place: itself or, if the
+// program runs backwards, count-1-index. The direction is an argument, so one compiled kernel serves both.
+func (w *writer) inOrder(count int) func(index string) string {
 	sign, start := 1, 0
 	if w.Backwards {
 		sign, start = -1, count-1
@@ -167,18 +168,18 @@ func (w *writer) director(count int) func(index string) string {
 
 // loopOverRows takes the same number of turns in every thread of a block, as barriers need.
 //
-// A part is a run of rows, unless the program has sums. Its blocks then all run at once, so they
-// take turns along the rows, and together pass through memory in order.
+// A part is a run of neighbouring rows, unless the program has sums. Such a program has few blocks, which run at
+// the same time, so its parts interleave: together they then pass through memory from one end to the other.
 func (w *writer) loopOverRows() {
 	rows, last := w.number(w.rows), w.number(w.rows-1)
-	locate, direct := w.locator(w.FirstRow, w.FirstColumn), func(row string) string { return row }
+	locate, ordered := w.locator(w.FirstRow, w.FirstColumn), func(row string) string { return row }
 	step := literal(w.height * w.unroll)
 	var first, end string
 	if has(w.Program, kernels.SumColumns) {
 		first = w.emit(word, "mul.lo.u32", w.place.part, step)
-		w.activeAt = len(w.arguments)
+		w.busyPartsAt = len(w.arguments)
 		step = w.emit(word, "mul.lo.u32", w.number(w.parts), step)
-		end, direct = rows, w.director(w.rows)
+		end, ordered = rows, w.inOrder(w.rows)
 		w.line(guarded(w.emit(predicate, "setp.ge.u32", first, step), "bra"), "$done")
 	} else {
 		each := w.number(w.rowsInPart)
@@ -189,7 +190,7 @@ func (w *writer) loopOverRows() {
 	own := w.add(first, w.place.row)
 	for i := range w.unroll {
 		row := w.add(own, literal(i*w.height))
-		w.place.rows = append(w.place.rows, locate(direct(w.emit(word, "min.u32", row, last)), w.emit(predicate, "setp.lt.u32", row, end)))
+		w.place.rows = append(w.place.rows, locate(ordered(w.emit(word, "min.u32", row, last)), w.emit(predicate, "setp.lt.u32", row, end)))
 	}
 	w.run(func(i int) bool { return w.values[i].varies.rows })
 	w.line("add.u32", first, first, step)

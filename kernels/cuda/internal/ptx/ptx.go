@@ -35,8 +35,9 @@ type Kernel struct {
 	// arguments has room for the arrays' addresses, at its start, and for the scalars.
 	arguments []byte
 	scalars   []scalarArgument
-	// activeAt is 0, or the offset of the argument that says how many of a sum's parts get rows.
-	parts, activeAt int
+	// parts is into how many SumColumns cuts the rows. busyPartsAt is the offset of the argument that
+	// says how many of those get any rows, or 0 if there is no such argument.
+	parts, busyPartsAt int
 }
 
 // A scalarArgument is a run's word, converted for the kernel.
@@ -64,12 +65,13 @@ func (f form) of(word uint64) uint64 {
 	return word
 }
 
-// Fit tells the kernel how many of its blocks the GPU runs at once, which is known only when it is compiled.
-// Where a few blocks of a sum would wait for the rest to end, their parts get no rows, and sum to zero.
+// Fit tells the kernel how many of its blocks the GPU runs at once, which is known only once it is compiled.
+// If the blocks of a sum would take two rounds, the rows go only to the parts that fit in the first. The
+// other parts write zeros, since the result was given its size before the kernel was compiled.
 func (k *Kernel) Fit(resident int) {
 	fitting, rounds := resident/(k.Blocks/k.parts), intmath.CeilDiv(k.Blocks, resident)
-	if k.activeAt != 0 && rounds == 2 && 2*fitting >= k.parts {
-		binary.LittleEndian.PutUint32(k.arguments[k.activeAt:], uint32(fitting))
+	if k.busyPartsAt != 0 && rounds == 2 && 2*fitting >= k.parts {
+		binary.LittleEndian.PutUint32(k.arguments[k.busyPartsAt:], uint32(fitting))
 	}
 }
 
@@ -107,6 +109,6 @@ func Write(p *kernels.Program, target Target) *Kernel {
 	text.WriteString(w.head.String() + w.body.String() + "ret;\n}\n")
 	return &Kernel{
 		Text: text.String(), Blocks: w.blocks(), Threads: w.threads(),
-		arguments: w.arguments, scalars: w.scalars, parts: w.parts, activeAt: w.activeAt,
+		arguments: w.arguments, scalars: w.scalars, parts: w.parts, busyPartsAt: w.busyPartsAt,
 	}
 }

@@ -23,7 +23,7 @@ type writer struct {
 	sharedBytes int
 	arguments   []byte
 	scalars     []scalarArgument
-	activeAt    int
+	busyPartsAt int
 	// known holds what was computed once and may be used again, by a description of it.
 	known map[string]string
 

@@ -189,7 +189,6 @@ var calls = map[string]func(d *device, a []uintptr){
 	},
 
 	"cuModuleLoadData": func(d *device, a []uintptr) { d.create(a[0], parseModule(unix.BytePtrToString(at[byte](a[1])))) },
-	"cuModuleUnload":   destroy[module],
 	"cuModuleGetFunction": func(d *device, a []uintptr) {
 		d.create(a[0], find[module](d, a[1]).compile(unix.BytePtrToString(at[byte](a[2])), &d.memory))
 	},
