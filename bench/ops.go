@@ -162,6 +162,7 @@ func gradients(outputs, upstream, inputs tensors) tensors {
 	return ops.Gradients(root, inputs...)
 }
 
+// placeholder is the value of gradients' root. It is made once, so that it adds no kernel to a timed pass.
 var placeholder = sync.OnceValue(func() *ops.Tensor { return ops.Scalar(0) })
 
 // check compares the op's results and gradients with its twin's.

@@ -17,7 +17,10 @@ func must[T any](value T, err error) T {
 // compare prints how far each of run's results is from diffusers', as a share of its length.
 func compare(model string, run func(want map[string]*ops.Tensor) map[string]*ops.Tensor) {
 	want, _, err := tensorio.ReadSafetensors(filepath.Join(folder, model, "want.safetensors"))
-	for _, precision := range must([]ops.Precision{ops.FP32, ops.TF32, ops.BF16}, err) {
+	if err != nil {
+		panic(err)
+	}
+	for _, precision := range []ops.Precision{ops.FP32, ops.TF32, ops.BF16} {
 		ops.SetPrecision(precision)
 		for name, got := range run(want) {
 			miss := got.Detach().To(ops.Float32).Sub(want[name]).Norm().Item() / want[name].Norm().Item()

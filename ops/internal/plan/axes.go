@@ -20,6 +20,8 @@ const (
 	wantedColumns, mostBorrowedColumns = 32, 2048
 )
 
+// chooseAxes makes the columns of a node with row folds the terms of each fold, and the rows of
+// a node with column sums the axes that are summed.
 func (n *node) chooseAxes() *axes {
 	shape := n.cuts.shape()
 	isRow, columns := make([]bool, len(shape)), 0
@@ -89,8 +91,9 @@ func columnsBeside(shape []int, summed []bool) (_ []int, _ []bool, columns int) 
 	return shape, summed, columns
 }
 
-// firstRowAxis returns the axis from which an elementwise node has enough rows that share an operand,
-// which a thread that loops over them then loads once. If there is none, it returns the last axis.
+// firstRowAxis chooses an elementwise node's rows: the axes from the one returned up to the last, which is the
+// columns. It takes the fewest that give enough rows along which some operand, such as a bias, does not change, so
+// that a thread which loops over the rows loads it once. If no axes do, it returns the last, and there are no rows.
 func (n *node) firstRowAxis(shape []int) int {
 	const fewestRows, fewestColumns = 32, 16
 	last := len(shape) - 1

@@ -41,7 +41,8 @@ type cost struct {
 	loads  []load
 	ops    int
 	costly bool
-	// folded is set if a load is the result of a fused reduction, whose kernel might as well go on to store the value.
+	// folded is set if a load is the result of a fused reduction. That kernel can compute and
+	// store the value too, which is cheaper than having every reader compute it.
 	folded bool
 }
 
@@ -132,6 +133,7 @@ const (
 	fewestColumnTerms = 32
 )
 
+// reductionOf chooses how a reduction is fused, if at all. inTwoStages allows a columnSum.
 func reductionOf(r *Record, inTwoStages bool) (d definition) {
 	op, src := kernels.ReduceOp(r.Flags[0]), r.Operands[1]
 	terms := src.count() / r.Operands[0].count()
@@ -149,7 +151,7 @@ func reductionOf(r *Record, inTwoStages bool) (d definition) {
 	return d
 }
 
-// foldedLast moves inside the others the axes along which the second view does not move.
+// foldedLast makes innermost the axes that are reduced: those along which the second view does not move.
 func foldedLast(loop kernels.Loop) kernels.Loop {
 	sorted, next := loop, 0
 	for _, folded := range []bool{false, true} {
@@ -163,7 +165,8 @@ func foldedLast(loop kernels.Loop) kernels.Loop {
 	return sorted
 }
 
-// noteRead counts a read for the piece that it lies in, or if there is none, against all.
+// noteRead counts a read of o for the piece that it lies in. If it lies in no one piece, or a back end's
+// own kernel makes it, every piece of the buffer must be in memory.
 func (p *planner) noteRead(o Operand, byCall bool) {
 	u := p.usesOf(o)
 	if !u.settled {
@@ -189,6 +192,7 @@ func (p *planner) pieceOf(o Operand) int {
 // piecesSearched bounds the cost of finding a piece among many.
 const piecesSearched = 16
 
+// pieceAt is pieceOf for an access. It also returns the route to that record's positions.
 func (p *planner) pieceAt(a access) (int, route) {
 	if u := &p.uses[p.whole(a.buffer)]; u.settled && len(u.writers) <= piecesSearched {
 		for _, writer := range u.writers {
@@ -241,6 +245,9 @@ const (
 	wideBroadcast = 16
 )
 
+// worthInlining weighs computing a value in each of its readers against storing it. One that is stored anyway is
+// inlined only if its operands are smaller than it is. One that is read once always is. One that is read
+// several times must be cheap, and either load little more than its own size or be widely broadcast.
 func (p *planner) worthInlining(result Operand, d *definition) bool {
 	c, size := &d.cost, float64(result.DType.Size())
 	cheap := !c.costly && c.ops <= mostRepeatedOps

@@ -15,7 +15,7 @@ const (
 	alignment = 256
 	// largestCopied is the largest lasting buffer that is made in the arena, in a plan of at least fewestReplayed steps.
 	largestCopied, fewestReplayed = 4 << 20, 8
-	// restingSteps is for how many steps memory stays unused, where there is room, since
+	// Where there is room, freed memory is not used again for restingSteps steps, since
 	// kernels that share no memory can run side by side.
 	restingSteps = 12
 )

@@ -47,7 +47,7 @@ func (p *planner) isSettled(buffer int) bool { return p.uses[p.whole(buffer)].se
 // neighbours is how many of the latest kernels a node may join for the sake of a shared operand or a saved launch.
 const neighbours = 12
 
-// smallFolds is how many times LaunchBound the size of a reduction is up to which it too mostly waits for its launch.
+// A reduction of up to smallFolds·LaunchBound elements takes little longer than its launch.
 const smallFolds = 8
 
 // merge joins each node to earlier ones for as long as it can.
@@ -83,7 +83,7 @@ func (p *planner) candidates(n *node, order []*node) []*node {
 
 // related reports whether two nodes of one size, of which neither needs the other, gain by being one.
 func (p *planner) related(a, b *node) bool {
-	if rivals(a.goal, b.goal) {
+	if separateTurns(a.goal, b.goal) {
 		return false
 	}
 	if a.count() <= p.LaunchBound || a.width != 0 && a.count() <= smallFolds*p.LaunchBound {
@@ -137,7 +137,7 @@ func (p *planner) tryMerging(a, b *node, order []*node) *node {
 	return merged
 }
 
-// combine returns a node with the code of a and then of b, or nil if there can be none.
+// combine returns a node with the code of a and then of b, or nil if one kernel cannot do both.
 func (p *planner) combine(a, b *node) *node {
 	a, b = a.overRowsOf(b), b.overRowsOf(a)
 	if a.count() != b.count() || a.width != 0 && b.width != 0 && a.width != b.width {
@@ -257,6 +257,7 @@ func (n *node) sums() (places []int) {
 	return places
 }
 
+// fits reports whether the node is within the limits of a fused kernel.
 func (n *node) fits() bool {
 	arrays := 0
 	n.each(func(int, int, Use) { arrays++ })

@@ -28,10 +28,12 @@ type expansion struct {
 	*planner
 	made    []*Record
 	sources []int
-	// batchNorms has the opened ones, by the buffer of their statistics.
+	// batchNorms has the batch norms that were opened up, by the buffer of their statistics. Their
+	// gradients read the dense copies that these hold.
 	batchNorms map[int]norm
 }
 
+// open adds the records that replace r, or reports false if r stays as it is.
 func (e *expansion) open(r *Record) bool {
 	o := r.Operands
 	if r.Kind > GroupNormBackward || slices.ContainsFunc(o, tooLarge) {
@@ -184,7 +186,8 @@ func (e *expansion) softmaxBackward(dx, dy, y Operand, log bool) {
 // A norm is the operands of a norm over one axis of x.
 type norm struct {
 	x, weight, bias Operand
-	// The four statistics of kernels.Norms, each with size 1 on that axis.
+	// The four statistics of kernels.Norms, each with size 1 on that axis. lost is what rounding
+	// took from the mean, and gain is 1/sqrt(variance + eps).
 	mean, lost, gain, variance Operand
 	axis                       int
 	rms                        bool
@@ -210,7 +213,8 @@ func batchNorm(o []Operand, r *Record) norm {
 	return newNorm(o, r.Scalars[0], []int{1, 1, o[0].Shape[2]}, []int{0, 0, kernels.StatsWidth})
 }
 
-// rowStatistics centres twice, as a row stays in registers: the second mean is what rounding the first lost.
+// rowStatistics takes the mean twice, which is cheap since a row stays in registers. The second is
+// that of the centred row, and so the rounding error of the first.
 func (e *expansion) rowStatistics(n norm) {
 	if n.rms {
 		e.write(n.mean, kernels.Fill, constant(0), noScalar)
@@ -224,9 +228,9 @@ func (e *expansion) rowStatistics(n norm) {
 	e.store(n.lost, lost)
 }
 
-// batchStatistics reads x once. It measures from the median of three elements, which is near
-// the mean even if one of them is wild. The norm that it returns has dense copies of the statistics,
-// which a thread loads in packs.
+// batchStatistics reads x once. To keep the variance from cancelling, it first subtracts the median of three
+// elements, which is near the mean even if one of them is an outlier. The norm that it returns has dense
+// copies of the statistics, of which a thread can load several channels at once.
 func (e *expansion) batchStatistics(n norm) norm {
 	size := n.x.Shape[n.axis]
 	a, b, c := n.x.slice(n.axis, 0, 1), n.x.slice(n.axis, size/2, 1), n.x.slice(n.axis, size-1, 1)
@@ -240,7 +244,7 @@ func (e *expansion) batchStatistics(n norm) norm {
 	return n
 }
 
-// moments stores the spread of x, which is nearly centred, and returns its mean and the gain.
+// moments stores the variance and the gain of x, which is nearly centred, and returns its mean and the gain.
 func (e *expansion) moments(n norm, x Operand) (mean, gain Operand) {
 	mean = e.mean(kernels.Sum, x, n.axis)
 	variance := e.sub(e.mean(kernels.SumSquares, x, n.axis), e.mul(mean, mean))
@@ -288,9 +292,9 @@ func (e *expansion) normBackward(o []Operand, n norm) {
 
 	// dx = gain·(g - mean(g) - standard·mean(g·standard)), with g = dy·weight.
 	g, gain, share := dy, n.gain, constant(-1/float64(dy.Shape[n.axis]))
-	var along, level Operand
-	if positions == n.axis { // The weight is the same all along a set, so those sums serve here too.
-		along, level = ofWeight, ofBias
+	var sumOfProducts, sumOfG Operand
+	if positions == n.axis { // A batch norm has one weight for all that it sums over, so those sums serve here too.
+		sumOfProducts, sumOfG = ofWeight, ofBias
 		if n.weight.present() {
 			gain = e.mul(gain, n.weight)
 		}
@@ -298,12 +302,12 @@ func (e *expansion) normBackward(o []Operand, n norm) {
 		if n.weight.present() {
 			g = e.mul(dy, n.weight)
 		}
-		along, level = e.fold(kernels.Sum, e.mul(g, standard), n.axis, 1), e.fold(kernels.Sum, g, n.axis, 1)
+		sumOfProducts, sumOfG = e.fold(kernels.Sum, e.mul(g, standard), n.axis, 1), e.fold(kernels.Sum, g, n.axis, 1)
 	}
 	if !n.rms {
-		g = e.add(g, e.scaled(kernels.Affine, share, constant(0), level))
+		g = e.add(g, e.scaled(kernels.Affine, share, constant(0), sumOfG))
 	}
-	g = e.apply(kernels.MulAdd, standard, e.scaled(kernels.Affine, share, constant(0), along), g)
+	g = e.apply(kernels.MulAdd, standard, e.scaled(kernels.Affine, share, constant(0), sumOfProducts), g)
 	if add.present() {
 		e.store(dx, e.apply(kernels.MulAdd, g, gain, add))
 	} else {

@@ -36,8 +36,8 @@ func (p *planner) writeInPlace() {
 	}
 }
 
-// moveTo returns where a copy from src to dst puts the elements of o. It fails unless that view is
-// as well aligned as o, and has o's strides, or with strided at least its last one.
+// moveTo returns where a copy from src to dst puts the elements of o. It fails unless that view is aligned
+// for the widest accesses and has o's strides. If strided is set, only the last stride must be the same.
 func moveTo(o, src, dst Operand, strided bool) (Operand, bool) {
 	loop, moved := loopOf(src, dst), o
 	moved.Buffer, moved.Offset, moved.Strides = dst.Buffer, dst.Offset, slices.Clone(o.Strides)

@@ -64,7 +64,7 @@ type planner struct {
 	records []*Record
 	// uses describes records as they were when survey was last called.
 	uses []uses
-	// unread has the buffers that survive only for keepUnread, and so need no lasting memory.
+	// unread has the dead buffers that keepUnread marked as surviving. They need no lasting memory.
 	unread map[int]bool
 	// definitions has an entry for each record, from the second stage on.
 	definitions []definition

@@ -38,7 +38,7 @@ func (p *planner) dropRepeats() {
 		}
 		for at := max(i-repeatWindow, 0); at < i; at++ {
 			earlier := p.records[at]
-			if earlier != nil && sameMap(earlier, r) && p.soleWriter(earlier.Operands[0]) == at && p.canMove(at, i) && !rivals(goals[at], goals[i]) {
+			if earlier != nil && sameMap(earlier, r) && p.soleWriter(earlier.Operands[0]) == at && p.canMove(at, i) && !separateTurns(goals[at], goals[i]) {
 				twin[r.Operands[0].Buffer], p.records[i] = earlier.Operands[0].Buffer, nil
 				earlier.Sources = append(slices.Clip(earlier.Sources), r.Sources...)
 				break

@@ -9,16 +9,17 @@ import (
 
 // steps turns nodes into the steps of a plan.
 func (p *planner) steps(nodes []*node) *Plan {
-	plan, known, sweeps := &Plan{}, map[string]int{}, make([]sweep, len(p.buffers))
+	plan, known, lastUses := &Plan{}, map[string]int{}, make([]lastUse, len(p.buffers))
 	for i, n := range nodes {
 		slices.Sort(n.sources)
-		step, own := Step{Sources: slices.Compact(n.sources)}, sweep{step: i + 1}
+		step, own := Step{Sources: slices.Compact(n.sources)}, lastUse{step: i + 1}
 		if p.staysCall(n) {
-			step.Call = n.alone.clone() // The record would keep all of the batch's, for every collection to scan.
+			// A batch's records share one array, which the plan would otherwise keep for every collection to scan.
+			step.Call = n.alone.clone()
 		} else {
 			var program *kernels.Program
 			program, step.Arrays, step.Slots = p.programOf(n)
-			own.backwards = p.Folding != nil && p.startsAtEnd(n, sweeps)
+			own.backwards = p.Folding != nil && p.startsAtEnd(n, lastUses)
 			program.Backwards = own.backwards
 			key := describe(program)
 			if _, ok := known[key]; !ok {
@@ -26,16 +27,20 @@ func (p *planner) steps(nodes []*node) *Plan {
 			}
 			step.Program = known[key]
 		}
-		n.each(func(buffer, _ int, _ Use) { sweeps[p.whole(buffer)] = own })
+		n.each(func(buffer, _ int, _ Use) { lastUses[p.whole(buffer)] = own })
 		plan.Steps = append(plan.Steps, step)
 	}
 	return plan
 }
 
-// A map is large from largeMaps times LaunchBound elements, and a buffer from largeBuffers times that many bytes.
-const largeMaps, largeBuffers = 16, 128
+const (
+	// A map is large if it has at least largeMaps·LaunchBound elements.
+	largeMaps = 16
+	// A buffer is large if it has at least largeBuffers·LaunchBound bytes.
+	largeBuffers = 128
+)
 
-// staysCall reports whether a node that nothing joined is left to the back end's own kernel. In a heavy batch
+// staysCall reports whether a node that nothing joined is left to the back end's own kernel. With Folding
 // a large map is not, since a kernel that is written for its op and layout moves memory faster.
 func (p *planner) staysCall(n *node) bool {
 	if n.alone == nil || n.axes != nil {
@@ -44,18 +49,18 @@ func (p *planner) staysCall(n *node) bool {
 	return n.call != nil || n.alone.Kind != Map || p.Folding == nil || n.count() < largeMaps*p.LaunchBound
 }
 
-// A sweep is the last step to have used a buffer, counted from 1, and the direction in which it went.
-type sweep struct {
+// A lastUse is the latest step to have used a buffer, counted from 1, and the direction in which it went through it.
+type lastUse struct {
 	step      int
 	backwards bool
 }
 
-// startsAtEnd reports whether the large operand of n that was used most recently was last touched
-// at its end. That part is still in the cache, and would be gone by the time n came to it.
-func (p *planner) startsAtEnd(n *node, sweeps []sweep) bool {
-	var last sweep
+// startsAtEnd reports whether n should run backwards. It should if, of the large buffers that it reads, the one
+// used most recently was gone through forwards: its end is still in the cache, and would be evicted before n got there.
+func (p *planner) startsAtEnd(n *node, lastUses []lastUse) bool {
+	var last lastUse
 	n.each(func(buffer, _ int, use Use) {
-		if s := sweeps[p.whole(buffer)]; use&Read != 0 && p.buffers[buffer].Bytes >= largeBuffers*p.LaunchBound && s.step > last.step {
+		if s := lastUses[p.whole(buffer)]; use&Read != 0 && p.buffers[buffer].Bytes >= largeBuffers*p.LaunchBound && s.step > last.step {
 			last = s
 		}
 	})

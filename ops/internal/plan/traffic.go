@@ -57,8 +57,8 @@ func (p *planner) isStored(v value) bool {
 	return !slices.ContainsFunc(p.uses[p.whole(v.at.buffer)].writers, func(i int) bool { return p.definitions[i].role == elementwise })
 }
 
-// loadsFreely reports whether the node n can make the load v at next to no cost, because it makes
-// it already or v is a broadcast, and would get the values that v's first reader got.
+// loadsFreely reports whether the node n can make the load v at next to no cost, because it makes it already
+// or v is a broadcast. The memory must also still hold what it held when the stored value was computed.
 func (p *planner) loadsFreely(n *node, v value, nodes []*node) bool {
 	loaded := slices.ContainsFunc(n.code, func(w value) bool { return w.Kind == kernels.Load && w.at.equal(v.at) })
 	if !loaded && (!v.at.repeats() || !p.isStored(v)) {

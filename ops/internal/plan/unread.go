@@ -21,8 +21,8 @@ func (p *planner) keepUnread() {
 // A goal is the unread buffer that some work leads to, or 0 if the work has a real use.
 type goal int
 
-// rivals reports whether two goals may be those of two turns of a timing loop, which must share no work.
-func rivals(a, b goal) bool { return a != b && a != 0 && b != 0 }
+// separateTurns reports whether two goals may be those of two turns of a timing loop, which must share no work.
+func separateTurns(a, b goal) bool { return a != b && a != 0 && b != 0 }
 
 // goals returns the goal of each record. Of several it takes the least.
 func (p *planner) goals() []goal {

@@ -6,13 +6,15 @@ import (
 	"sync/atomic"
 )
 
-// spareCores is the number of cores from which the collector does not miss one.
+// spareCores is the number of cores from which one can spin without slowing the collector.
 const spareCores = 6
 
 // collect runs Go's collector, and returns once weak pointers show what it found.
 //
 // They do when marking ends, but runtime.GC goes on to sweep the whole heap, waking other threads as it goes.
-// With cores to spare, another goroutine does that, and this one keeps its core and watches for the end of marking.
+// With cores to spare, another goroutine does that, and this one spins until the runtime's count of forced
+// collections rises, which it does when marking ends. If some other runtime.GC raises it first, a dead buffer
+// may be missed until the next collection, but a live one is never taken for dead.
 func collect() {
 	if runtime.GOMAXPROCS(0) < spareCores {
 		runtime.GC()

@@ -54,7 +54,7 @@ type Entry struct {
 	Blank bool
 
 	block
-	// A buffer is held strongly until it is placed or looked for, as a weak pointer is dear to make.
+	// A buffer is held strongly until it is placed or given to Weaken, as a weak pointer is slow to make.
 	strong *Buffer
 	weak   weak.Pointer[Buffer]
 	dead   bool
@@ -81,10 +81,11 @@ type Pool struct {
 	arena   block
 
 	inUse, peak, unplaced int64
-	budget, slack         int64
-	// canary dies in any collection, which makes a sweep worth its cost.
+	// budget is the bytes in use above which the pool collects before it grows. It leaves at least slack to spare.
+	budget, slack int64
+	// canary points to an object that nothing holds. Once that is gone, Go has collected since the last sweep.
 	canary weak.Pointer[Buffer]
-	// available is what the device had to spare when the cache had taken so much from it.
+	// available is the device's last answer on its free bytes, with what the cache had reserved at that time.
 	available struct {
 		bytes, reserved int64
 		asked           time.Time
@@ -112,7 +113,7 @@ func (p *Pool) Add(b *Buffer) {
 	p.unplaced += int64(b.Bytes)
 }
 
-// Entry is good until the next Add.
+// Entry returns what is known of a buffer. The pointer is valid until the next Add.
 func (p *Pool) Entry(id ID) *Entry { return &p.entries[id] }
 
 // Place gives a buffer memory, if it has none. The error is an [*OutOfMemory].
@@ -151,7 +152,7 @@ func (p *Pool) Release(id ID) {
 	}
 }
 
-// Unpin lets a buffer go, if it is dead.
+// Unpin notes that no waiting work uses a buffer. If it is dead, its memory returns to the cache.
 func (p *Pool) Unpin(id ID) {
 	if e := &p.entries[id]; e.dead {
 		p.reclaim(id)
@@ -169,7 +170,7 @@ func (p *Pool) reclaim(id ID) {
 	}
 }
 
-// obtain finds a block by ever dearer means.
+// obtain finds a block, trying the cheapest ways first: the cache, a collection, and then the device.
 func (p *Pool) obtain(bytes int) (block, error) {
 	size := p.cache.class(bytes)
 	if blk, ok := p.cache.get(size); ok {
@@ -204,15 +205,16 @@ func (p *Pool) obtain(bytes int) (block, error) {
 }
 
 // Collect runs Go's collector, and releases every buffer that it dropped. Only those
-// that are placed, or that were given to Doubt, can be found.
+// that are placed, or that were given to Weaken, can be found.
 func (p *Pool) Collect() {
 	collect()
 	p.sweep()
 }
 
-// Doubt lets the next collection find a buffer that has not been placed.
-func (p *Pool) Doubt(id ID) { p.entries[id].weaken() }
+// Weaken holds a buffer by a weak pointer, so that a collection can find it dead before it is placed.
+func (p *Pool) Weaken(id ID) { p.entries[id].weaken() }
 
+// sweep releases the buffers that Go's collector has dropped.
 func (p *Pool) sweep() {
 	for id := range p.entries {
 		if e := &p.entries[id]; e.Bytes != 0 && !e.dead && e.strong == nil && e.weak.Value() == nil {
@@ -241,7 +243,7 @@ func (p *Pool) HasRoom(bytes int64) bool {
 	if a.asked.IsZero() || bytes > small && bytes > idle/2 && time.Since(a.asked) > trusted {
 		a.bytes, a.reserved, a.asked = p.device.Available(), p.cache.reserved, time.Now()
 	}
-	// Part of what seems idle is what rounding the sizes of blocks took.
+	// Blocks are up to an eighth larger than their buffers, so not all that seems idle is.
 	return bytes <= a.bytes-(p.cache.reserved-a.reserved)+idle-p.inUse/8
 }
 

@@ -10,13 +10,15 @@ import (
 
 // A batch is the calls that were recorded since the last flush.
 type batch struct {
-	// tape holds all that a plan depends on, so it is also the key to one. A record is a header,
-	// then its operands, its flags, and for each scalar either varies or a small whole number.
+	// tape holds the calls, as numbers. A record is a header, then its operands, its flags, and for each
+	// scalar either the constant varies or a small whole number. With the descriptions of the buffers,
+	// which planned appends, it is all that a plan depends on, and so the key to the cache of plans.
 	tape []int
 	// words are the scalars that vary. Slot 0 is unused.
 	words []uint64
 	// buffers are those that the calls use, numbered from 1 in the order of their first use.
 	buffers []buffer
+	// foreign has the functions that were given to Call.
 	foreign []func(addrs []kernels.Addr) error
 	// spans has the span of each record, as far as the last that has one.
 	spans []*Span
@@ -89,8 +91,8 @@ func (q *Queue) locate(addr kernels.Addr) (number, offset int) {
 // describe returns buffer i as the planner sees it.
 func (q *Queue) describe(i int) plan.Buffer {
 	b := q.batch.buffers[i]
-	e, misfit := q.pool.Entry(b.id), b.offset|16
-	return plan.Buffer{Bytes: e.Bytes, Existing: b.existing, Survives: !e.Dead(), Within: b.within, Alignment: misfit & -misfit}
+	e, bits := q.pool.Entry(b.id), b.offset|16 // The lowest bit that is set is the alignment.
+	return plan.Buffer{Bytes: e.Bytes, Existing: b.existing, Survives: !e.Dead(), Within: b.within, Alignment: bits & -bits}
 }
 
 // decode returns the records on a tape, whose memory they share.

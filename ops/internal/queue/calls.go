@@ -25,6 +25,7 @@ const (
 
 	gather = (plan.FirstOpaque + iota) | plan.Essential
 	scatterAdd
+	// foreign is a function that was given to Call, such as a user's kernel or a collective.
 	foreign
 )
 
@@ -344,7 +345,7 @@ func (c *Calls) ResizeBackward(dx, dy kernels.View, bilinear bool) {
 	}
 }
 
-// list lists the length of a slice, and in a replay makes it.
+// list records the length of a slice. In a replay it makes a slice of that length, for the caller to fill in.
 func list[T any](c *Calls, items *[]T) {
 	n := len(*items)
 	if flags(c, &n); c.queue == nil {

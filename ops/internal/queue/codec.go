@@ -153,8 +153,8 @@ func (c *Calls) integer(value *int) {
 	*value = int(word)
 }
 
-// coefficient is floats, but makes part of the plan a whole number from least to most, which
-// lets a kernel spare a multiplication and the planner see a sum.
+// coefficient lists a scalar as floats does, unless it is a whole number from least to most. That becomes
+// a constant of the plan, so that a kernel can skip a multiplication and the planner can recognize a plain sum.
 func (c *Calls) coefficient(value *float64, least, most float64) {
 	if x := *value; c.queue != nil && x >= least && x <= most && math.Float64bits(x) == math.Float64bits(float64(int(x))) {
 		c.scalars = append(c.scalars, int(x))

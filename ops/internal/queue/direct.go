@@ -14,13 +14,14 @@ func (q *Queue) Real(addr kernels.Addr) kernels.Addr {
 	return q.expose(addr)
 }
 
-// expose is real, for memory that may then be written with no record.
+// expose returns the real address of memory that the caller may write without recording a call.
 func (q *Queue) expose(addr kernels.Addr) kernels.Addr {
 	id, _ := split(addr)
 	q.pool.Entry(id).Blank = false
 	return q.real(addr)
 }
 
+// real returns the address that a virtual one stands for, giving the buffer memory if it has none.
 func (q *Queue) real(addr kernels.Addr) kernels.Addr {
 	id, offset := split(addr)
 	if id == 0 {
@@ -45,7 +46,7 @@ func (q *Queue) Upload(dst kernels.Addr, src []byte) {
 		q.upload(dst, src)
 		return
 	}
-	// Nothing recorded can tell when a buffer that it does not use was written.
+	// The upload may go ahead of the recorded calls, unless one of them uses its buffer.
 	q.mu.Lock()
 	if id, _ := split(dst); q.pool.Entry(id).Pin != 0 {
 		q.flushOrUnlock()

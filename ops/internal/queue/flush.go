@@ -41,8 +41,8 @@ func (q *Queue) usesLost() bool {
 	return slices.ContainsFunc(q.batch.buffers, func(b buffer) bool { return q.pool.Entry(b.id).Lost != nil })
 }
 
-// mostDoubts is the number of results, however small, from which a collection costs less than keeping them.
-const mostDoubts = 1500
+// collectAboveCount is the number of results, however small, from which a collection costs less than storing them.
+const collectAboveCount = 1500
 
 // needsCollection reports whether much of what the batch computes may be dead. Otherwise every
 // result that was not released counts as alive, so the plan does not depend on when Go last collected.
@@ -53,19 +53,20 @@ func (q *Queue) needsCollection() bool {
 			count, bytes = count+1, bytes+e.Bytes
 		}
 	}
-	share := max(float64(bytes)/float64(q.settings.CollectAbove), float64(count)/mostDoubts)
+	share := max(float64(bytes)/float64(q.settings.CollectAbove), float64(count)/collectAboveCount)
 	return count >= 2 && share >= 1 && share >= heapFactor()
 }
 
 // findDead runs Go's collector, which finds the batch's results that nothing can reach.
 func (q *Queue) findDead() {
 	for _, b := range q.batch.buffers[1:] {
-		q.pool.Doubt(b.id)
+		q.pool.Weaken(b.id)
 	}
 	q.pool.Collect()
 }
 
-// heapFactor is about how many times longer a collection takes than in a fresh session.
+// heapFactor is about how many times longer a collection takes than in a fresh session, rounded down.
+// A collection must promise that many times more to be worth it.
 func heapFactor() float64 {
 	const fresh = 64 << 20
 	sample := []metrics.Sample{{Name: "/gc/scan/heap:bytes"}}

@@ -8,7 +8,7 @@ import "kiln/ops/internal/pool"
 // fail it gets it now, so that the op which asks for too much is the one that is refused.
 func (q *Queue) Take(b *pool.Buffer) error {
 	q.mu.Lock()
-	// A plan may hold its temporaries and all its results at once.
+	// The factor of 2 is because a plan may hold its temporaries and all its results at once.
 	fits := func() bool {
 		q.batch.mostUnplaced = max(q.batch.mostUnplaced, q.pool.Unplaced()+int64(b.Bytes))
 		return q.pool.HasRoom(2*q.batch.mostUnplaced) && b.Bytes>>offsetBits == 0

@@ -34,7 +34,7 @@ const mostPlans, mostSeen = 64, 4096
 
 var hashSeed = maphash.MakeSeed()
 
-// planned returns the batch's plan, or nil if it is not worth one yet.
+// planned returns the batch's plan, or nil if it is not worth one yet. It appends the buffers to the tape.
 func (q *Queue) planned() *prepared {
 	b, cache := &q.batch, &q.plans
 	for i := range b.buffers {
@@ -75,6 +75,7 @@ func bit(set bool) int {
 	return 0
 }
 
+// recurs counts a run of a light batch, and reports whether its earlier runs made at least least calls.
 func (c *planCache) recurs(hash uint64, records, least int) bool {
 	if c.seen == nil || len(c.seen) >= mostSeen {
 		c.seen = map[uint64]int{}
@@ -84,6 +85,7 @@ func (c *planCache) recurs(hash uint64, records, least int) bool {
 	return before >= least
 }
 
+// keep adds a plan. If the cache is full, the plan that ran longest ago leaves.
 func (c *planCache) keep(hash uint64, p *prepared) {
 	if c.byHash == nil {
 		c.byHash = map[uint64]*prepared{}
@@ -120,7 +122,7 @@ func (q *Queue) prepare(heavy bool) *prepared {
 	}
 	p.Plan = plan.Make(decode(p.key, q.batch.records), buffers, target)
 	if failure := kernels.Attempt(func() { p.kernels = q.device.Fuse(p.Programs) }); failure != nil {
-		q.runInTurn() // so that nothing is lost
+		q.runInTurn() // The batch still gets its results, though the failure is reported.
 		panic(failure)
 	}
 	return p

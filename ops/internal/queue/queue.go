@@ -32,8 +32,8 @@ type Settings struct {
 	// CollectAbove is how many bytes of results, of which it is unknown whether they are
 	// dead, are worth a run of Go's collector to find out.
 	CollectAbove int
-	// LeastSeconds is the work that hides a run of the collector. Steps that need one,
-	// and have less, share a batch.
+	// LeastSeconds is how much work keeps the device busy while the collector runs. Steps that
+	// need a collection share a batch until it holds that much.
 	LeastSeconds float64
 	// HeavyBytes is the traffic from which a batch is planned at first sight, and with
 	// its reductions fused. A lighter one gives the same bits whether planned or not.
@@ -63,7 +63,7 @@ type Queue struct {
 	// inputs is kept only so that a replay need not allocate.
 	inputs  []uint64
 	unfused bool
-	// steps counts the captured steps under way, inside which nothing ends a batch early.
+	// steps counts the calls of Step under way. Inside one, an optimizer's update does not end the batch.
 	steps int
 	// stepState follows a plain training loop, to find where its steps end.
 	stepState stepState
@@ -87,7 +87,7 @@ func (q *Queue) SetFusion(on bool) {
 	q.unfused = !on
 }
 
-// Tune changes the settings, but for Exact, and forgets the plans that were made for the old ones.
+// Tune changes the settings, other than Exact, and forgets the plans that were made for the old ones.
 func (q *Queue) Tune(change func(*Settings)) {
 	defer q.drain()()
 	change(&q.settings)
@@ -104,6 +104,7 @@ func (q *Queue) drain() (unlock func()) {
 	return q.mu.Unlock
 }
 
+// flushOrUnlock runs the batch. If that panics it unlocks the queue, for callers that have deferred no unlock.
 func (q *Queue) flushOrUnlock() {
 	flushed := false
 	defer func() {
@@ -118,7 +119,7 @@ func (q *Queue) flushOrUnlock() {
 // Flush launches all that was recorded, without waiting for it.
 func (q *Queue) Flush() { q.drain()() }
 
-// A batch runs when it has so many records, or in a captured step, four times as many.
+// A batch runs when it has mostRecords records or, inside Step, four times as many.
 const mostRecords = 8192
 
 func (q *Queue) isFull() bool {

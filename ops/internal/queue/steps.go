@@ -37,7 +37,7 @@ func (q *Queue) NoteBackward() {
 	q.stepState = afterBackward
 }
 
-// NoteForward says that an op is being put on the tape, for the first time since NoteBackward.
+// NoteForward says that an op which needs a gradient is being called, for the first time since NoteBackward.
 func (q *Queue) NoteForward() {
 	q.mu.Lock()
 	if q.stepState == afterBackward && q.steps == 0 {
@@ -46,8 +46,9 @@ func (q *Queue) NoteForward() {
 	q.mu.Unlock()
 }
 
-// endStepOrUnlock runs the batch, unless the device would be done with it before the collection
-// that it needs. It then waits for the next step. Foreign calls never wait, since other ranks may be waiting for them.
+// endStepOrUnlock calls flushOrUnlock, unless the batch needs a collection that would take longer than
+// the device's work. Then the next step joins the batch. A batch with a foreign call always runs, since
+// other ranks may be waiting for that call.
 func (q *Queue) endStepOrUnlock() {
 	b := &q.batch
 	if q.seconds() < q.settings.LeastSeconds && b.records <= mostRecords/2 && len(b.foreign) == 0 && q.needsCollection() {
