@@ -27,7 +27,7 @@ test: $(TOOLS)/py/ready $(TOOLS)/mpich/ready
 # The CUDA back end on a simulated sm_86, which needs no GPU: kernels, fusion and graphs, then ranks with a stand-in for NCCL.
 SIMULATED := KILN_DEVICE=cuda go test -tags simulator
 test-simulated: $(TOOLS)/mpich/ready
-	$(SIMULATED) -short ./kernels/cuda -run 'Graph|Map|Reduce|UserKernel|Diagnose|Decoding|ByProducts|GroupedConv|Own(Attention|Conv|MatMul)$$'
+	$(SIMULATED) -short ./kernels/cuda -run 'Graph|Map|Reduce|CrossEntropy|Resize|EachRowOnce|GroupNorm$$|UserKernel|Diagnose|Decoding|ByProducts|GroupedConv|Own(Attention|Conv|MatMul)$$'
 	$(SIMULATED) ./ops -run 'Fusing|WhatIsFused|Repeated|Replayed|ShareAKernel' -programs 50
 	$(SIMULATED) ./repl -run LeavesABadIndex
 	$(WITH_TOOLS) $(SIMULATED) ./ops/dist -skip 'EveryWay|PlainLoop|Buckets|TakesTheStepBack|SaveWaits|OtherData|DuringARun'

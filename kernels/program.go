@@ -9,7 +9,7 @@ type Fusing interface {
 
 // Folding back ends also take programs with Draw, FoldRow and SumColumns.
 type Folding interface {
-	// Parts returns into how many parts SumColumns cuts the rows of p. Any change to p may change that.
+	// Parts returns into how many parts SumColumns cuts the rows of p. Any change to p, but to Backwards, may change that.
 	Parts(p *Program) int
 }
 

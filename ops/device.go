@@ -129,15 +129,12 @@ func Synchronize() {
 
 // DeviceLost waits for the device, and returns the failure that has made it
 // unusable for the rest of the process, if there was one.
-func DeviceLost() (err error) {
+func DeviceLost() error {
 	if _, err := openDevice(); err != nil {
 		return nil
 	}
-	defer func() {
-		if failure, ok := recover().(*kernels.DeviceError); ok && failure.Lost {
-			err = failure
-		}
-	}()
-	device.Sync()
+	if failure := kernels.Attempt(device.Sync); failure != nil && failure.Lost {
+		return failure
+	}
 	return nil
 }

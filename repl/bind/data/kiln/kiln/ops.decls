@@ -124,7 +124,7 @@ func DefaultModes() Modes
 
 func Device() string
 
-func DeviceLost() (err error)
+func DeviceLost() error
 
 func Diag(x *Tensor) *Tensor
 
