@@ -149,8 +149,8 @@ func (c *KVCache) attendPacked(qkv *ops.Tensor, heads int) *ops.Tensor {
 	if c == nil {
 		return ops.SelfAttention(qkv, heads, ops.AttentionOptions{Causal: true})
 	}
-	parts := qkv.Chunk(2, 3)
-	return joinHeads(c.Attend(splitHeads(parts[0], heads), splitHeads(parts[1], heads), splitHeads(parts[2], heads)))
+	parts := qkv.Reshape(qkv.Dim(0), qkv.Dim(1), 3, heads, -1).Permute(2, 0, 3, 1, 4)
+	return joinHeads(c.Attend(parts.Select(0, 0), parts.Select(0, 1), parts.Select(0, 2)))
 }
 
 // splitHeads maps (B, T, heads·D) to (B, heads, T, D).
