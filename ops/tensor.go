@@ -23,23 +23,23 @@ const (
 type Tensor struct {
 	geometry
 	store *storage
-	dtype DType
-
 	// variable is the tensor's place on the tape, or nil. See history.
 	variable *variable
+	// base is the tensor that this is a view of, or nil. A base counts the
+	// changes of its history, and a view keeps the count that it was made at.
+	base  *Tensor
+	edits int
+	// scope is the op that will discard this temporary, or nil.
+	scope *call
+
+	// The small fields share a word, since an op allocates several Tensors.
+	discarded atomic.Bool
+	dtype     DType
 	// parameter is set by RequireGrad, and outlasts Freeze.
 	parameter bool
 	// noGradView is set for a view, made under NoGrad, of a tensor that requires a gradient.
 	// It has no base, so an edit through it could not be recorded.
 	noGradView bool
-	// base is the tensor that this is a view of, or nil. A base counts the
-	// changes of its history, and a view keeps the count that it was made at.
-	base  *Tensor
-	edits int
-
-	// scope is the op that will discard this temporary, or nil.
-	scope     *call
-	discarded atomic.Bool
 }
 
 // handle returns a new holder of s, with no history.

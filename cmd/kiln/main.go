@@ -20,6 +20,8 @@ func main() {
 	// This counts as live heap, but is never touched and so takes no memory. With the small
 	// heap that tensors leave, Go would otherwise collect every third training step.
 	defer runtime.KeepAlive(make([]byte, 16<<20))
+	// At the usual rate, sampling stacks for heap profiles takes 3% of the time that ops spend on the host.
+	runtime.MemProfileRate = 8 << 20
 
 	if err := rootCommand().Execute(); err != nil {
 		if exit, ok := err.(*terminal.ExitError); ok { //nolint:errorlint // joined with another error, it is shown

@@ -149,8 +149,16 @@ func (c *KVCache) attendPacked(qkv *ops.Tensor, heads int) *ops.Tensor {
 	if c == nil {
 		return ops.SelfAttention(qkv, heads, ops.AttentionOptions{Causal: true})
 	}
-	parts := qkv.Reshape(qkv.Dim(0), qkv.Dim(1), 3, heads, -1).Permute(2, 0, 3, 1, 4)
-	return joinHeads(c.Attend(parts.Select(0, 0), parts.Select(0, 1), parts.Select(0, 2)))
+	split := qkv.Reshape(qkv.Dim(0), qkv.Dim(1), 3, heads, -1)
+	parts := split.Permute(2, 0, 3, 1, 4)
+	q, k, v := parts.Select(0, 0), parts.Select(0, 1), parts.Select(0, 2)
+	mixed := c.Attend(q, k, v)
+	byPosition := mixed.Transpose(1, 2)
+	// A token's step is too small for a collection, so these would be stored. An edit may have given its own tensor as mixed.
+	if !layerhook.Active() {
+		defer ops.Discard(split, parts, q, k, v, mixed, byPosition)
+	}
+	return byPosition.Flatten(2)
 }
 
 // splitHeads maps (B, T, heads·D) to (B, heads, T, D).

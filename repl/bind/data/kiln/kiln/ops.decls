@@ -446,14 +446,14 @@ const TF32 Precision = 1
 type Tensor struct {
 	geometry
 	store      *storage
-	dtype      DType
 	variable   *variable
-	parameter  bool
-	noGradView bool
 	base       *Tensor
 	edits      int
 	scope      *call
 	discarded  atomic.Bool
+	dtype      DType
+	parameter  bool
+	noGradView bool
 }
 
 func (t *Tensor) Abs() *Tensor
