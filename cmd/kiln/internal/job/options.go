@@ -8,9 +8,9 @@ import (
 	"maps"
 	"path/filepath"
 	"reflect"
-	"regexp"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"kiln/ops"
 	"kiln/ops/optim"
@@ -106,11 +106,12 @@ func (o *Options) resumeFlags(path string) string {
 	return flags
 }
 
-var plainWord = regexp.MustCompile(`^[\pL\pN_./:,+@%-]+$`)
-
 // shellWord quotes text, unless a shell would read it as it is.
 func shellWord(text string) string {
-	if plainWord.MatchString(text) {
+	special := func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsNumber(r) && !strings.ContainsRune("_./:,+@%-", r)
+	}
+	if text != "" && !strings.ContainsFunc(text, special) {
 		return text
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
